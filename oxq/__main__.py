@@ -1,0 +1,3 @@
+from oxq.cli import main
+
+main()

@@ -1,0 +1,73 @@
+"""Run a graph a stretch at a time, so that only the tensors still to be read are held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from oxq.graph.ir import Graph, Node, TensorType
+from oxq.graph.protos import write_model, write_type
+from oxq.runtime import Session
+
+#: One call's tensors by name. A sequence is a list of arrays.
+Live = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    nodes: list[Node]
+    inputs: list[str]
+    outputs: list[str]
+    #: What the stop asked for, and what later stretches read.
+    kept: frozenset[str]
+
+
+def cut(graph: Graph, stops: Sequence[Iterable[str]]) -> list[Stretch]:
+    """One stretch per stop, each computing that stop's tensors from what the earlier ones left."""
+    known = {*graph.inputs, *graph.constants}
+    runs = []
+    for stop in stops:
+        nodes = graph.between(known, stop)
+        # A DQ is repeated rather than carried: its codes are smaller, and its reader fuses only beside it.
+        known.update(name for node in nodes if node.op != "DequantizeLinear" for name in node.outputs)
+        runs.append((nodes, set(stop)))
+    stretches = []
+    later: set[str] = set()
+    for nodes, stop in reversed(runs):
+        made = dict.fromkeys(name for node in nodes for name in node.outputs)
+        read = dict.fromkeys(name for node in nodes for name in node.reads)
+        inputs = [name for name in read if name not in made and name not in graph.constants]
+        kept = frozenset(later | stop)
+        stretches.append(Stretch(nodes, inputs, [name for name in made if name in kept], kept))
+        later = {*inputs, *(kept - made.keys())}
+    return stretches[::-1]
+
+
+class Runner:
+    """A stretch loaded with the graph's constants as they are now. `example` gives its inputs' types."""
+
+    def __init__(self, graph: Graph, stretch: Stretch, example: Live, *, exact: bool = False) -> None:
+        self.stretch = stretch
+        self.session = None
+        if stretch.outputs:
+            inputs = {name: _type_of(graph, name, example[name]) for name in stretch.inputs}
+            model = write_model(graph, stretch.nodes, inputs, stretch.outputs)
+            self.session = Session(model, exact=exact, pooled=False)
+
+    def advance(self, live: Live) -> Live:
+        """Carry one call through the stretch, in place."""
+        if self.session:
+            live.update(self.session.run({name: live[name] for name in self.stretch.inputs}))
+        for name in live.keys() - self.stretch.kept:
+            del live[name]
+        return live
+
+
+def _type_of(graph: Graph, name: str, value: Any) -> onnx.TypeProto:
+    if isinstance(value, list):
+        return helper.make_sequence_type_proto(write_type(TensorType(value[0].dtype if value else None)))
+    return write_type(TensorType(value.dtype, graph.shape(name)))

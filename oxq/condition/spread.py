@@ -1,0 +1,95 @@
+"""Find tensors that no single grid can hold, and keep the nodes around them in float."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oxq.calibrate import Statistics
+from oxq.condition.noise import reader_weights, signal_and_noise, step_of
+from oxq.graph import Graph, Node
+from oxq.graph.ops import AVERAGES, GATES, ON_CODES, activations, data_inputs, final_readers, source_of
+from oxq.plan import Placement, hold, place
+from oxq.plan.channels import Group, channel_groups
+
+#: A part that spans fewer codes than this is taken as destroyed.
+_FEWEST_CODES = 8
+# A layer is taken as destroyed where rounding its input alone leaves less than 15 dB.
+_MOST_NOISE = 10**-1.5
+# Of an output's channels, a few quiet ones are just inactive.
+_MOST_QUIET_SHARE = 0.1
+
+
+def keep_destroyed_in_float(graph: Graph, statistics: Statistics) -> Graph:
+    while found := destroyed(graph, placement := place(graph), statistics):
+        for tensor, reason in found.items():
+            source = source_of(graph, tensor, ON_CODES)
+            # A Gemm can stay integer and still hand over floats.
+            writer = graph.producer(source)
+            around = [*graph.readers(tensor), *([writer] if writer and writer.op not in ("Gemm", "MatMul") else [])]
+            around += graph.between({source}, [tensor])
+            names = {node.name for node in placement.integer}
+            graph = hold(graph, [node for node in dict.fromkeys(around) if node.name in names], reason)
+    return graph
+
+
+def destroyed(graph: Graph, placement: Placement, statistics: Statistics) -> dict[str, str]:
+    """The quantized tensors that a single scale would ruin, each with the reason."""
+    quantized = set(placement.quantized) - graph.pins.keys()
+    found = {name: "it meets NaN or infinite values" for name in placement.quantized if statistics[name].wild}
+    for node in graph.nodes:
+        if node in placement.integer:
+            found.update(_small_parts(graph, node, statistics))
+    for group in channel_groups(graph, placement):
+        found.update(_quiet_channels(graph, group, statistics))
+    return {name: reason for name, reason in found.items() if name in quantized}
+
+
+def _size(statistics: Statistics, tensor: str) -> float:
+    return step_of(*statistics[tensor].channel_ranges) * 255
+
+
+def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[tuple[str, str]]:
+    """An operand lost in a sum or a Concat, or a slice lost in the tensor that it is cut from."""
+    if node.op in ("Slice", "Split", "Gather"):
+        whole, parts = node.inputs[0], list(node.outputs)
+    elif node.op in ("Concat", "Where") or (node.op in ("Add", "Sub") and not _is_residual(graph, node)):
+        whole, parts = node.output, activations(graph, node)
+    else:
+        return
+    for part in parts:
+        if 0 < (size := _size(statistics, part)) * 255 / _FEWEST_CODES < _size(statistics, whole):
+            ratio = _size(statistics, whole) / size
+            yield whole, f"one scale would erase a part of {node.op} {node.label!r} that is {ratio:.0f} times smaller"
+
+
+def _is_residual(graph: Graph, node: Node) -> bool:
+    """A sum that only layers read. A term too small to survive there is also too small to matter."""
+    after = final_readers(graph, node.output, (*ON_CODES, *AVERAGES, "Add"))
+    masked = any(reader.op in ("MaxPool", "ReduceMax", "GlobalMaxPool") for reader in graph.readers(node.output))
+    both = len(activations(graph, node)) == len(data_inputs(node))
+    learnt = all(source_of(graph, x, (*ON_CODES, "Mul")) not in graph.inputs for x in node.inputs)
+    return both and not masked and (learnt or (bool(after) and all(r.op in ("Conv", "Gemm") for r in after)))
+
+
+def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Iterator[tuple[str, str]]:
+    weights = [reader_weights(group, layer) for layer in group.readers]
+    for tensor, channels in group.channels.items():
+        low, high = statistics[tensor].channel_ranges
+        # One row says nothing of how a feature varies.
+        if len(low) != len(channels) or statistics[tensor].values < _FEWEST_CODES:
+            continue
+        signal, noise = signal_and_noise(low, high)
+        whole = len(set(channels.tolist())) == group.count
+        lost = whole and any(w[channels] @ noise > _MOST_NOISE * (w[channels] @ signal) > 0 for w in weights)
+        if tensor in graph.outputs and not graph.producer(source_of(graph, tensor, ON_CODES), *GATES):
+            peaks = np.maximum(high, -low)
+            lost |= np.mean((peaks > 0) & (peaks < _FEWEST_CODES * step_of(low, high))) > _MOST_QUIET_SHARE
+        if lost and not _is_a_summary(graph, tensor):
+            yield tensor, "its channels differ so much in size that one scale would erase the quiet ones"
+
+
+def _is_a_summary(graph: Graph, tensor: str) -> bool:
+    """A pooled tensor varies little about its mean, and that is no sign of damage."""
+    return graph.producer(source_of(graph, tensor, ON_CODES), "GlobalAveragePool") is not None

@@ -1,0 +1,68 @@
+"""The finished file: the written graph, with the original's interface and metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from oxq.emit import write
+from oxq.emit.interface import make_interface_integer
+from oxq.graph import Graph
+from oxq.graph.integer_io import METADATA_KEY, Coding, write_codings
+from oxq.graph.protos import fed_inputs, write_model
+from oxq.plan import Plan
+
+# The newest that every supported onnxruntime loads.
+_NEWEST_IR = 11
+
+
+@dataclass(frozen=True)
+class Exporter:
+    original: onnx.ModelProto
+    io: str = "float"
+    #: With integer `io`: what the pinned inputs' uint8 codes stand for.
+    inputs: Mapping[str, Coding] = field(default_factory=dict)
+
+    def __call__(self, plan: Plan) -> onnx.ModelProto:
+        writer = write(plan)
+        codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs)
+        model = _compact(writer.graph)
+        _copy_description(self.original, model)
+        for value in (*model.graph.input, *model.graph.output):
+            if value.name in codings:
+                value.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(self.io))
+        if codings:
+            model.metadata_props.add(key=METADATA_KEY, value=write_codings(codings))
+        return model
+
+
+def _compact(graph: Graph) -> onnx.ModelProto:
+    """Equal constants are stored once, and each node says which of the user's nodes it stands for."""
+    first: dict[object, str] = {}
+    for name in dict.fromkeys(name for node in graph.nodes for name in node.inputs):
+        if (value := graph.constants.get(name)) is not None and not graph.is_exposed(name) and not value.dtype.hasobject:
+            twin = first.setdefault((value.dtype, value.shape, value.tobytes()), name)
+            graph.redirect(name, twin, graph.readers(name) if twin != name else ())
+    nodes = graph.nodes
+    model = write_model(graph, nodes)
+    for node, proto in zip(nodes, model.graph.node, strict=True):
+        if len(node.origins) > 1 and "Linear" not in node.op:
+            proto.doc_string = "\n".join(node.origins)
+    return model
+
+
+def _copy_description(original: onnx.ModelProto, model: onnx.ModelProto) -> None:
+    model.ir_version = max(model.ir_version, min(original.ir_version, _NEWEST_IR))
+    for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        if original.HasField(name):
+            setattr(model, name, getattr(original, name))
+    model.metadata_props.extend(original.metadata_props)
+    graph = model.graph
+    graph.name, graph.doc_string = original.graph.name or graph.name, original.graph.doc_string
+    graph.metadata_props.extend(original.graph.metadata_props)
+    del graph.input[:], graph.output[:]
+    graph.input.extend(fed_inputs(original))
+    graph.output.extend(original.graph.output)

@@ -1,0 +1,90 @@
+"""Spell each integer op in the form that onnxruntime fuses."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from oxq.emit.weights import integer_operands
+from oxq.emit.writer import Writer
+from oxq.graph import Builder, Grid, Node
+from oxq.graph.grid import TOP_CODE
+from oxq.graph.ops import ON_CODES, activations, clamp_bounds, data_inputs, gate_span
+from oxq.plan.relabelling import TANH_SIGMOID_GRID, relabelled
+
+
+def write_integer(writer: Writer, node: Node) -> None:
+    graph, grids = writer.plan.graph, writer.plan.grids
+    build = Builder(writer.graph, node)
+    x = activations(graph, node)[0]
+    if bounds := clamp_bounds(graph, node):
+        writer.define(node.output, _clipped(build, writer.codes(x), grids[x], bounds))
+    elif node.op in ON_CODES:
+        _write_on_codes(writer, build, node)
+    elif grid := relabelled(graph, node, grids):
+        bounds = (0.0, 1.0) if node.op == "HardSigmoid" else (-np.inf, np.inf)
+        writer.define(node.output, _clipped(build, writer.codes(x), grid, bounds))
+    elif node.op == "HardSigmoid":
+        # Shift the lower corner to zero, and let a grid that ends at the upper corner do the clipping.
+        shut, open_ = gate_span(node)
+        shifted = build.op("Add", writer.rounded(x), writer.constant(build, np.array(-shut)))
+        writer.define(node.output, writer.quantize(build, shifted, Grid((open_ - shut) / TOP_CODE, 0)))
+    elif node.op == "Tanh":
+        doubled = writer.dequantize(build, writer.codes(x), replace(grids[x], scale=2 * grids[x].scale))
+        writer.define(node.output, writer.quantize(build, build.op("Sigmoid", doubled), TANH_SIGMOID_GRID))
+    else:
+        _write_between_dq_and_q(writer, build, node)
+
+
+def _clipped(build: Builder, codes: str, grid: Grid, bounds: tuple[float, float]) -> str:
+    """Usually the grid ends at the bounds, so that saturation has already done the work."""
+    low, high = grid.codes(bounds)
+    return codes if (low, high) == (0, TOP_CODE) else build.op("Clip", codes, np.array(low), np.array(high))
+
+
+def _write_on_codes(writer: Writer, build: Builder, node: Node) -> None:
+    graph, x = writer.plan.graph, node.inputs[0]
+    op, attrs, rest = node.op, node.attrs, [writer.real(name) for name in node.inputs[1:]]
+    if op == "Pad":
+        rest[1:2] = [build.constant(np.uint8(writer.plan.grids[x].zero_point))]
+    elif op == "GlobalMaxPool":
+        op, axes = "ReduceMax", list(range(2, graph.rank(x) or 0))
+        attrs, rest = ({"axes": axes}, []) if graph.opset < 18 else ({}, [build.constant(axes)])
+    outputs = tuple(writer.graph.fresh(f"{build.stem}/codes") for _ in node.outputs)
+    writer.graph.add(replace(node, op=op, attrs=attrs, inputs=(writer.codes(x), *rest), outputs=outputs))
+    for tensor, codes in zip(node.outputs, outputs, strict=True):
+        writer.define(tensor, codes)
+
+
+def _write_between_dq_and_q(writer: Writer, build: Builder, node: Node) -> None:
+    plan = writer.plan
+    data = data_inputs(node)
+    shared = plan.grids[node.output] if node.op in ("Concat", "Where") else None
+
+    def operand(name: str) -> str:
+        if name not in data:
+            return writer.real(name)
+        value = plan.graph.constants.get(name)
+        return writer.rounded(name) if value is None else writer.constant(build, value, shared)
+
+    if node.output in plan.weights:
+        node = replace(node, inputs=(operand(node.inputs[0]), *integer_operands(writer, build, node)))
+    elif node.op == "Sub":
+        node = replace(node, op="Add", inputs=(operand(node.inputs[0]), _negated(writer, build, node.inputs[1])))
+    else:
+        node = replace(node, inputs=tuple(map(operand, node.inputs)))
+    if node.output not in plan.placement.quantized:
+        writer.graph.add(node)
+        return
+    real = writer.graph.fresh(f"{build.stem}/real")
+    writer.graph.add(replace(node, outputs=(real,)))
+    writer.define(node.output, writer.quantize(build, real, plan.grids[node.output]))
+
+
+def _negated(writer: Writer, build: Builder, tensor: str) -> str:
+    """There is no integer Sub. On the mirrored grid, a Mul by -1 is exact."""
+    grid = writer.plan.grids[tensor]
+    mirrored = Grid(grid.scale, TOP_CODE - grid.zero_point)
+    product = build.op("Mul", writer.rounded(tensor), writer.constant(build, np.array(-1.0)))
+    return writer.dequantize(build, writer.quantize(build, product, mirrored), mirrored)

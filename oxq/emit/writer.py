@@ -1,0 +1,88 @@
+"""Keeps track of which tensors exist as floats and which as codes, and converts on demand."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from oxq.graph import Array, Builder, Grid, Node, TensorType
+from oxq.graph.ops import ON_CODES, source_of
+from oxq.plan import Plan
+
+# Between a DQ and a Q, onnxruntime would fuse these on its own, and quantize their weights crudely.
+_FUSED_UNASKED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "Softmax")
+_NEARLY_INFINITE = 3e38
+
+
+class Writer:
+    """In the result, a tensor of the plan keeps its name for its float value, whether computed or dequantized."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.graph = plan.graph.blank()
+        #: The name of each tensor's codes.
+        self.coded: dict[str, str] = {}
+        #: For each layer's output, the names of the constants that hold its weights.
+        self.slots: dict[str, dict[str, str]] = {}
+        self._made_as_codes: set[str] = set()
+        self._dequantized: dict[str, str] = {}
+
+    def parameters(self, build: Builder, grid: Grid) -> tuple[str, str]:
+        return build.constant(np.float32(grid.scale)), build.constant(np.uint8(grid.zero_point))
+
+    def quantize(self, build: Builder, real: str, grid: Grid) -> str:
+        return build.op("QuantizeLinear", real, *self.parameters(build, grid))
+
+    def dequantize(self, build: Builder, codes: str, grid: Grid, out: str = "") -> str:
+        return build.op("DequantizeLinear", codes, *self.parameters(build, grid), out=out)
+
+    def constant(self, build: Builder, value: Array, grid: Grid | None = None) -> str:
+        """A constant operand. It fuses only as uint8 behind a DQ."""
+        grid = grid or Grid.covering(value.min(initial=0), value.max(initial=0))
+        return self.dequantize(build, build.constant(grid.codes(value)), grid)
+
+    def define(self, tensor: str, codes: str) -> None:
+        self.coded[tensor] = codes
+        self._made_as_codes.add(tensor)
+        self.graph.types[codes] = TensorType(np.dtype(np.uint8), self.plan.graph.shape(tensor))
+
+    def codes(self, tensor: str) -> str:
+        if tensor not in self.coded:
+            build = self._beside(tensor)
+            real = build.op("Min", tensor, _NEARLY_INFINITE) if self._needs_shield(tensor) else tensor
+            self.coded[tensor] = self.quantize(build, real, self.plan.grids[tensor])
+        return self.coded[tensor]
+
+    def rounded(self, tensor: str) -> str:
+        """The DQ output that an integer op must read in order to fuse."""
+        if tensor not in self._dequantized:
+            out = tensor if tensor in self._made_as_codes else ""
+            codes = self.codes(tensor)
+            self._dequantized[tensor] = self.dequantize(self._beside(tensor), codes, self.plan.grids[tensor], out)
+        return self._dequantized[tensor]
+
+    def real(self, tensor: str) -> str:
+        return self.rounded(tensor) if tensor in self._made_as_codes else tensor
+
+    def copy(self, node: Node) -> None:
+        if node.op in ("Shape", "Size") and node.inputs[0] in self._made_as_codes:
+            node = replace(node, inputs=(self.coded[node.inputs[0]],))
+        for name in node.reads:
+            self.real(name)
+        self.graph.add(node)
+
+    def _beside(self, tensor: str) -> Builder:
+        graph = self.plan.graph
+        return Builder(self.graph, *filter(None, [graph.producer(tensor) or next(iter(graph.readers(tensor)), None)]))
+
+    def _needs_shield(self, tensor: str) -> bool:
+        """Whether a Q here could complete a fusion around a node that is meant to stay float."""
+        graph = self.plan.graph
+        node = graph.producer(source_of(graph, tensor, ON_CODES), *_FUSED_UNASKED)
+        if node is None or node in self.plan.placement.integer:
+            return False
+        source = node.inputs[0]
+        while source not in self._made_as_codes and (step := graph.producer(source, *ON_CODES)):
+            source = step.inputs[0]
+        return source in self._made_as_codes or source in graph.pins

@@ -1,0 +1,39 @@
+"""The exceptions that oxq raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from oxq.result import Result
+
+
+class OxqError(Exception):
+    """Bad input, or a result that failed its checks. The message says what to do."""
+
+
+class BudgetError(OxqError):
+    """No model with an integer layer meets the accuracy budget. `result` is the one that came closest."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name; empty if nothing is close."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def cause(error: Exception) -> str:
+    """Another library's message on one short line."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= 400 else text[:400] + "..."
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, so a control character in one is shown, not obeyed."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,44 @@
+"""Write a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from oxq.errors import OxqError
+
+
+def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -> None:
+    path = Path(path)
+    if path.is_dir():
+        raise OxqError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not path.parent.is_dir():
+        raise OxqError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it, or choose another.")
+    for other in protected:
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise OxqError(f"Will not write {path}: it is the same file as {other}, which this run uses. Choose another name.")
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes, protected: Iterable[Path] = ()) -> None:
+    check_destination(path, protected)
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content)  # A device or a pipe must not be replaced.
+        else:
+            _replace(Path(path).resolve(), content)
+    except OSError as error:
+        raise OxqError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".oxq-{secrets.token_hex(6)}.partial")
+    try:
+        with open(partial, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

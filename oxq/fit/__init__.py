@@ -1,0 +1,17 @@
+"""From statistics to scales and integer weights."""
+
+from __future__ import annotations
+
+from oxq.calibrate import Statistics
+from oxq.fit.grids import fit_grids
+from oxq.fit.rounding import nearest_weights
+from oxq.graph import Graph
+from oxq.plan import Plan, place
+from oxq.targets import Target
+
+
+def fit(graph: Graph, statistics: Statistics, target: Target, *, search: bool) -> Plan:
+    """A plan with every weight rounded to nearest. `search` lets ranges clip where that lowers the error."""
+    placement = place(graph)
+    grids = fit_grids(graph, placement, statistics, search=search)
+    return Plan(graph, placement, grids, nearest_weights(graph, placement, target))

@@ -1,0 +1,4 @@
+import os
+KNOBS={}
+def K(name, default):
+    return KNOBS.get(name, default)

@@ -1,0 +1,41 @@
+"""Exact rewrites that suit a float graph to onnxruntime's integer kernels. They leave held nodes alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from oxq.graph import Feed, Graph, Rule, rewrite
+from oxq.graph.shapes import element_counts
+from oxq.lower.broadcast import scale_and_shift_as_conv, spread_constants, spread_gate
+from oxq.lower.channel_padding import pad_channels
+from oxq.lower.conv_transpose import conv_transpose_as_conv
+from oxq.lower.pixel_packing import pack_pixels
+from oxq.lower.resize import conv_before_resize, resize_as_gathers
+from oxq.normalize.reshapes import merge_reshapes
+from oxq.normalize.transposes import merge_transposes
+from oxq.plan import place
+
+__all__ = ["OPTIONAL", "lower", "spread_constants"]
+
+#: The rewrites that only buy speed, and so may be left out where a CPU disagrees.
+OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate))
+
+
+def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
+    """The lowered graph, and how often each rewrite applied. `example` tells how large the free axes tend to be."""
+    graph = source.copy()
+    applied = rewrite(graph, [conv_transpose_as_conv, conv_before_resize])
+
+    def on_integer_nodes(rule: Rule) -> None:
+        if rule.__name__ not in without:
+            integer = place(graph).integer
+            applied[rule.__name__] += sum(rule(graph, n) for n in graph.nodes if n in integer and n in graph)
+
+    on_integer_nodes(scale_and_shift_as_conv)
+    if pad_channels.__name__ not in without:
+        applied[pad_channels.__name__] = pad_channels(graph, place(graph).integer, element_counts(graph, example))
+    for rule in (pack_pixels, resize_as_gathers, spread_gate):
+        on_integer_nodes(rule)
+    rewrite(graph, [merge_transposes, merge_reshapes])
+    return graph, +applied

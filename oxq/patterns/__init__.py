@@ -1,0 +1,64 @@
+"""Recognise blocks and ops. A pattern edits nothing: it claims nodes, or declines with a reason."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oxq.graph import Graph, Node
+from oxq.patterns import activations, arithmetic, layers, movement, normalization, pooling, squeeze_excite
+from oxq.patterns.claims import Claim, Miss, Need, Pattern
+
+__all__ = ["REGISTRY", "Claim", "Matches", "Miss", "Need", "Pattern", "match"]
+
+#: Where two patterns overlap, the earlier one wins. A later one may lie wholly inside it.
+REGISTRY: tuple[Pattern, ...] = (
+    normalization.normalization,
+    squeeze_excite.squeeze_excite,
+    activations.self_gated,
+    layers.conv,
+    layers.conv_transpose,
+    layers.gemm,
+    layers.product,
+    layers.embedding,
+    activations.clamp,
+    activations.hard_sigmoid,
+    activations.table,
+    activations.softmax,
+    arithmetic.mul,
+    arithmetic.add,
+    arithmetic.concat,
+    arithmetic.where,
+    pooling.global_pool,
+    pooling.average_pool,
+    movement.layout,
+    movement.pad,
+    movement.resize,
+)
+
+
+@dataclass(frozen=True)
+class Matches:
+    claims: list[Claim]
+    misses: list[Miss]
+    #: For each claimed node, its claims from the outermost in.
+    around: dict[Node, list[Claim]]
+
+    @property
+    def outermost(self) -> list[Claim]:
+        return [claim for claim in self.claims if self.around[claim.nodes[0]][0] is claim]
+
+
+def match(graph: Graph, patterns: Sequence[Pattern] = REGISTRY) -> Matches:
+    matches = Matches([], [], {})
+    nodes = [node for node in graph.nodes if node.outputs[0] and graph.is_float(node.output)]
+    for pattern in patterns:
+        for node in nodes:
+            found = pattern.find(graph, node) if node.op in pattern.roots else None
+            if isinstance(found, str):
+                matches.misses.append(Miss(pattern.name, node, found))
+            elif found and len({tuple(matches.around.get(member, ())) for member in found.nodes}) == 1:
+                matches.claims.append(found)
+                for member in found.nodes:
+                    matches.around.setdefault(member, []).append(found)
+    return matches

@@ -1,0 +1,167 @@
+"""Follow each channel through the integer part of a graph.
+
+A group is a set of tensors through which a factor per channel passes unchanged. Layers bound it, since their
+weights can take up any such factor.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oxq.graph import Array, Graph, Node
+from oxq.graph.axes import axis_across, channel_pairs
+from oxq.graph.layers import Layer, as_layer
+from oxq.graph.ops import (
+    AVERAGES,
+    RESHAPES,
+    activations,
+    clamp_bounds,
+    gated_operand,
+    integers,
+    self_gate,
+)
+from oxq.plan.placement import Placement
+
+
+@dataclass
+class Group:
+    #: The channel axis of each tensor.
+    axes: dict[str, int] = field(default_factory=dict)
+    #: For each tensor, which of the group's channels lies at each place along that axis.
+    channels: dict[str, Array] = field(default_factory=dict)
+    count: int = 0
+    writers: list[Layer] = field(default_factory=list)
+    readers: list[Layer] = field(default_factory=list)
+    #: The integer nodes that the channels pass through.
+    links: list[Node] = field(default_factory=list)
+    #: Tensors that arrive from float nodes or the caller.
+    entries: list[str] = field(default_factory=list)
+    #: Tensors that float nodes or the caller read.
+    exits: list[str] = field(default_factory=list)
+    #: The gates of swishes, which need their input at its true size.
+    gates: list[Node] = field(default_factory=list)
+    #: Some other integer node reads or writes here, so the channels cannot be rescaled.
+    fixed: bool = False
+
+
+def channel_groups(graph: Graph, placement: Placement) -> list[Group]:
+    nodes = [node for node in graph.nodes if node in placement.integer]
+    layers = {node: layer for node in nodes if (layer := as_layer(graph, node))}
+    quantized = set(placement.quantized)
+    seeds = [(layer.x, layer.in_channels) for layer in layers.values()]
+    seeds += [(node.output, layer.out_channels) for node, layer in layers.items() if node.output in quantized]
+    groups: list[Group] = []
+    taken: set[str] = set()
+    for tensor, count in seeds:
+        if tensor not in taken:
+            groups.append(_grow(graph, placement, layers, tensor, count, taken))
+            taken.update(groups[-1].axes)
+    return groups
+
+
+def _grow(graph: Graph, placement: Placement, layers: dict[Node, Layer], seed: str, count: int, taken: set[str]) -> Group:
+    group = Group({seed: 1})
+    sizes = {seed: count}
+    joins: list[_Join] = []
+    pending = [seed]
+    while pending:
+        tensor = pending.pop()
+        producer = graph.producer(tensor)
+        readers = graph.value_readers(tensor)
+        if producer not in placement.integer:
+            group.entries.append(tensor)
+        elif graph.is_exposed(tensor) or any(reader not in placement.integer for reader in readers):
+            group.exits.append(tensor)
+        group.fixed |= tensor in graph.pins
+        for node in [producer, *readers]:
+            if node is None or node not in placement.integer or node in group.links:
+                continue
+            if node in layers:
+                group.fixed |= group.axes[tensor] != 1
+                (group.writers if node is producer else group.readers).extend([layers[node]] * (group.axes[tensor] == 1))
+            elif node is not producer and _is_own_gate(graph, node, tensor):
+                group.gates.append(node)
+            elif (found := _joins(graph, node, tensor, group.axes[tensor])) and all(
+                name not in taken and group.axes.get(name, axis) == axis for join in found for name, axis, _ in join
+            ):
+                group.links.append(node)
+                joins += found
+                for name, axis, _ in (end for join in found for end in join):
+                    if name not in group.axes:
+                        group.axes[name], sizes[name] = axis, graph.size(name, axis) or 0
+                        pending.append(name)
+            else:
+                group.fixed = True
+    _number_channels(group, sizes, joins)
+    return group
+
+
+def _is_own_gate(graph: Graph, node: Node, tensor: str) -> bool:
+    """Whether `node` starts the gate of a swish of `tensor`."""
+    swishes = (self_gate(graph, reader) for reader in graph.readers(tensor))
+    return any(gated and gated.x == tensor and gated.nodes[0] is node for gated in swishes)
+
+
+#: Two ends that hold the same channels, each a tensor, its channel axis and places along it.
+_Join = tuple[tuple[str, int, Array], tuple[str, int, Array]]
+
+
+def _joins(graph: Graph, node: Node, tensor: str, axis: int) -> list[_Join]:
+    """How the node ties its operands' channels to its results', given one of them. Empty if it does not."""
+    if node.op in (*RESHAPES, "Transpose"):
+        backward = tensor == node.output
+        other = node.inputs[0] if backward else node.output
+        if (far := axis_across(graph, node, axis, backward=backward)) is None or not (size := graph.size(other, far)):
+            return []
+        pair = channel_pairs(graph, tensor, axis, other, far) if node.op != "Transpose" else (np.arange(size),) * 2
+        return [((tensor, axis, pair[0]), (other, far, pair[1]))] if pair else []
+    sources = _scaled_operands(graph, node, axis)
+    members = [*sources, *node.outputs]
+    sizes = [graph.size(name, axis) or 0 for name in members]
+    if tensor not in members or not sources or not all(sizes) or len({graph.rank(name) for name in members}) != 1:
+        return []
+    if node.op in ("Concat", "Split") and node.attrs.get("axis", 0) % (graph.rank(tensor) or 1) == axis:
+        whole, parts = (node.output, sources) if node.op == "Concat" else (sources[0], list(node.outputs))
+        lengths = [graph.size(name, axis) or 0 for name in parts]
+        starts = np.cumsum([0, *lengths])
+        return [
+            ((whole, axis, start + np.arange(length)), (name, axis, np.arange(length)))
+            for name, start, length in zip(parts, starts, lengths, strict=False)
+        ]
+    if len(set(sizes)) != 1:
+        return []
+    return [((members[0], axis, np.arange(sizes[0])), (name, axis, np.arange(sizes[0]))) for name in members[1:]]
+
+
+def _scaled_operands(graph: Graph, node: Node, axis: int) -> list[str]:
+    """The operands that, all scaled per channel, scale the result alike."""
+    sources = activations(graph, node)
+    if node.op == "Mul":
+        return sources if len(sources) == 1 else [*filter(None, [gated_operand(graph, node)])]
+    if node.op in ("Add", "Sub", "Concat"):
+        return sources if len(sources) == len(node.inputs) else []
+    if bounds := clamp_bounds(graph, node):
+        return sources if bounds[0] == 0 else []
+    if node.op in (*AVERAGES, "MaxPool", "GlobalMaxPool"):
+        return sources if axis == 1 else []
+    if node.op in ("Slice", "Gather"):
+        moved = integers(graph, node, "axes", 3) if node.op == "Slice" else [node.attrs.get("axis", 0)]
+        return sources if moved and axis not in [a % (graph.rank(sources[0]) or 1) for a in moved] else []
+    return sources if node.op in ("LeakyRelu", "Resize", "Pad", "Split") else []
+
+
+def _number_channels(group: Group, sizes: dict[str, int], joins: list[_Join]) -> None:
+    starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
+    labels = np.arange(sum(sizes.values()))
+    if joins:
+        left, right = (np.concatenate([starts[join[end][0]] + join[end][2] for join in joins]) for end in (0, 1))
+        while (labels[left] != labels[right]).any():
+            least = np.minimum(labels[left], labels[right])
+            np.minimum.at(labels, left, least)
+            np.minimum.at(labels, right, least)
+            labels = labels[labels]
+    distinct, numbers = np.unique(labels, return_inverse=True)
+    group.count = len(distinct)
+    group.channels = {name: numbers[starts[name] : starts[name] + size] for name, size in sizes.items()}

@@ -1,0 +1,125 @@
+"""Which nodes run in integers, and why the others do not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from oxq.graph import Graph, Node
+from oxq.graph.ops import REARRANGEMENTS, activations, data_inputs
+from oxq.patterns import Claim, Matches, Need, match
+
+# These kernels can give their result in float at no cost, so their readers need not be integer.
+_FLOAT_RESULT = ("Gemm", "MatMul")
+_NO_KERNEL = "onnxruntime has no integer kernel for it"
+_NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
+#: Held nodes whose reason starts so still keep their weights in 8 bits.
+FASTER_IN_FLOAT = "float is faster"
+
+
+@dataclass(frozen=True)
+class Placement:
+    matches: Matches
+    integer: frozenset[Node]
+    #: Float nodes whose weights are stored in 8 bits.
+    stored: frozenset[Node]
+    #: Why each other node that computes floats does so.
+    reasons: Mapping[Node, str]
+    #: The tensors that need a grid, in the order in which they are computed.
+    quantized: tuple[str, ...]
+
+
+def hold(graph: Graph, nodes: Iterable[Node], reason: str) -> Graph:
+    """A copy of the graph in which these nodes must stay float."""
+    held = graph.copy()
+    for stale in nodes:
+        if (node := held.producer(stale.output)) and not node.held:
+            held.update(node, held=reason)
+    return held
+
+
+def place(graph: Graph) -> Placement:
+    matches = match(graph)
+    nodes = graph.nodes
+    misses = {miss.node: miss.reason for miss in matches.misses}
+    reasons = {}
+    for node in nodes:
+        claims = matches.around.get(node, [])
+        floating = next((claim for claim in claims if claim.need in (Need.NEVER, Need.STORED)), None)
+        if node.held or floating:
+            reasons[node] = node.held or (floating.reason if floating else "")
+        elif not claims or (claims[-1].pattern == "squeeze-excite" and node in misses):
+            reasons[node] = misses.get(node, _unclaimed(graph, node))
+    units = [(claim, [node for node in claim.nodes if node not in reasons]) for claim in matches.outermost]
+    integer = {node for _, members in units for node in members}
+    while True:
+        firm = _firm_tensors(graph, nodes, integer)
+        idle = [m for claim, m in units if m and m[0] in integer and not _pays(graph, claim, m, integer, firm)]
+        if not idle:
+            break
+        for members in idle:
+            integer.difference_update(members)
+            reasons.update(dict.fromkeys(members, _NO_GAIN))
+    stored = {claim.nodes[0] for claim in matches.claims if _is_stored(claim)}
+    shown = {node: reasons[node] for node in nodes if node in reasons and _computes_floats(graph, node)}
+    return Placement(matches, frozenset(integer), frozenset(stored), shown, _quantized(graph, nodes, integer))
+
+
+def _unclaimed(graph: Graph, node: Node) -> str:
+    if node.op in ("If", "Loop", "Scan"):
+        return "oxq does not quantize inside subgraphs"
+    return _NO_KERNEL if graph.is_float(node.output) else "it does not give float32, or its type is unknown"
+
+
+def _computes_floats(graph: Graph, node: Node) -> bool:
+    dtypes = [graph.type(name).dtype for name in node.outputs if name]
+    return any(dtype is None or dtype.kind == "f" for dtype in dtypes)
+
+
+def _is_stored(claim: Claim) -> bool:
+    node = claim.nodes[0]
+    if node.held:
+        return node.held.startswith(FASTER_IN_FLOAT) and claim.pattern in ("conv", "gemm", "embedding")
+    return claim.need is Need.STORED
+
+
+def _firm_tensors(graph: Graph, nodes: list[Node], integer: set[Node]) -> set[str]:
+    """Tensors that exist as codes whatever reads them: the results of Convs, and what is made from those."""
+    firm = set(graph.pins)
+    for node in nodes:
+        if node in integer and node.op not in _FLOAT_RESULT:
+            if node.op == "Conv" or firm.intersection(data_inputs(node)):
+                firm.update(node.outputs)
+    return firm
+
+
+def _pays(graph: Graph, claim: Claim, members: list[Node], integer: set[Node], firm: set[str]) -> bool:
+    if claim.need is Need.ALWAYS:
+        return True
+    made = [name for node in members for name in node.outputs]
+    sources = [name for node in members for name in activations(graph, node) if name not in made]
+    needed = any(_reads_codes(reader, name, integer) and reader not in members for name in made for reader in graph.readers(name))
+    from_codes = all(graph.producer(name) in integer or name in graph.pins for name in sources)
+    fed = all(graph.producer(name) in integer or name in graph.inputs for name in sources)
+    from_firm = not firm.isdisjoint(sources)
+    if claim.need is Need.EAGER:
+        ends = any(name in graph.outputs for name in made)
+        return (fed and (needed or from_firm or ends)) or (needed and from_firm)
+    if claim.need is Need.FOLLOWS:
+        # Part of a float input may span far less than all of it, so only a whole one is quantized early.
+        whole = fed and members[0].op in (*REARRANGEMENTS, "Resize", "Pad")
+        return (from_codes or whole) and (needed or from_firm)
+    return from_codes and needed
+
+
+def _reads_codes(reader: Node, tensor: str, integer: set[Node]) -> bool:
+    return reader in integer and tensor in data_inputs(reader)
+
+
+def _quantized(graph: Graph, nodes: list[Node], integer: set[Node]) -> tuple[str, ...]:
+    tensors = list(graph.pins)
+    for node in nodes:
+        if node in integer:
+            tensors += activations(graph, node)
+            tensors += node.outputs if node.op not in _FLOAT_RESULT else ()
+    return tuple(dict.fromkeys(tensors))

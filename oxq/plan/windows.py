@@ -1,0 +1,71 @@
+"""The values of each tensor that its readers can tell apart. Codes spent beyond them are wasted."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oxq.graph import Array, Graph, Node
+from oxq.graph.ops import (
+    GATES,
+    REARRANGEMENTS,
+    SELECTIONS,
+    clamp_bounds,
+    data_inputs,
+    final_readers,
+    gate_span,
+    self_gate,
+    with_constant,
+    with_scalar,
+)
+
+#: Lowest and highest, each a number or an array that broadcasts against the tensor.
+Window = tuple[Array, Array]
+EVERYTHING: Window = (np.array(-np.inf), np.array(np.inf))
+
+_TANH_REACH = 3.2
+# Users rank and threshold the probabilities that a model ends with, so their tails matter.
+_FINAL_SIGMOID_REACH = 12.0
+
+
+def windows(graph: Graph) -> dict[str, Window]:
+    found: dict[str, Window] = {}
+    for tensor in [name for node in reversed(graph.nodes) for name in node.outputs] + graph.inputs:
+        seen = [_seen_by(graph, reader, tensor, found) for reader in graph.value_readers(tensor)]
+        low, high = seen[0] if seen and not graph.is_exposed(tensor) else EVERYTHING
+        for other in seen[1:]:
+            low, high = np.minimum(low, other[0]), np.maximum(high, other[1])
+        found[tensor] = np.asarray(low), np.asarray(high)
+    return found
+
+
+def hull(window: Window) -> Window:
+    return np.asarray(window[0].min()), np.asarray(window[1].max())
+
+
+def _seen_by(graph: Graph, reader: Node, tensor: str, found: dict[str, Window]) -> Window:
+    if tensor not in data_inputs(reader) or not reader.output:
+        return EVERYTHING
+    low, high = hull(found[reader.output])
+    if bounds := clamp_bounds(graph, reader):
+        return np.clip(low, *bounds), np.clip(high, *bounds)
+    if reader.op in (*REARRANGEMENTS, *SELECTIONS, "Concat") and len(reader.outputs) == 1:
+        return low, high
+    if reader.op in (*GATES, "Tanh"):
+        span = _span(graph, reader)
+        return np.array(span[0]), np.array(span[1])
+    if (gated := self_gate(graph, reader)) and gated.x == tensor:
+        return gate_span(gated.gate)[0] / gated.gain, EVERYTHING[1]
+    if (scaled := with_constant(graph, reader, "Mul")) and (scaled[1] > 0).all():
+        return low / scaled[1].astype(np.float64), high / scaled[1].astype(np.float64)
+    if shifted := with_scalar(graph, reader, "Add"):
+        return low - shifted[1], high - shifted[1]
+    return EVERYTHING
+
+
+def _span(graph: Graph, node: Node) -> tuple[float, float]:
+    if node.op == "HardSigmoid":
+        return gate_span(node)
+    after = final_readers(graph, node.output, (*REARRANGEMENTS, *SELECTIONS, "Concat"))
+    if node.output in graph.outputs or not after or any(reader.op not in ("Mul", "Conv", "Gemm", "Add") for reader in after):
+        return -_FINAL_SIGMOID_REACH, _FINAL_SIGMOID_REACH
+    return gate_span(node) if node.op == "Sigmoid" else (-_TANH_REACH, _TANH_REACH)

@@ -1,0 +1,1 @@
+"""One set of facts, shown as text or as JSON."""

@@ -1,0 +1,100 @@
+"""The one module that talks to onnxruntime."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import onnx
+import onnxruntime as ort
+
+from oxq.errors import OxqError, cause
+
+VERSION: str = ort.__version__
+#: "fused" stops before layouts change, so kernels still carry their nodes' names.
+Level = Literal["none", "fused", "all"]
+_LEVELS = {
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "fused": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+# Every worker holds one call's activations, so memory sets the limit.
+_MOST_WORKERS = 4
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class Session:
+    """A CPU session whose failures are `OxqError`s that name `what` was running.
+
+    `exact` turns off the 16-bit saturation of x86 without VNNI, to judge a model meant for other CPUs.
+    `pooled` keeps memory between calls, as a default session does.
+    """
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        what: str = "the model",
+        *,
+        level: Level = "all",
+        threads: int = 1,
+        exact: bool = False,
+        pooled: bool = True,
+        dump: Path | None = None,
+    ) -> None:
+        options = ort.SessionOptions()
+        options.graph_optimization_level = _LEVELS[level]
+        options.intra_op_num_threads = threads
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = pooled
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+        if dump:
+            options.optimized_model_filepath = str(dump)
+        self.what = what
+        self.outputs = [value.name for value in model.graph.output]
+        try:
+            self._session = ort.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # onnxruntime's exceptions share no narrower base
+            raise OxqError(f"onnxruntime {VERSION} cannot load {what}: {cause(error)}") from error
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
+        except Exception as error:
+            shapes = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in feed.items())
+            raise OxqError(f"onnxruntime cannot run {self.what} on {shapes or 'no input'}: {cause(error)}") from error
+
+
+def optimized(model: onnx.ModelProto, what: str = "the model", level: Level = "all") -> onnx.ModelProto:
+    """The graph that a session really runs."""
+    with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
+        dump = Path(folder, "optimized.onnx")
+        Session(model, what, level=level, dump=dump)
+        return onnx.load(dump)
+
+
+def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """`map` on a few threads, reading only a little ahead.
+
+    One call per thread uses the cores better than splitting each kernel, and gives the same numbers on any
+    number of them.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cores, _MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Outcome]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,127 @@
+"""Send the fewest and cheapest blocks back to float until an accuracy budget is met."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from oxq.config import Config
+from oxq.errors import OxqError
+from oxq.fit import fit
+from oxq.graph import Graph
+from oxq.graph.shapes import element_counts
+from oxq.load.split import Split
+from oxq.patterns import Claim, Need
+from oxq.plan import Plan, hold
+from oxq.plan.cost import node_cost
+from oxq.progress import announce, track
+from oxq.report.facts import BudgetOutcome
+from oxq.report.findings import block_of
+from oxq.search.judge import Judge
+from oxq.search.steps import Draft
+
+_REASON = "the accuracy budget needs it"
+_RANKING_CALLS, _CHECKED_FIT_CALLS = 8, 112
+# Each try fits the whole model again.
+_MOST_PRUNING_TRIES = 8
+
+
+@dataclass(frozen=True)
+class Budget:
+    config: Config
+    judge: Judge
+    samples: Split
+
+    @property
+    def is_set(self) -> bool:
+        return any(limit is not None for limit in (self.config.min_sqnr, self.config.min_agreement, self.config.metric))
+
+    def shortfalls(self, plan: Plan) -> list[str]:
+        """What the plan misses. The report's samples count by themselves, so the figure shown meets the budget."""
+        config, samples = self.config, self.samples
+        model = self.judge.export(plan)
+        missed = []
+        if config.min_sqnr is not None or config.min_agreement is not None:
+            runnable = self.judge.load(model)
+            others = samples.fit[:_CHECKED_FIT_CALLS] + samples.choose[: len(samples.choose) * samples.can_choose]
+            for part in (samples.report, others) if samples.report_source != "in-sample" else (samples.report,):
+                outputs = self.judge.compare(runnable, part).outputs
+                if config.min_agreement is not None and all(output.agreement is None for output in outputs):
+                    raise OxqError("min_agreement needs an output with one row of class scores per sample. Use min_sqnr.")
+                for output in outputs:
+                    if config.min_sqnr is not None and output.sqnr_db < config.min_sqnr:
+                        missed.append(f"{output.name!r} has {output.sqnr_db:.1f} dB, not {config.min_sqnr:g}")
+                    if output.agreement is not None and output.agreement < (config.min_agreement or 0):
+                        missed.append(f"{output.name!r} agrees on {output.agreement:.1f}%, not {config.min_agreement:g}")
+                if missed:
+                    return missed
+        if config.metric and config.max_drop is not None:
+            if not (drop := self._float_score - float(config.metric(model))) <= config.max_drop:
+                missed.append(f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}")
+        return missed
+
+    @cached_property
+    def _float_score(self) -> float:
+        assert self.config.metric
+        if not math.isfinite(score := float(self.config.metric(self.judge.export.original))):
+            raise OxqError(f"The metric gives {score} for the float model. It must return a finite number.")
+        return score
+
+
+def meet(budget: Budget, draft: Draft) -> tuple[Draft, BudgetOutcome]:
+    """The draft that meets the budget; or, if only an all-float model could, the one that comes closest."""
+    if not (missed := budget.shortfalls(draft.plan)):
+        return draft, BudgetOutcome(True, [], [])
+    ranked, costs = _ranked(budget, draft)
+
+    def attempt(floated: Sequence[int]) -> tuple[Draft, BudgetOutcome]:
+        announce(f"Trying {len(floated)} blocks in float")
+        claims = [ranked[index] for index in floated]
+        tried = draft.refitted(_without(draft.plan.graph, claims), budget.samples, budget.judge)
+        missed = budget.shortfalls(tried.plan)
+        return tried, BudgetOutcome(not missed, [block_of(claim) for claim in claims], missed)
+
+    # Double the count until the budget is met, then halve the gap. One block must stay integer.
+    best = draft, BudgetOutcome(False, [], missed)
+    low = high = 0
+    while not best[1].met:
+        if high >= len(ranked) - 1:
+            return best
+        low, high = high, min(max(2 * high, 1), len(ranked) - 1)
+        best = attempt(range(high))
+    while high - low > 1:
+        middle = (low + high) // 2
+        tried = attempt(range(middle))
+        low, high, best = (low, middle, tried) if tried[1].met else (middle, high, best)
+    # The last block was needed. One that ranks before it may not be, now that the last is in.
+    floated = list(range(high))
+    for index in sorted(floated[:-1], key=lambda index: -costs[index])[:_MOST_PRUNING_TRIES]:
+        fewer = [other for other in floated if other != index]
+        if (tried := attempt(fewer))[1].met:
+            floated, best = fewer, tried
+    return best
+
+
+def _without(graph: Graph, claims: Collection[Claim]) -> Graph:
+    return hold(graph, [node for claim in claims for node in claim.nodes], _REASON)
+
+
+def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]:
+    """The blocks and their costs, with the most harm for its cost first. Harm is the error with that block alone in 8 bits."""
+    plan, judge = draft.plan, budget.judge
+    quantized = plan.placement.integer | plan.placement.stored
+    claims = [claim for claim in plan.placement.matches.outermost if not quantized.isdisjoint(claim.nodes)]
+    # The ops after a layer follow it into float, so layers are what is ranked, wherever there are any.
+    units = [claim for claim in claims if claim.need in (Need.ALWAYS, Need.STORED)] or claims
+    calls = budget.samples.choose[:_RANKING_CALLS]
+    harms = []
+    for unit in track(units, "Ranking blocks by harm", len(units)):
+        alone = _without(plan.graph, [other for other in units if other is not unit])
+        harms.append(judge.error(fit(alone, draft.statistics, judge.target, search="range-search" in draft.steps), calls))
+    sizes = element_counts(plan.graph, calls[0])
+    costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]
+    # Adding the mean makes many cheap blocks no bargain: the count matters too.
+    order = sorted(range(len(units)), key=lambda index: -harms[index] / (costs[index] + sum(costs) / len(costs) + 1))
+    return [units[index] for index in order], [costs[index] for index in order]

@@ -1,0 +1,24 @@
+"""A loaded model that takes and gives floats, whether or not its own ends are integer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from oxq.graph import Feed
+from oxq.graph.integer_io import read_codings
+from oxq.runtime import Session
+
+
+class Runnable:
+    def __init__(self, model: onnx.ModelProto, what: str, **settings: Any) -> None:
+        self.session = Session(model, what, **settings)
+        self.codings = read_codings(model)
+
+    def encode(self, feed: Feed) -> Feed:
+        return {name: self.codings[name].encode(x) if name in self.codings else x for name, x in feed.items()}
+
+    def run(self, feed: Feed) -> dict[str, Any]:
+        outputs = self.session.run(self.encode(feed))
+        return {name: self.codings[name].decode(y) if name in self.codings else y for name, y in outputs.items()}

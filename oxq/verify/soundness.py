@@ -1,0 +1,67 @@
+"""The checks that a result must pass before anyone gets it."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from oxq.errors import OxqError, cause
+from oxq.graph import Feed
+from oxq.load.samples import Samples
+from oxq.runtime import in_parallel
+from oxq.verify.fidelity import Comparison
+from oxq.verify.runnable import Runnable
+
+_MOST_GAP_DB = 3.0
+# Closer to float than this, a gap is float's own rounding.
+_CLOSE_ENOUGH_DB = 60.0
+_TRIALS = 12
+_PLEASE_REPORT = "This is a fault in oxq or onnxruntime. Nothing was written; please report it with the model."
+
+
+def check_format(model: onnx.ModelProto, original: onnx.ModelProto) -> str:
+    """Run the full ONNX checker. Return a warning if the fault that it finds is one that the original has too."""
+    if not (fault := _checker_fault(model)):
+        return ""
+    if not (inherited := _checker_fault(original)):
+        raise OxqError(f"The result fails the ONNX checker: {fault} {_PLEASE_REPORT}")
+    return f"The result runs, but fails the ONNX checker, as the float model does: {inherited}"
+
+
+def _checker_fault(model: onnx.ModelProto) -> str:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return cause(error)
+    return ""
+
+
+def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> None:
+    """A wrong fusion leaves the fused run further from float than the graph run node by node.
+
+    The two round differently, so either can be unlucky on a call. A fault shows on nearly all of them.
+    """
+    rng = np.random.default_rng(0)
+
+    def varied(index: int) -> Feed:
+        feed = samples[index % len(samples)]
+        if index < len(samples):
+            return feed
+        return {k: (x * rng.uniform(0.9, 1, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for k, x in feed.items()}
+
+    def decibels(feed: Feed) -> list[float]:
+        want = {name: y for name, y in reference.run(feed).items() if isinstance(y, np.ndarray) and y.dtype.kind == "f"}
+        errors = [Comparison([(want, model.run(feed))]).error for model in (fused, literal)]
+        return [min(-10 * float(np.log10(max(error, 1e-30))), _CLOSE_ENOUGH_DB) for error in errors]
+
+    worse, fine = [], 0
+    for got, allowed in in_parallel(decibels, map(varied, range(_TRIALS))):
+        if got < allowed - _MOST_GAP_DB:
+            worse.append((got, allowed))
+        elif (fine := fine + 1) > _TRIALS // 4:
+            return
+    got, allowed = np.median(worse, axis=0)
+    raise OxqError(
+        f"onnxruntime's fused kernels give {got:.1f} dB where the same graph run node by node gives {allowed:.1f} dB, "
+        f"so one of them is wrong. {_PLEASE_REPORT}"
+    )
