@@ -19,7 +19,7 @@ from oxq.runtime import in_parallel
 _ELEMENTS_AT_ONCE = 4 << 20
 
 
-def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, histograms: bool) -> Statistics:
+def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> Statistics:
     """Statistics of every quantized tensor and every output, per channel where its channels are known."""
     axes = {name: axis for group in channel_groups(graph, placement) for name, axis in group.axes.items()}
     limits = windows(graph)
@@ -39,7 +39,7 @@ def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, histog
         for runner, stop in zip(runners, stops, strict=True):
             runner.advance(live)
             for name in stop:
-                found[name] = Stats.of(live[name], axes.get(name), limits.get(name, EVERYTHING), histogram=histograms)
+                found[name] = Stats.of(live[name], axes.get(name), limits.get(name, EVERYTHING), detailed=detailed)
         return found
 
     total: dict[str, Stats] = {}

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from oxq.calibrate.tails import Tails
 from oxq.graph import Array
 from oxq.plan.windows import Window
 
-# A value's bin is the top of its float32 bits: sign, exponent and five more. So bins are 2% to 3% wide at any
-# size, and need no range in advance.
-_DROPPED_BITS = 18
-_BINS = 1 << (32 - _DROPPED_BITS)
-_MOST_COUNTED = 1 << 15
+# Of each call, about this many values go into the histogram and into the moments.
+_MOST_COUNTED, _MOST_SUMMED = 1 << 15, 1 << 12
 # Beyond this, a value is a mask's "minus infinity" and no more a measurement than NaN is.
 _LARGEST_VALUE = 1e17
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What the accuracy steps need beyond ranges. All but the runners-up come from a sample of the values."""
+
+    tails: Tails
+    #: Per channel: the extremes with the most extreme row of the batches left out.
+    next_low: Array
+    next_high: Array
+    #: Per channel: how many values, how many of them rounding can move, their sum, and their sum of squares.
+    moments: Array
 
 
 @dataclass(frozen=True)
@@ -24,41 +35,42 @@ class Stats:
     #: Per channel, within the tensor's window. A channel with no finite value has `low > high`.
     low: Array
     high: Array
-    #: The most elements that one call had.
-    size: int
     #: How many values each channel has shown, and in how many rows of a batch.
     values: int
     rows: int
     #: Some value was NaN, infinite or nearly so.
     wild: bool
-    histogram: Array | None
+    detail: Detail | None
 
     @staticmethod
-    def of(tensor: Array, axis: int | None, window: Window, *, histogram: bool) -> Stats:
+    def of(tensor: Array, axis: int | None, window: Window, *, detailed: bool) -> Stats:
         if any(bound.ndim for bound in window):
-            tensor = np.clip(tensor, *(bound.astype(np.float32) for bound in window))
+            tensor = np.maximum(tensor, window[0].astype(np.float32))
+            tensor = np.minimum(tensor, window[1].astype(np.float32), out=tensor) if window[1].ndim else tensor
         bounds = float(window[0].min()), float(window[1].max())
-        others = tuple(a for a in range(tensor.ndim) if a != axis)
-        low, high = (np.clip(extreme, *bounds) for extreme in _extremes(tensor, axis))
-        wild = bool(tensor.size) and not (np.abs([low, high]) < _LARGEST_VALUE).all()
-        if wild or not tensor.size:
-            clipped = np.clip(tensor, *bounds)
-            tame = np.abs(clipped) < _LARGEST_VALUE
-            low = np.atleast_1d(clipped.min(others, where=tame, initial=np.inf))
-            high = np.atleast_1d(clipped.max(others, where=tame, initial=-np.inf))
-        counts = _count(tensor, bounds) if histogram else None
-        return Stats(low, high, tensor.size, tensor.size // len(low), len(tensor) if tensor.ndim else 1, wild, counts)
+        table = _by_row_and_channel(tensor, axis)
+        lows, highs = (e.clip(*bounds) for e in (table.min(2, initial=np.inf), table.max(2, initial=-np.inf)))
+        wild = bool(table.size) and not -_LARGEST_VALUE < lows.min() <= highs.max() < _LARGEST_VALUE
+        if wild or not table.size:
+            table = np.clip(table, *bounds)
+            tame = np.abs(table) < _LARGEST_VALUE
+            lows, highs = table.min(2, where=tame, initial=np.inf), table.max(2, where=tame, initial=-np.inf)
+            table = np.where(tame, table, 0)
+        low, high = lows.min(0, initial=np.inf), highs.max(0, initial=-np.inf)
+        detail = _detail(table, lows, highs, bounds, window) if detailed else None
+        return Stats(low, high, table.shape[0] * table.shape[2], len(table), wild, detail)
 
     def __or__(self, other: Stats) -> Stats:
-        return Stats(
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-            max(self.size, other.size),
-            self.values + other.values,
-            self.rows + other.rows,
-            self.wild or other.wild,
-            None if self.histogram is None else self.histogram + other.histogram,
-        )
+        detail = None
+        if (a := self.detail) and (b := other.detail):
+            detail = Detail(
+                a.tails | b.tails,
+                np.minimum(np.maximum(self.low, other.low), np.minimum(a.next_low, b.next_low)),
+                np.maximum(np.minimum(self.high, other.high), np.maximum(a.next_high, b.next_high)),
+                a.moments + b.moments,
+            )
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Stats(low, high, self.values + other.values, self.rows + other.rows, self.wild or other.wild, detail)
 
     @property
     def channel_ranges(self) -> tuple[Array, Array]:
@@ -70,35 +82,63 @@ class Stats:
         low, high = float(self.low.min()), float(self.high.max())
         return (low, high) if low <= high else (0.0, 0.0)
 
+    @property
+    def _detail(self) -> Detail:
+        assert self.detail is not None, "these statistics were gathered without detail"
+        return self.detail
+
+    @property
+    def runners_up(self) -> tuple[Array, Array]:
+        """Each channel's range without its most extreme row. After a single row, half its range is assumed."""
+        next_low, next_high = self._detail.next_low, self._detail.next_high
+        low, high = self.channel_ranges
+        return np.where(np.isfinite(next_low), next_low, low / 2), np.where(np.isfinite(next_high), next_high, high / 2)
+
+    @property
+    def active_share(self) -> Array:
+        count, active = self._detail.moments[:2]
+        return np.asarray((active + 1) / (count + 1))
+
+    @property
+    def variance(self) -> Array:
+        count, _, total, squares = self._detail.moments
+        return np.asarray(np.maximum(squares - total**2 / np.maximum(count, 1), 0) / np.maximum(count, 1))
+
     def distribution(self) -> tuple[Array, Array]:
         """Typical values, and how often each was met."""
-        assert self.histogram is not None
-        bins = np.flatnonzero(self.histogram).astype(np.uint32)
-        centres = ((bins << _DROPPED_BITS) | (1 << (_DROPPED_BITS - 1))).view(np.float32)
-        tame = np.abs(centres) < _LARGEST_VALUE
-        return np.clip(centres[tame].astype(np.float64), *self.range), self.histogram[bins[tame]].astype(np.float64)
+        tails = self._detail.tails
+        return np.clip(tails.values, *self.range), tails.counts
 
 
 Statistics = Mapping[str, Stats]
 
 
-def _extremes(tensor: Array, axis: int | None) -> tuple[Array, Array]:
-    """numpy reduces slowly along short runs, so the tensor is first folded into long ones."""
-    channels = 1 if axis is None else tensor.shape[axis]
-    if not tensor.size:
-        return np.zeros(channels), np.zeros(channels)
-    run = tensor.size if axis is None else int(np.prod(tensor.shape[axis + 1 :]))
-    if run == 1 and tensor.ndim > 2:
-        rows = tensor.reshape(-1, tensor.shape[-2] * tensor.shape[-1] if axis == tensor.ndim - 1 else channels)
-        return rows.min(0).reshape(-1, channels).min(0), rows.max(0).reshape(-1, channels).max(0)
-    runs = tensor.reshape(-1, channels, run)
-    return runs.min((0, 2)), runs.max((0, 2))
+def _by_row_and_channel(tensor: Array, axis: int | None) -> Array:
+    """`(rows, channels, values)`, with the values side by side: numpy reduces anything else slowly."""
+    if axis is None:
+        tensor, axis = np.expand_dims(np.atleast_1d(tensor), 1), 1
+    moved = tensor if axis == 1 else np.moveaxis(tensor, axis, 1) if axis else np.expand_dims(tensor, 0)
+    return np.ascontiguousarray(moved).reshape(*moved.shape[:2], math.prod(moved.shape[2:]))
 
 
-def _count(tensor: Array, bounds: tuple[float, float]) -> Array:
-    """A large tensor is counted at a stride that shares no factor with its shape, so it meets every channel."""
-    stride = max(1, tensor.size // _MOST_COUNTED)
-    while np.gcd(stride, tensor.size or 1) != 1:
+def _sample(table: Array, most: int, bounds: tuple[float, float]) -> Array:
+    """A stride that shares no factor with the length meets every column of a picture."""
+    stride = max(1, min(table.size // most, table.shape[2] // 8))
+    while math.gcd(stride, table.shape[2] or 1) != 1:
         stride += 1
-    picked = np.clip(tensor.reshape(-1)[::stride], *bounds)
-    return np.bincount(picked.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS).astype(np.float32)
+    return np.asarray(table[:, :, ::stride].clip(*bounds))
+
+
+def _detail(table: Array, lows: Array, highs: Array, bounds: tuple[float, float], window: Window) -> Detail:
+    picked = _sample(table, _MOST_SUMMED, bounds)
+    # Zero is on every grid, and a value at the edge of its window means the same however it is rounded.
+    floor = lows[:, :, None] if window[0].ndim else bounds[0]
+    active = ((picked != 0) & (picked > floor) & (picked < bounds[1])).sum((0, 2))
+    wide = picked.astype(np.float64)
+    count = np.full(len(active), picked.shape[0] * picked.shape[2])
+    moments = np.array([count, active, wide.sum((0, 2)), np.einsum("rcv,rcv->c", wide, wide)])
+    if len(table) > 1:
+        next_low, next_high = np.partition(lows, 1, axis=0)[1], np.partition(highs, -2, axis=0)[-2]
+    else:
+        next_low, next_high = np.full(len(active), np.inf), np.full(len(active), -np.inf)
+    return Detail(Tails.of(_sample(table, _MOST_COUNTED, bounds)), next_low, next_high, moments)

@@ -3,53 +3,53 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.condition.noise import Ranges, importance, relative_noise
+from oxq.condition.noise import NoiseModel
 from oxq.graph import Array, Graph
 from oxq.graph.grid import TOP_CODE
-from oxq.graph.ops import AVERAGES, RESHAPES, clamp_bounds
+from oxq.graph.ops import RESHAPES, clamp_bounds
 from oxq.knobs import K
 from oxq.plan.channels import Group
 
-# Where zero may sit on a grid, as a share of its length.
-_ZERO_PLACES = np.linspace(0.02, 0.98, 25)
 _LEAST_GAIN = 1e-6
+_SHARPNESS = np.geomspace(2, 32, 30)
+# Milder forms of the full gains: raised to a power, then multiplied and capped at 1.
+_STRENGTHS, _HEADROOMS = (1, 0.85, 0.7, 0.5, 0.3), (1, 1.25, 1.6, 2.5)
+# A shift may cost an Add, so it has to be clearly better.
+_SHIFT_HANDICAP = 1.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rescaling:
     """The group's tensors become `(value - shift) / gain`."""
 
     group: Group
     gains: Array
     shifts: Array | None
-    #: The share of the group's rounding noise that should remain.
+    #: The error that should remain, as a share of that without it.
     remaining: float
 
 
 def rescaling(graph: Graph, group: Group, statistics: Statistics) -> Rescaling | None:
-    if group.fixed or any(statistics[tensor].wild for tensor in group.axes):
+    if group.fixed or any(statistics[tensor].wild or not statistics[tensor].values for tensor in group.axes):
         return None
-    ranges = {tensor: statistics[tensor].channel_ranges for tensor in group.axes}
-    if group.readers:
-        weights = importance(group, ranges)
-    else:
-        weights = 1 / np.maximum(_by_channel(group, {t: high - low for t, (low, high) in ranges.items()}), 1e-30) ** 2
-    if not (before := relative_noise(group, ranges, weights, np.ones(group.count))):
+    ones = np.ones(group.count)
+    plain = NoiseModel(graph, group, statistics)
+    if not (before := plain.rounding(ones) + plain.weights(ones)):
         return None
-    stats = max((statistics[tensor] for tensor in group.axes), key=lambda stats: stats.values)
-    # A channel's largest value is a poor guess at its next one when it has shown few, so gains are then mild.
-    seen = min(stats.values, stats.rows * K("perrow", 16))
-    strength = K("alpha", 0.85) * seen / (seen + K("prior", 16))
     options = []
-    for shifts in (None, *([_centres(group, ranges)] if _can_shift(group) and K("shift", 1) else [])):
-        moved = ranges if shifts is None else {t: (r[0] - shifts[group.channels[t]], r[1] - shifts[group.channels[t]]) for t, r in ranges.items()}
-        gains = _within_limits(graph, group, moved, _gains(graph, group, moved, weights, strength))
-        options.append(Rescaling(group, gains, shifts, relative_noise(group, moved, weights, gains) / before))
-    return min(options, key=lambda option: option.remaining * (1 if option.shifts is None else K("shiftcost", 1.5)))
+    for shifts in (None, *([_centres(group, statistics)] if _can_shift(group) else [])):
+        model = plain if shifts is None else NoiseModel(graph, group, statistics, shifts)
+        full = _full_gains(model)
+        for strength, headroom in product(_STRENGTHS, _HEADROOMS):
+            gains = _within_limits(graph, group, statistics, np.minimum(headroom * full**strength, 1))
+            error = model.rounding(gains) + model.weights(gains) + model.clipping(gains, strength)
+            options.append(Rescaling(group, gains, shifts, error / before))
+    return min(options, key=lambda option: option.remaining * (1 if option.shifts is None else _SHIFT_HANDICAP))
 
 
 def _can_shift(group: Group) -> bool:
@@ -57,54 +57,51 @@ def _can_shift(group: Group) -> bool:
     return layout_only and not group.gates and not any(layer.is_padded for layer in group.readers)
 
 
-def _centres(group: Group, ranges: Ranges) -> Array:
-    lowest = -_by_channel(group, {tensor: -low for tensor, (low, _) in ranges.items()})
-    return (lowest + _by_channel(group, {tensor: high for tensor, (_, high) in ranges.items()})) / 2
+def _centres(group: Group, statistics: Statistics) -> Array:
+    lowest, highest = np.full(group.count, np.inf), np.full(group.count, -np.inf)
+    for tensor, channels in group.channels.items():
+        low, high = statistics[tensor].channel_ranges
+        np.minimum.at(lowest, channels, low)
+        np.maximum.at(highest, channels, high)
+    return (lowest + highest) / 2
 
 
-def _by_channel(group: Group, values: dict[str, Array]) -> Array:
-    """The largest value that any tensor gives each of the group's channels."""
-    largest = np.full(group.count, -np.inf)
-    for tensor, value in values.items():
-        np.maximum.at(largest, group.channels[tensor], value)
-    return largest
+def _full_gains(model: NoiseModel) -> Array:
+    """The gains with the least rounding noise, summed over the group's tensors.
 
-
-def _gains(graph: Graph, group: Group, ranges: Ranges, weights: Array, strength: float) -> Array:
-    """Each tensor's grid asks for gains of its own. A few rounds settle on ones that suit them all."""
-    gains = np.ones(group.count)
-    live = _by_channel(group, {t: np.maximum(high, -low) for t, (low, high) in ranges.items()}) > 0
-    for _ in range(int(K("rounds", 3))):
-        shares = {}
-        for tensor, (low, high) in ranges.items():
-            channels = group.channels[tensor]
-            shares[tensor] = _share_of_grid(low / gains[channels], high / gains[channels], (weights * gains**2)[channels])
-            if graph.sole_reader(tensor, "Concat") and tensor not in group.entries and len(ranges) > 1:
-                del shares[tensor]
-        gains = np.where(live, np.maximum(gains * _by_channel(group, shares), _LEAST_GAIN), 1)
+    A smaller gain gives a channel finer steps, and widens each grid whose end it sets. The two pulls are balanced
+    by iteration, with each grid's end taken as a norm over its channels that sharpens towards their maximum.
+    """
+    count = model.group.count
+    gains = np.zeros(count)
+    for tensor in model.tensors:
+        np.maximum.at(gains, tensor.channels, tensor.reach.max(axis=0) / (tensor.reach.max() or 1))
+    if not (live := gains > 0).any():
+        return np.ones(count)
+    gains = np.maximum(gains, _LEAST_GAIN)
+    for sharpness in _SHARPNESS:
+        finer, wider = np.full(count, 1e-300), np.zeros(count)
+        for tensor in model.tensors:
+            g = gains[tensor.channels]
+            ends = (tensor.reach / g).max(axis=1, keepdims=True)
+            claims = (tensor.reach / g / np.maximum(ends, 1e-300)) ** sharpness
+            noise = tensor.importance * tensor.stats.active_share * (g * ends.sum()) ** 2
+            # Some weight for every channel, so that one that seems not to matter still gets a share of the grid.
+            noise += K("even", 0.1) * noise.mean()
+            shares = (ends * claims / np.maximum(claims.sum(axis=1, keepdims=True), 1)).sum(axis=0) / (ends.sum() or 1)
+            finer += np.bincount(tensor.channels, noise, count)
+            wider += np.bincount(tensor.channels, noise.sum() * shares, count)
+        gains *= np.clip(wider / finer, 1e-30, 1e30) ** (1 / (sharpness + 2))
+        gains = np.maximum(gains / gains[live].max(), _LEAST_GAIN)
     # Dead channels keep a typical gain: they may wake, and their weights must not set the next layer's scales.
-    gains = np.where(live, gains, np.median(gains[live]))
-    floor = K("floor", 0.0) * np.median(gains)
-    gains = np.maximum(gains, floor)
-    return np.asarray((gains / gains.max()) ** strength)
+    return np.where(live, gains, np.median(gains[live]))
 
 
-def _share_of_grid(low: Array, high: Array, weights: Array) -> Array:
-    """How much of the grid each channel needs, with zero placed where that suits the important channels best."""
-    below, above = np.maximum(-low, 0), np.maximum(high, 0)
-    if below.any() and above.any():
-        needs = np.maximum(below / _ZERO_PLACES[:, None], above / (1 - _ZERO_PLACES[:, None]))
-        need = needs[(needs**2 @ weights).argmin()]
-    else:
-        need = below + above
-    return np.asarray(need / (need.max() or 1))
-
-
-def _within_limits(graph: Graph, group: Group, ranges: Ranges, gains: Array) -> Array:
+def _within_limits(graph: Graph, group: Group, statistics: Statistics, gains: Array) -> Array:
     for node in group.links:
         if (bounds := clamp_bounds(graph, node)) and np.isfinite(bounds[1]):
             # The Clip stays as it is. It is still exact for the channels that reach it, and out of the others' way.
-            reach = np.minimum(ranges[node.output][1] * K("clipmargin", 1.0) / bounds[1], 1)
+            reach = np.minimum(statistics[node.output].channel_ranges[1] / bounds[1], 1)
             np.maximum.at(gains, group.channels[node.output], reach)
     # A gate gets its true input back from a Mul by a uint8 constant, which must hold the gains exactly.
     return np.ceil(gains * TOP_CODE - 1e-6).clip(1) / TOP_CODE if group.gates else gains

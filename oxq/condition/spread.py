@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.condition.noise import reader_weights, signal_and_noise, step_of
+from oxq.condition.noise import reader_weights, step_of
 from oxq.graph import Graph, Node
 from oxq.graph.ops import AVERAGES, GATES, ON_CODES, activations, data_inputs, final_readers, source_of
 from oxq.plan import Placement, hold, place
@@ -17,6 +17,8 @@ from oxq.plan.channels import Group, channel_groups
 _FEWEST_CODES = 8
 # A layer is taken as destroyed where rounding its input alone leaves less than 15 dB.
 _MOST_NOISE = 10**-1.5
+# A channel's range is taken to span this many standard deviations.
+_DEVIATIONS = 6
 # Of an output's channels, a few quiet ones are just inactive.
 _MOST_QUIET_SHARE = 0.1
 
@@ -80,7 +82,8 @@ def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Itera
         # One row says nothing of how a feature varies.
         if len(low) != len(channels) or statistics[tensor].values < _FEWEST_CODES:
             continue
-        signal, noise = signal_and_noise(low, high)
+        signal = np.square((high - low) / _DEVIATIONS)
+        noise = np.minimum(signal, step_of(low, high) ** 2 / 12)
         whole = len(set(channels.tolist())) == group.count
         lost = whole and any(w[channels] @ noise > _MOST_NOISE * (w[channels] @ signal) > 0 for w in weights)
         if tensor in graph.outputs and not graph.producer(source_of(graph, tensor, ON_CODES), *GATES):

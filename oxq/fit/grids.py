@@ -72,10 +72,11 @@ def _aligned(graph: Graph, placement: Placement, tensor: str, low: float, high: 
     if gate is None or (span := gate_span(gate))[0] >= 0:
         return plain
     shut, low = -span[0], min(low, span[0])
-    steps = math.floor(shut / Grid.covering(low, high).scale + 1e-3)
+    steps = math.floor(shut / Grid.covering(low, span[1] if graph.sole_reader(tensor) else high).scale + 1e-3)
     for count in range(min(steps, TOP_CODE), 0, -1):
         grid = Grid(shut / count, round(-low * count / shut))
-        if grid.scale > _MOST_STRETCH * plain.scale:
+        # For a gate alone nothing is lost: its output has steps of that size anyway.
+        if grid.scale > _MOST_STRETCH * (Grid.covering(*span) if graph.sole_reader(tensor) else plain).scale:
             break
         if relabelled(graph, gate, {tensor: grid}):
             return grid

@@ -13,7 +13,7 @@ _FRACTIONS = np.geomspace(1, 0.05, 60)
 
 def full_range(stats: Stats, window: tuple[float, float]) -> tuple[float, float]:
     """All that was seen, and more where so little was seen that the next sample will probably exceed it."""
-    headroom = 1 + K("head", 0.5) / stats.rows
+    headroom = 1 + K("head", 0.5) / stats.rows if stats.rows < 32 else 1
     low, high = np.clip(np.array(stats.range) * headroom, *window)
     return min(float(low), stats.range[0]), max(float(high), stats.range[1])
 
@@ -27,10 +27,8 @@ def least_error_range(stats: Stats, window: tuple[float, float]) -> tuple[float,
     lows, highs = min(low, 0) * _FRACTIONS, max(high, 0) * _FRACTIONS
     below = np.maximum(lows[:, None] - values, 0) ** 2 @ counts
     above = np.maximum(values - highs[:, None], 0) ** 2 @ counts
-    # Zero is on every grid, and a value at the edge of its window means the same however it is rounded.
-    slack = 0.03 * np.abs(values)
-    rounded = counts[(np.abs(values) > 1e-20) & (values - slack > window[0]) & (values + slack < window[1])].sum()
+    rounded = counts.sum() * stats.active_share.mean()
     steps = (highs[None, :] - lows[:, None]) / TOP_CODE
-    errors = rounded * steps**2 / 12 + K("clipw", 4) * (below[:, None] + above[None, :])
+    errors = rounded * steps**2 / 12 + K("clipw", 1) * (below[:, None] + above[None, :])
     best = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best[0]]), float(highs[best[1]])

@@ -46,8 +46,11 @@ def refine(plan: Plan, calls: Sequence[Feed], target: Target, *, rounding: bool,
         grid = plan.grids[layer.x] if layer.x in coded else None
         exact, rough, available = [], [], 0
         most = -(-_positions_wanted(layer) // len(exact_calls))
-        for exact_call, rough_call in zip(exact_calls, rough_calls, strict=True):
-            patches = Patches(layer, exact_call[layer.x].shape, most, rng)
+        choices = {}
+        for turn, (exact_call, rough_call) in enumerate(zip(exact_calls, rough_calls, strict=True)):
+            if (key := (exact_call[layer.x].shape, turn % 16)) not in choices:
+                choices[key] = Patches(layer, key[0], most, rng)
+            patches = choices[key]
             if rough_call[names[index]].shape == exact_call[layer.x].shape:
                 exact.append(patches.of(exact_call[layer.x], 0))
                 rough.append(patches.of(rough_call[names[index]], grid.zero_point if grid else 0))
@@ -89,7 +92,7 @@ def _fit_layer(layer: Layer, nearest: Weights, inputs: Array, drift: Array, samp
     # A layer with no bias gets none: its weights then answer for the mean as well.
     bias = bias and bool(layer.bias.any())
     mean, mean_drift = (x.mean(axis=1, keepdims=True) for x in (inputs, drift))
-    evidence = min(positions, samples * K("persample", 1e9))
+    evidence = min(positions, samples * K("persample", 64))
     trust = np.float32(evidence / (evidence + K("biasprior", 4)))
     codes, scales = to_rows(nearest.codes), nearest.scales
     if rounding:

@@ -10,6 +10,7 @@ from oxq.graph.shapes import element_counts
 from oxq.lower.broadcast import scale_and_shift_as_conv, spread_constants, spread_gate
 from oxq.lower.channel_padding import pad_channels
 from oxq.lower.conv_transpose import conv_transpose_as_conv
+from oxq.lower.layout import pool_channels_last
 from oxq.lower.pixel_packing import pack_pixels
 from oxq.lower.resize import conv_before_resize, resize_as_gathers
 from oxq.normalize.reshapes import merge_reshapes
@@ -35,7 +36,7 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
     on_integer_nodes(scale_and_shift_as_conv)
     if pad_channels.__name__ not in without:
         applied[pad_channels.__name__] = pad_channels(graph, place(graph).integer, element_counts(graph, example))
-    for rule in (pack_pixels, resize_as_gathers, spread_gate):
+    for rule in (pack_pixels, resize_as_gathers, spread_gate, pool_channels_last):
         on_integer_nodes(rule)
     rewrite(graph, [merge_transposes, merge_reshapes])
     return graph, +applied

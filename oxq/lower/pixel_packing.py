@@ -1,11 +1,13 @@
-"""View neighbouring pixels as channels, so that a Conv with too few of them takes the fast kernel.
+"""Regroup a row's values, so that a Conv with too few channels takes the fast kernel.
 
-With channels last, which is how the integer kernels run, the view costs nothing.
+With channels last, which is how the integer kernels run, a row is one run of `width × channels` values, and cutting
+it into other "pixels" costs nothing. The Conv then computes a few neighbouring outputs at once, as channels.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,54 +16,66 @@ from oxq.graph.layers import Layer, as_layer
 from oxq.plan.cost import TILE, is_fast, pixel_cost
 
 # The cost model is rough, so a rewrite must promise more than its error, and more than two Reshapes' overhead.
-_LEAST_SAVING, _LEAST_NANOSECONDS = 0.1, 5000
+_LEAST_SAVING, _LEAST_NANOSECONDS = 0.08, 5000
+
+
+@dataclass(frozen=True)
+class _Packing:
+    #: Outputs computed at once, and values in each new input pixel.
+    run: int
+    pack: int
+    #: The new Conv's geometry along the row.
+    stride: int
+    taps: int
+    pads: tuple[int, int]
 
 
 def pack_pixels(graph: Graph, node: Node) -> bool:
     layer = as_layer(graph, node)
-    if not layer or len(layer.kernel) != 2 or layer.pads is None or layer.dilations[1] != 1:
+    if not layer or len(layer.kernel) != 2 or (pads := layer.pads) is None or layer.dilations[1] != 1:
         return False
     width, out_width = graph.size(layer.x, 3), graph.size(node.output, 3)
     if not width or not out_width or not (layer.groups == 1 or (layer.is_depthwise and layer.groups < TILE)):
         return False
-    now = pixel_cost(layer.weights.shape[1], layer.out_channels, math.prod(layer.kernel), depthwise=layer.groups > 1)
-    costs = {
-        run: pixel_cost(*shape, layer.kernel[0] * _reach(layer, run)[1]) / run
+    packings = [
+        packing
         for run in (2, 4)
-        if is_fast(*(shape := (layer.in_channels * run * layer.strides[1], layer.out_channels * run)))
-        and width % (run * layer.strides[1]) == out_width % run == 0
-    }
-    run = min(costs, key=costs.__getitem__, default=0)
+        for pack in range(4, run * layer.strides[1] * min(layer.in_channels, TILE) + 1, 4)
+        if (packing := _packing(layer, pads[1], width, out_width, run, pack))
+    ]
+    costs = {p: pixel_cost(p.pack, p.run * layer.out_channels, layer.kernel[0] * p.taps) / p.run for p in packings}
+    now = pixel_cost(layer.weights.shape[1], layer.out_channels, math.prod(layer.kernel), depthwise=layer.groups > 1)
+    best = min(packings, key=costs.__getitem__, default=None)
     pixels = out_width * (graph.size(node.output, 2) or out_width)
-    if not run or costs[run] > (1 - _LEAST_SAVING) * now or (now - costs[run]) * pixels < _LEAST_NANOSECONDS:
-        return False
-    before, taps = _reach(layer, run)
-    packs = width // (run * layer.strides[1])
-    if (after := out_width // run + taps - 1 - before - packs) < 0:
+    if not best or now - costs[best] < max(_LEAST_SAVING * now, _LEAST_NANOSECONDS / pixels):
         return False
 
     build = Builder(graph, node)
-    packed = build.op("Reshape", build.channels_last(layer.x), [0, 0, packs, layer.in_channels * width // packs])
-    settings = {"strides": [layer.strides[0], 1], "pads": [layer.pads[0], before, layer.pads[2], after], "group": 1}
-    y = layer.rebuild(build, _filters(layer, run), np.tile(layer.bias, run), build.channels_first(packed), "", **settings)
-    build.channels_first(build.op("Reshape", build.channels_last(y), [0, 0, out_width, layer.out_channels]), node.output)
+    row = [width * layer.in_channels // best.pack, best.pack]
+    packed = build.channels_first(build.op("Reshape", build.channels_last(layer.x), [0, 0, *row]))
+    geometry = {"strides": [layer.strides[0], best.stride], "pads": [pads[0], best.pads[0], pads[2], best.pads[1]]}
+    y = layer.rebuild(build, _filters(layer, pads[1], best), np.tile(layer.bias, best.run), packed, "", group=1, **geometry)
+    unpacked = build.op("Reshape", build.channels_last(y), [0, 0, out_width, layer.out_channels])
+    build.channels_first(unpacked, node.output)
     return True
 
 
-def _reach(layer: Layer, run: int) -> tuple[int, int]:
-    """For `run` outputs at once: how many input packs they read to the left of their own, and how many in all."""
-    stride, pad = layer.strides[1], layer.pads_at((0, 0))[1]
-    before = math.ceil(pad / (run * stride))
-    return before, before + ((run - 1) * stride + layer.kernel[1] - 1 - pad) // (run * stride) + 1
+def _packing(layer: Layer, left_pad: int, width: int, out_width: int, run: int, pack: int) -> _Packing | None:
+    channels, stride = layer.in_channels, layer.strides[1]
+    if not is_fast(pack, run * layer.out_channels) or run * stride * channels % pack or width * channels % pack or out_width % run:
+        return None
+    before = math.ceil(left_pad * channels / pack)
+    taps = before + math.ceil(((run - 1) * stride + layer.kernel[1] - left_pad) * channels / pack)
+    new_stride = run * stride * channels // pack
+    after = (out_width // run - 1) * new_stride + taps - before - width * channels // pack
+    return _Packing(run, pack, new_stride, taps, (before, max(after, 0))) if after > -new_stride and taps > before else None
 
 
-def _filters(layer: Layer, run: int) -> Array:
-    stride, (before, taps) = layer.strides[1], _reach(layer, run)
-    pack = run * stride
-    dense = layer.weights * np.eye(layer.groups, dtype=np.float32)[:, :, None, None] if layer.groups > 1 else layer.weights
-    wide = np.zeros((run, *dense.shape[:3], taps * pack), np.float32)
-    for output in range(run):
-        start = before * pack + output * stride - layer.pads_at((0, 0))[1]
-        wide[output, ..., start : start + layer.kernel[1]] = dense
-    by_pack = wide.reshape(run * len(dense), layer.in_channels, layer.kernel[0], taps, pack)
-    return by_pack.transpose(0, 4, 1, 2, 3).reshape(len(by_pack), -1, layer.kernel[0], taps)
+def _filters(layer: Layer, left_pad: int, packing: _Packing) -> Array:
+    channels, (height, kernel) = layer.in_channels, layer.kernel
+    dense = layer.weights * np.eye(channels, dtype=np.float32)[:, :, None, None] if layer.groups > 1 else layer.weights
+    rows = np.zeros((packing.run, layer.out_channels, height, packing.taps * packing.pack), np.float32)
+    for output in range(packing.run):
+        start = packing.pads[0] * packing.pack + (output * layer.strides[1] - left_pad) * channels
+        rows[output, :, :, start : start + kernel * channels] = np.moveaxis(dense, 1, -1).reshape(len(dense), height, -1)
+    return np.moveaxis(rows.reshape(-1, height, packing.taps, packing.pack), -1, 1)

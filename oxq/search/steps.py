@@ -41,7 +41,7 @@ def best_draft(graph: Graph, samples: Split, steps: frozenset[str], judge: Judge
     lowered, rewrites = lower(graph, calls[0], without)
 
     def calibrated(graph: Graph) -> Statistics:
-        return observe(graph, place(graph), calls, histograms="range-search" in steps)
+        return observe(graph, place(graph), calls, detailed=bool(steps & {"equalize", "gains", "range-search"}))
 
     def ranges_only(graph: Graph, statistics: Statistics, used: frozenset[str]) -> Draft:
         graph = spread_constants(keep_destroyed_in_float(graph, statistics))
