@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from oxq.calibrate import Statistics
+from oxq.condition.forks import helpful_splits
 from oxq.condition.gains import rescaling
 from oxq.condition.rescale import rescale
-from oxq.condition.spending import is_free, worth_their_time
+from oxq.condition.spending import Market
 from oxq.condition.spread import destroyed, keep_destroyed_in_float
 from oxq.graph import Feed, Graph
-from oxq.knobs import K
 from oxq.plan import place
 from oxq.plan.channels import channel_groups
 
-__all__ = ["condition", "keep_destroyed_in_float"]
+__all__ = ["Conditioned", "condition", "keep_destroyed_in_float"]
+
+# Gains that promise less than this are within the estimate's own error.
+_MOST_REMAINING = 0.9
 
 
-def condition(graph: Graph, statistics: Statistics, calls: Sequence[Feed], *, equalize: bool, gains: bool) -> tuple[Graph, int, int]:
-    """The rescaled graph, how many groups were equalized, and how many were given gains.
+@dataclass(frozen=True)
+class Conditioned:
+    graph: Graph
+    #: Which of "equalize" and "gains" found anything to do.
+    steps: frozenset[str]
 
-    Equalizing costs nothing, since weights take up the factors. Gains need a Mul at a gate or a float edge.
-    """
+
+def condition(graph: Graph, statistics: Statistics, calls: Sequence[Feed], *, equalize: bool, gains: bool) -> Conditioned:
+    """Equalizing is free, since weights take up the factors. Gains need a Mul at a gate, a fork or a float edge."""
     placement = place(graph)
-    doomed = destroyed(graph, placement, statistics)
-    groups = [g for g in channel_groups(graph, placement) if g.readers or not doomed.keys().isdisjoint(g.axes)]
-    found = [r for group in groups if (r := rescaling(graph, group, statistics)) and r.remaining < K("useful", 0.9)]
-    free = [r for r in found if is_free(r.group)] if equalize else []
-    paid = [r for r in found if not is_free(r.group)] if gains else []
-    rescued = [r for r in paid if not doomed.keys().isdisjoint(r.group.axes)]
-    optional = [r for r in paid if not any(r is other for other in rescued)]
-    bought = worth_their_time(graph, placement, statistics, calls, groups, free + rescued, optional)
-    chosen = free + rescued + bought
-    return (rescale(graph, chosen) if chosen else graph), len(free), len(rescued) + len(bought)
+    doomed = destroyed(graph, placement, statistics).keys()
+    groups = [group for group in channel_groups(graph, placement) if group.readers or doomed & group.axes.keys()]
+    allowed = [group for group in groups if (equalize if group.is_free else gains)]
+    found = [r for group in allowed if (r := rescaling(graph, group, statistics))]
+    market = Market(graph, statistics, calls, groups, found)
+    if equalize and gains:
+        for split in helpful_splits(graph, statistics, found):
+            if market.is_worth_splitting(split):
+                return condition(split.graph, split.statistics, calls, equalize=True, gains=True)
+    useful = [r for r in found if r.remaining < _MOST_REMAINING]
+    settled = [r for r in useful if r.group.is_free or doomed & r.group.axes.keys()]
+    chosen = settled + market.worth_their_time([r for r in useful if r not in settled], settled)
+    steps = frozenset("equalize" if r.group.is_free else "gains" for r in chosen)
+    return Conditioned(rescale(graph, chosen), steps)

@@ -30,7 +30,8 @@ class Rescaling:
     group: Group
     gains: Array
     shifts: Array | None
-    #: The error that should remain, as a share of that without it.
+    #: The error that should remain, and that as a share of the error without it.
+    error: float
     remaining: float
 
 
@@ -48,7 +49,7 @@ def rescaling(graph: Graph, group: Group, statistics: Statistics) -> Rescaling |
         for strength, headroom in product(_STRENGTHS, _HEADROOMS):
             gains = _within_limits(graph, group, statistics, np.minimum(headroom * full**strength, 1))
             error = model.rounding(gains) + model.weights(gains) + model.clipping(gains, strength)
-            options.append(Rescaling(group, gains, shifts, error / before))
+            options.append(Rescaling(group, gains, shifts, error, error / before))
     return min(options, key=lambda option: option.remaining * (1 if option.shifts is None else _SHIFT_HANDICAP))
 
 

@@ -25,7 +25,7 @@ from oxq.graph.ops import (
 from oxq.plan.placement import Placement
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     #: The channel axis of each tensor.
     axes: dict[str, int] = field(default_factory=dict)
@@ -44,6 +44,11 @@ class Group:
     gates: list[Node] = field(default_factory=list)
     #: Some other integer node reads or writes here, so the channels cannot be rescaled.
     fixed: bool = False
+
+    @property
+    def is_free(self) -> bool:
+        """Whether weights alone can take up its gains."""
+        return not (self.gates or self.entries or self.exits)
 
 
 def channel_groups(graph: Graph, placement: Placement) -> list[Group]:

@@ -12,7 +12,8 @@ from oxq.graph import Graph, Node
 from oxq.graph.layers import as_layer
 from oxq.graph.ops import CLAMPS, RESHAPES
 
-ELEMENT_COST = 0.3
+#: Per element of an elementwise op, and per kernel before it does any work.
+ELEMENT_COST, KERNEL_COST = 0.3, 1500
 #: Depthwise Convs take their fast kernel at multiples of this, and dense ones work in tiles this wide.
 TILE = 16
 

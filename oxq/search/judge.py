@@ -5,16 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import onnx
 
 from oxq.emit.export import Exporter
 from oxq.load.samples import Samples
 from oxq.graph import Graph
+from oxq.graph.ops import source_of
 from oxq.normalize.pixels import as_pinned
 from oxq.plan import Plan
 from oxq.targets import Target
-from oxq.verify.fidelity import Comparison, outputs_of
+from oxq.verify.fidelity import Comparison, Outputs, outputs_of
 from oxq.verify.runnable import Runnable
+
+_LEAST_PROBABILITY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -35,4 +39,17 @@ class Judge:
         return Comparison(zip(outputs_of(self.reference, samples), outputs_of(model, samples), strict=True))
 
     def error(self, plan: Plan, samples: Samples) -> float:
-        return self.compare(self.load(self.export(plan)), samples).error
+        """Noise over signal, with probabilities compared as log-odds.
+
+        Confident ones hide the error of all but a few samples, and among a few dozen those would decide by chance.
+        """
+        graph = plan.graph
+        squashed = [name for name in graph.outputs if graph.producer(source_of(graph, name), "Softmax", "Sigmoid")]
+        least = _LEAST_PROBABILITY if self.export.io == "float" else 1 / 256
+
+        def unsquashed(outputs: Outputs) -> Outputs:
+            clipped = {name: outputs[name].clip(least, 1 - least) for name in squashed}
+            return outputs | {name: np.log(p / (1 - p)) for name, p in clipped.items()}
+
+        sides = (map(unsquashed, outputs_of(model, samples)) for model in (self.reference, self.load(self.export(plan))))
+        return Comparison(zip(*sides, strict=True)).error

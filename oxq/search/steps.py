@@ -11,15 +11,18 @@ from oxq.condition import condition, keep_destroyed_in_float
 from oxq.fit import fit
 from oxq.fit.sequential import refine
 from oxq.graph import Graph
-from oxq.knobs import K
 from oxq.load.split import Split
 from oxq.lower import lower, spread_constants
 from oxq.plan import Plan, place
 from oxq.progress import announce
 from oxq.search.judge import Judge
 
+_RESCALING, _SEQUENTIAL = frozenset({"equalize", "gains"}), frozenset({"rounding", "bias-correction"})
+# Each step helps far more often than not, and the samples that judge it are few. So only a clear loss drops one.
+_CLEARLY_WORSE = 1.5
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Draft:
     """A plan, with what it takes to make it again once more of its nodes are held in float."""
 
@@ -37,22 +40,35 @@ class Draft:
 
 
 def best_draft(graph: Graph, samples: Split, steps: frozenset[str], judge: Judge, without: Collection[str] = ()) -> Draft:
+    """Lower, match and plan, then condition and fit. `without` names lowerings to leave out."""
     calls = judge.inside(samples.fit, graph)
     lowered, rewrites = lower(graph, calls[0], without)
 
-    def calibrated(graph: Graph) -> Statistics:
-        return observe(graph, place(graph), calls, detailed=bool(steps & {"equalize", "gains", "range-search"}))
-
-    def ranges_only(graph: Graph, statistics: Statistics, used: frozenset[str]) -> Draft:
+    def calibrated(graph: Graph, done: frozenset[str]) -> Draft:
+        statistics = observe(graph, place(graph), calls, detailed=bool(steps - _SEQUENTIAL))
         graph = spread_constants(keep_destroyed_in_float(graph, statistics))
-        return Draft(fit(graph, statistics, judge.target, search="range-search" in used), statistics, used, rewrites)
+        return Draft(fit(graph, statistics, judge.target, search=False), statistics, done, rewrites)
 
-    statistics = calibrated(lowered)
-    plain = ranges_only(lowered, statistics, frozenset())
-    if not steps:
-        return plain
-    graph, equalized, gained = condition(lowered, statistics, calls, equalize="equalize" in steps, gains="gains" in steps)
-    if graph is not lowered:
-        statistics = calibrated(graph)
-    draft = ranges_only(graph, statistics, steps)
-    return draft.refitted(draft.plan.graph, samples, judge)
+    errors: dict[Draft, float] = {}
+
+    def error(draft: Draft) -> float:
+        if draft not in errors:
+            announce("Comparing candidates")
+            errors[draft] = judge.error(draft.plan, samples.choose)
+        return errors[draft]
+
+    def unless_it_hurts(after: Draft, before: Draft) -> Draft:
+        return before if samples.can_choose and error(after) > _CLEARLY_WORSE * error(before) else after
+
+    draft = plain = calibrated(lowered, frozenset())
+    if steps & _RESCALING:
+        conditioned = condition(lowered, plain.statistics, calls, equalize="equalize" in steps, gains="gains" in steps)
+        if conditioned.steps:
+            draft = unless_it_hurts(calibrated(conditioned.graph, conditioned.steps), plain)
+    if "range-search" in steps:
+        searched = replace(draft, steps=draft.steps | {"range-search"}).refitted(draft.plan.graph, samples, judge)
+        draft = unless_it_hurts(searched, draft)
+    if steps & _SEQUENTIAL:
+        refined = replace(draft, steps=draft.steps | (steps & _SEQUENTIAL)).refitted(draft.plan.graph, samples, judge)
+        draft = unless_it_hurts(refined, draft)
+    return draft if draft is plain or error(draft) <= error(plain) else plain

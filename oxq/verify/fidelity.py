@@ -19,12 +19,15 @@ from oxq.verify.runnable import Runnable
 Outputs = dict[str, Any]
 
 
+def numeric(outputs: Outputs) -> Outputs:
+    return {name: y for name, y in outputs.items() if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
+
+
 def outputs_of(model: Runnable, samples: Samples) -> Iterator[Outputs]:
     """Each call's numeric outputs, without the rows that only filled a fixed batch."""
     for call, outputs in zip(samples.calls, in_parallel(model.run, samples), strict=True):
         batch = call.samples + call.repeats
-        numeric = {name: y for name, y in outputs.items() if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
-        yield {name: y[: call.samples] if y.shape[:1] == (batch,) else y for name, y in numeric.items()}
+        yield {name: y[: call.samples] if y.shape[:1] == (batch,) else y for name, y in numeric(outputs).items()}
 
 
 def decibels(signal: float, noise: float) -> float:

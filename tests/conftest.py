@@ -1,0 +1,27 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import oxq
+from graphs import FIXTURE, SAMPLES
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def fixture_result():
+    return oxq.quantize(FIXTURE, SAMPLES)
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `oxq` in a scratch folder."""
+
+    def run(*arguments):
+        line = [sys.executable, "-m", "oxq", *map(str, arguments)]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    return run
