@@ -9,7 +9,6 @@ import onnx
 from oxq.config import STEPS, Config
 from oxq.graph import Graph
 from oxq.graph.integer_io import read_codings
-from oxq.graph.ops import WEIGHT_OPS
 from oxq.load.generated import DEFAULT_RANGE
 from oxq.load.model import Source
 from oxq.load.split import Split
@@ -70,11 +69,15 @@ def _warnings(draft: Draft, proof: Proof, use: SampleUse, config: Config) -> Ite
     placement = draft.plan.placement
     if not placement.integer and not placement.stored:
         yield "Nothing in this model could be quantized, so the result is still float."
-    planned = sum(node.op in WEIGHT_OPS for node in placement.integer)
+    planned = placement.integer_layers
     if proof.kernels.integer < planned:
-        yield f"onnxruntime runs {proof.kernels.integer} of the {planned} layers planned in integers. `oxq inspect` says why."
+        yield f"Only {proof.kernels.integer} of {planned} planned layers run in integers. `oxq inspect` says why."
     yield from filter(None, [proof.checker_warning])
-    advice = "Leave out --fast." if config.fast else "More samples may help, and --min-sqnr keeps the worst blocks in float."
+    advice = (
+        "Leave out --fast." if config.fast else "More samples may help, and --min-sqnr keeps the worst blocks in float."
+    )
     yield from findings.fidelity_warnings(proof.fidelity.outputs, advice)
-    yield from findings.speed_warnings(proof.speed, "" if config.tune else "--tune keeps in float whatever is faster so.")
+    yield from findings.speed_warnings(
+        proof.speed, "" if config.tune else "--tune keeps in float whatever is faster so."
+    )
     yield from findings.saturation_warnings(proof.kernels)

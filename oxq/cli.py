@@ -27,10 +27,18 @@ def _option(text: str, metavar: str | None = None, *names: str) -> Any:
 
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
-Data = Annotated[Path | None, _option("Samples: an .npy, or an .npz keyed by input name. The first axis counts them.", "FILE")]
-Json = Annotated[Path | None, _option("Also write the report as JSON; - writes it alone to standard output.", "FILE", "--json")]
-InputShape = Annotated[list[str] | None, _option("With no data: an input's shape. Repeat for more inputs.", "NAME=1,3,48,192")]
-InputRange = Annotated[tuple[float, float] | None, _option("With no data: the range of the inputs. [default: -1 1]", "LOW HIGH")]
+Data = Annotated[
+    Path | None, _option("Samples: an .npy, or an .npz keyed by input name. The first axis counts them.", "FILE")
+]
+Json = Annotated[
+    Path | None, _option("Also write the report as JSON; - writes it alone to standard output.", "FILE", "--json")
+]
+InputShape = Annotated[
+    list[str] | None, _option("With no data: an input's shape. Repeat for more inputs.", "NAME=1,3,48,192")
+]
+InputRange = Annotated[
+    tuple[float, float] | None, _option("With no data: the range of the inputs. [default: -1 1]", "LOW HIGH")
+]
 Threads = Annotated[int, _option("Threads for the speed figure. [default: 1]", "N")]
 Batch = Annotated[int | None, _option("Batch size for the speed figure. [default: 1]", "N")]
 
@@ -42,7 +50,9 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _root(version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
     """Quantize ONNX models to int8, and prove the result on onnxruntime."""
 
 
@@ -50,7 +60,9 @@ def _root(version: Annotated[bool, typer.Option("--version", callback=_show_vers
 def quantize(
     model: Model,
     data: Data = None,
-    output: Annotated[Path | None, _option("Where to write. [default: NAME.int8.onnx beside the model]", "FILE", "--output", "-o")] = None,
+    output: Annotated[
+        Path | None, _option("Where to write. [default: NAME.int8.onnx beside the model]", "FILE", "--output", "-o")
+    ] = None,
     json: Json = None,
     eval_data: Annotated[Path | None, _option("Separate samples for the fidelity figure.", "FILE")] = None,
     input_shape: InputShape = None,
@@ -62,10 +74,17 @@ def quantize(
     tune: Annotated[bool, _option("Time alternatives on this CPU and keep the fastest.", None, "--tune")] = False,
     threads: Threads = 1,
     batch: Batch = None,
-    target: Annotated[str, _option("vnni uses full-range weights, which saturate on x86 without VNNI. [default: cpu]", "|".join(TARGETS))] = "cpu",
-    opset: Annotated[int | None, _option("The result's opset. [default: the model's, or 13 if that is lower]", "N")] = None,
+    target: Annotated[
+        str,
+        _option("vnni uses full-range weights, which saturate on x86 without VNNI. [default: cpu]", "|".join(TARGETS)),
+    ] = "cpu",
+    opset: Annotated[
+        int | None, _option("The result's opset. [default: the model's, or 13 if that is lower]", "N")
+    ] = None,
     io: Annotated[str, _option("The type of the inputs and outputs. [default: float]", "|".join(IO_TYPES))] = "float",
-    mean: Annotated[str | None, _option("With integer --io: take raw pixels, and fold in (pixel - mean) / std.", "M[,M,M]")] = None,
+    mean: Annotated[
+        str | None, _option("With integer --io: take raw pixels, and fold in (pixel - mean) / std.", "M[,M,M]")
+    ] = None,
     std: Annotated[str | None, _option("See --mean.", "S[,S,S]")] = None,
 ) -> None:
     """Write an int8 model, and say how faithful and how fast it is."""
@@ -100,9 +119,13 @@ def quantize(
 @app.command(epilog="Example: oxq diff model.onnx model.int8.onnx --data samples.npy --labels labels.npy")
 def diff(
     float_model: Annotated[Path, typer.Argument(metavar="FLOAT", help="The reference model.", show_default=False)],
-    int8_model: Annotated[Path, typer.Argument(metavar="INT8", help="The model to hold against it.", show_default=False)],
+    int8_model: Annotated[
+        Path, typer.Argument(metavar="INT8", help="The model to hold against it.", show_default=False)
+    ],
     data: Data = None,
-    labels: Annotated[Path | None, _option("An .npy with a class index or a regression target per sample.", "FILE")] = None,
+    labels: Annotated[
+        Path | None, _option("An .npy with a class index or a regression target per sample.", "FILE")
+    ] = None,
     json: Json = None,
     input_shape: InputShape = None,
     input_range: InputRange = None,
@@ -141,7 +164,9 @@ def _shapes(texts: list[str] | None) -> dict[str, list[int]]:
     return shapes
 
 
-def _checked_destinations(models: list[Path], others: list[Path | None], output: Path | None, json: Path | None) -> list[Path]:
+def _checked_destinations(
+    models: list[Path], others: list[Path | None], output: Path | None, json: Path | None
+) -> list[Path]:
     """Fail before the work, not after it. Returns the files that the JSON must not replace."""
     from oxq.load.model import files_of
 
@@ -170,7 +195,12 @@ def _progress() -> Iterator[None]:
         return
     from rich import console, progress
 
-    columns = progress.SpinnerColumn(), progress.TextColumn("{task.description:<26}"), progress.BarColumn(), progress.TimeElapsedColumn()
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description:<26}"),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+    )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("Starting", total=None)
         with listening(lambda step, done, total: bar.update(task, description=step, completed=done, total=total or 1)):

@@ -68,7 +68,11 @@ def diff(
     warnings = ["These figures come from generated data. Give real samples with --data."] * samples.generated
     skipped = [name for name in models[0].session.outputs if name not in {output.name for output in comparison.outputs}]
     warnings += [f"Output {name!r} is not a tensor of numbers, so it was not compared." for name in skipped]
-    warnings += [*findings.fidelity_warnings(comparison.outputs), *findings.speed_warnings(speed), *findings.saturation_warnings(kernels)]
+    warnings += [
+        *findings.fidelity_warnings(comparison.outputs),
+        *findings.speed_warnings(speed),
+        *findings.saturation_warnings(kernels),
+    ]
     return Diff(
         samples=samples.size,
         generated=samples.generated,
@@ -108,5 +112,7 @@ def _check_interfaces(first: Source, second: Source) -> None:
 def _agree(first: TensorType, second: TensorType) -> bool:
     if first.shape is None or second.shape is None:
         return first.dtype == second.dtype
-    sizes = [(a, b) for a, b in zip(first.shape, second.shape, strict=False) if isinstance(a, int) and isinstance(b, int)]
+    sizes = [
+        (a, b) for a, b in zip(first.shape, second.shape, strict=False) if isinstance(a, int) and isinstance(b, int)
+    ]
     return first.dtype == second.dtype and len(first.shape) == len(second.shape) and all(a == b for a, b in sizes)

@@ -64,7 +64,12 @@ class Config:
             _one_of("skip", step, STEPS)
         for name in ("fast", "tune"):
             _require(name, getattr(self, name), isinstance(getattr(self, name), bool), "True or False")
-        _require("opset", self.opset, self.opset is None or (_is_count(self.opset) and self.opset in OPSETS), f"{OPSETS[0]} to {OPSETS[-1]}")
+        _require(
+            "opset",
+            self.opset,
+            self.opset is None or (_is_count(self.opset) and self.opset in OPSETS),
+            f"{OPSETS[0]} to {OPSETS[-1]}",
+        )
         _require("threads", self.threads, _is_count(self.threads), "a positive whole number")
         _require("batch", self.batch, self.batch is None or _is_count(self.batch), "a positive whole number")
         self._check_inputs()
@@ -72,7 +77,9 @@ class Config:
 
     def _check_inputs(self) -> None:
         shapes, span = self.input_shape, self.input_range
-        valid = isinstance(shapes, Mapping) and all(isinstance(s, Sequence) and all(map(_is_count, s)) for s in shapes.values())
+        valid = isinstance(shapes, Mapping) and all(
+            isinstance(s, Sequence) and all(map(_is_count, s)) for s in shapes.values()
+        )
         _require("input_shape", shapes, valid, "input names, each with positive whole sizes")
         valid = span is None or (len(numbers := _numbers(span)) == 2 and numbers[0] < numbers[1])
         _require("input_range", span, valid, "two finite numbers, the lower one first")
@@ -86,7 +93,12 @@ class Config:
     def _check_budget(self) -> None:
         agreement = self.min_agreement
         _require("min_sqnr", self.min_sqnr, self.min_sqnr is None or _is_number(self.min_sqnr), "a number of dB")
-        _require("min_agreement", agreement, agreement is None or (_is_number(agreement) and 0 <= agreement <= 100), "0 to 100")
+        _require(
+            "min_agreement",
+            agreement,
+            agreement is None or (_is_number(agreement) and 0 <= agreement <= 100),
+            "0 to 100",
+        )
         _require("metric", self.metric, self.metric is None or callable(self.metric), "a function of a model")
         _require("max_drop", self.max_drop, self.max_drop is None or _is_number(self.max_drop), "a number")
         if (self.metric is None) != (self.max_drop is None):

@@ -18,7 +18,9 @@ def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -
         raise OxqError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it, or choose another.")
     for other in protected:
         if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
-            raise OxqError(f"Will not write {path}: it is the same file as {other}, which this run uses. Choose another name.")
+            raise OxqError(
+                f"Will not write {path}: it is the same file as {other}, which this run uses. Choose another name."
+            )
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes, protected: Iterable[Path] = ()) -> None:

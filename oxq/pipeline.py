@@ -7,17 +7,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from oxq.assemble import assemble_report
 from oxq.config import OPSETS, Config, configure, steps_of
 from oxq.emit.export import Exporter
 from oxq.errors import BudgetError
 from oxq.graph import Graph
+from oxq.graph.integer_io import Coding
 from oxq.load.data import input_files, quantization_samples
 from oxq.load.model import ModelLike, float_graph, load_model
 from oxq.load.samples import DataLike
 from oxq.normalize import normalize
 from oxq.normalize.pixels import with_integer_inputs
 from oxq.progress import announce
-from oxq.assemble import assemble_report
 from oxq.result import Result
 from oxq.search.budget import Budget, meet
 from oxq.search.judge import Judge
@@ -30,7 +31,12 @@ from oxq.verify.timing import timing_feed
 
 
 def quantize(
-    model: ModelLike, data: DataLike | None = None, *, eval_data: DataLike | None = None, config: Config | None = None, **options: Any
+    model: ModelLike,
+    data: DataLike | None = None,
+    *,
+    eval_data: DataLike | None = None,
+    config: Config | None = None,
+    **options: Any,
 ) -> Result:
     """Quantize a float ONNX model to int8, and prove the result on onnxruntime.
 
@@ -50,7 +56,7 @@ def quantize(
     reference.run(samples.fit[0])
 
     announce("Normalizing")
-    codings = {}
+    codings: dict[str, Coding] = {}
     if config.io != "float":
         graph, codings = with_integer_inputs(graph, samples.fit, config.mean, config.std)
     graph = normalize(graph)

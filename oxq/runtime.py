@@ -66,6 +66,10 @@ class Session:
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             raise OxqError(f"onnxruntime {VERSION} cannot load {what}: {cause(error)}") from error
 
+    def output_types(self) -> dict[str, tuple[str, list[Any]]]:
+        """As onnxruntime infers them: a type such as `tensor(float)`, and dimensions (none if the rank is unknown)."""
+        return {value.name: (value.type, value.shape) for value in self._session.get_outputs()}
+
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         try:
             return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
@@ -85,8 +89,7 @@ def optimized(model: onnx.ModelProto, what: str = "the model", level: Level = "a
 def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
     """`map` on a few threads, reading only a little ahead.
 
-    One call per thread uses the cores better than splitting each kernel, and gives the same numbers on any
-    number of them.
+    With one call per thread rather than each kernel split, the numbers do not depend on how many cores there are.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS)

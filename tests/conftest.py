@@ -2,12 +2,14 @@ import subprocess
 import sys
 
 import pytest
+from graphs import FIXTURE, SAMPLES
 from hypothesis import HealthCheck, settings
 
 import oxq
-from graphs import FIXTURE, SAMPLES
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 

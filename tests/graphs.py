@@ -87,7 +87,9 @@ class Sketch:
         for index, value in enumerate(model.graph.output):
             if not value.type.tensor_type.HasField("shape"):
                 y = run(model, self.feeds(1)[0])[index]
-                value.type.CopyFrom(helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(y.dtype), [None] * y.ndim))
+                value.type.CopyFrom(
+                    helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(y.dtype), [None] * y.ndim)
+                )
         return model
 
     def feeds(self, count=24, **sizes):
@@ -156,7 +158,7 @@ def quantized(sketch, *outputs, least_db=28, **options):
     model = sketch.model(*outputs)
     result = oxq.quantize(model, sketch.feeds(), **options)
     onnx.checker.check_model(result.model, full_check=True)
-    assert sqnr(model, result.model, sketch.feeds(6)) >= least_db
+    assert (found := sqnr(model, result.model, sketch.feeds(6))) >= least_db, found
     return result
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, kernels, reasons, sqnr
 
 import oxq
-from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, kernels, reasons, sqnr
 from oxq.config import STEPS
 
 IMAGE = ("N", 8, 8, 8)
@@ -28,7 +28,10 @@ def gain_of(step, model, feeds):
 def test_equalization_is_free(kind):
     s = Sketch(*IMAGE) if kind == "conv" else Sketch("N", "T", 8)
     if kind == "conv":
-        y = s.Conv(s.MaxPool(s.Relu(s.conv(s.x, 8, 8, gain=LOUD)), kernel_shape=[2, 2]), s.filters(8, 8, 1, 1) / LOUD[:, None, None])
+        y = s.Conv(
+            s.MaxPool(s.Relu(s.conv(s.x, 8, 8, gain=LOUD)), kernel_shape=[2, 2]),
+            s.filters(8, 8, 1, 1) / LOUD[:, None, None],
+        )
     else:
         y = s.MatMul(s.Relu(s.MatMul(s.x, s.filters(8, 8) * LOUD)), s.filters(8, 8) / LOUD[:, None])
     gain, result = gain_of("equalize", s.model(y), s.feeds(64))
@@ -92,7 +95,9 @@ def test_fast_is_every_step_skipped():
 @pytest.mark.parametrize("count", [1, 16, 200])
 def test_the_default_is_no_worse_than_plain_ranges(count):
     images, model = np.load(SAMPLES), onnx.load(FIXTURE)
-    default, plain = (sqnr(model, oxq.quantize(model, images[:count], fast=f).model, [{"image": images[200:]}]) for f in (False, True))
+    default, plain = (
+        sqnr(model, oxq.quantize(model, images[:count], fast=f).model, [{"image": images[200:]}]) for f in (False, True)
+    )
     assert default > plain + (-0.5 if count == 1 else 1)
 
 
@@ -106,7 +111,10 @@ def transformer(s, written_out):
         return s.Add(s.Mul(s.Div(centred, spread), gamma), beta)
 
     def project(x, outputs):
-        return s.Add(s.MatMul(x, s.filters(outputs, 32).T * np.where(np.isin(np.arange(32), [3, 5]), 0.05, 1)[:, None]), s.normal(outputs))
+        return s.Add(
+            s.MatMul(x, s.filters(outputs, 32).T * np.where(np.isin(np.arange(32), [3, 5]), 0.05, 1)[:, None]),
+            s.normal(outputs),
+        )
 
     x = norm(s.Gather(s.normal(100, 32), s.input("ids", "N", "T", dtype=np.int64)))
     scores = s.Div(s.MatMul(project(x, 32), s.Transpose(project(x, 32), perm=[0, 2, 1])), 32**0.5)
@@ -179,7 +187,7 @@ def test_an_impossible_budget_carries_the_best_result():
 def test_an_agreement_budget():
     s = Sketch("N", 16)
     shared = s.filters(1, 16)
-    close = s.Gemm(s.Relu(s.dense(s.x, 16, 16)), shared + 0.02 * s.filters(6, 16), transB=1)
+    close = s.Gemm(s.Relu(s.dense(s.x, 16, 16)), shared + 0.005 * s.filters(6, 16), transB=1)
     model, rows = s.model(close), s.normal(400, 16).astype(np.float32)
     assert oxq.diff(model, oxq.quantize(model, rows, fast=True).model, rows).outputs[0].agreement < 90
     result = oxq.quantize(model, rows, fast=True, min_agreement=94)

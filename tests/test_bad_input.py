@@ -6,10 +6,10 @@ import pickle
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, SAMPLES, Sketch
 from onnx import TensorProto, helper, numpy_helper
 
 import oxq
-from graphs import FIXTURE, SAMPLES, Sketch
 
 IMAGES = np.load(SAMPLES)[:4]
 
@@ -20,11 +20,15 @@ def tiny():
 
 
 @pytest.mark.parametrize("call", [oxq.quantize, oxq.inspect, lambda path: oxq.diff(FIXTURE, path)])
-@pytest.mark.parametrize("content", [None, b"", b"not a model", FIXTURE.read_bytes()[:5000], pickle.dumps({})], ids=range(5))
+@pytest.mark.parametrize(
+    "content", [None, b"", b"not a model", FIXTURE.read_bytes()[:5000], pickle.dumps({})], ids=range(5)
+)
 def test_files_that_are_no_model(tmp_path, content, call):
     if content is not None:
         (tmp_path / "model.onnx").write_bytes(content)
-    with pytest.raises(oxq.OxqError, match="No such file" if content is None else "Expected an ONNX model, but .*model.onnx"):
+    with pytest.raises(
+        oxq.OxqError, match="No such file" if content is None else "Expected an ONNX model, but .*model.onnx"
+    ):
         call(tmp_path / "model.onnx")
 
 

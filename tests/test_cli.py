@@ -12,9 +12,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, LABELS, SAMPLES, Sketch
 
 import oxq
-from graphs import FIXTURE, LABELS, SAMPLES, Sketch
 
 
 def test_quantize_diff_and_inspect(command, tmp_path):

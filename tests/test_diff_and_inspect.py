@@ -5,10 +5,10 @@ import json
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, LABELS, SAMPLES, Sketch, collect, decibels, kernels, reasons
 from onnxruntime import quantization
 
 import oxq
-from graphs import FIXTURE, LABELS, SAMPLES, Sketch, collect, decibels, kernels, reasons
 
 
 def test_diff_matches_figures_computed_directly(fixture_result):
@@ -24,7 +24,9 @@ def test_diff_matches_figures_computed_directly(fixture_result):
     accuracies = [100 * np.mean(y.argmax(1) == labels) for y in (want, got)]
     assert [diff.labels.float_value, diff.labels.int8_value] == pytest.approx(accuracies)
     assert (diff.float_kernels.integer, diff.kernels.integer, diff.size.float_bytes) == (0, 14, FIXTURE.stat().st_size)
-    assert oxq.diff(FIXTURE, FIXTURE, SAMPLES, labels=np.eye(10)[labels]).labels.float_value == pytest.approx(accuracies[0])
+    assert oxq.diff(FIXTURE, FIXTURE, SAMPLES, labels=np.eye(10)[labels]).labels.float_value == pytest.approx(
+        accuracies[0]
+    )
 
 
 def scaled_pair(*factors, width=1):
@@ -79,7 +81,10 @@ def test_diff_and_inspect_take_another_tools_model(tmp_path):
     assert diff.kernels == inspection.kernels
     assert inspection.kernels.by_op == kernels(onnx.load(tmp_path / "theirs.onnx"))
     assert 0 < diff.kernels.integer < diff.kernels.total
-    assert sum(node.op in ("Conv", "Gemm", "MatMul") for node in inspection.float_nodes) == diff.kernels.total - diff.kernels.integer
+    assert (
+        sum(node.op in ("Conv", "Gemm", "MatMul") for node in inspection.float_nodes)
+        == diff.kernels.total - diff.kernels.integer
+    )
     assert "int8 with several readers" in reasons(inspection)
 
 
@@ -106,13 +111,14 @@ def test_inspect_says_why_a_node_is_not_fused(fault, reason):
     s = Sketch(1, 4, 6, 6)
 
     def rounded(x, count=None):
-        grid = np.full(count or (), 0.02), np.full(count or (), 128, np.uint8)
+        grid = np.linspace(0.02, 0.03, count) if count else 0.02, np.full(count or (), 128, np.uint8)
         return s.DequantizeLinear(s.QuantizeLinear(x, *grid), *grid)
 
     weights = s.DequantizeLinear(np.ones((4, 4, 1, 1), np.int8), 0.1, np.int8(0))
     y = s.Conv(rounded(s.x, 4 * (fault == "per channel")), weights)
-    ends = {"no q": [y], "second reader": [rounded(y), s.Abs(y)]}.get(fault)
-    ends = ends or [rounded(s.Relu(y) if fault == "relu" else s.Elu(rounded(y)) if fault == "no kernel" else y)]
+    if fault in ("relu", "no kernel"):
+        y = s.Relu(y) if fault == "relu" else s.Elu(rounded(y))
+    ends = [y if fault == "no q" else rounded(y), *([s.Abs(y)] if fault == "second reader" else [])]
     inspection = oxq.inspect(s.model(*ends))
     assert inspection.quantized
     assert reason in reasons(inspection) if fault else not inspection.float_nodes

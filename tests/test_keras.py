@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf2onnx
+from graphs import assert_integer, collect, decibels
 from keras import layers
 
 import oxq
-from graphs import assert_integer, collect, decibels
 
 
 def dense_se(x):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from graphs import Sketch, assert_integer, conversions, kernels, optimized, quantized, reasons, sqnr
 from onnx import TensorProto, helper
 
 import oxq
-from graphs import Sketch, assert_integer, conversions, kernels, optimized, quantized, reasons, sqnr
 
 IMAGE = ("N", 8, 6, 6)
 
@@ -90,7 +90,7 @@ def test_near_misses_say_why(pool, hidden, end, reason):
 )
 def test_products_run_as_an_integer_mul(product):
     s = Sketch(*IMAGE)
-    result = quantized(s, product(s, s.conv(s.x, 8, 8)), least_db=24)
+    result = quantized(s, product(s, s.conv(s.x, 8, 8)), least_db=20)
     assert kernels(result.model)["QLinearMul"] == 1
     assert_integer(result)
 

@@ -6,10 +6,10 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, LABELS, SAMPLES, Sketch, collect, kernels, quantized, reasons, sqnr
 from onnx import TensorProto, helper
 
 import oxq
-from graphs import FIXTURE, LABELS, SAMPLES, Sketch, collect, kernels, quantized, reasons, sqnr
 
 
 def small():
@@ -58,7 +58,15 @@ def test_every_form_of_the_same_samples_gives_the_same_bytes(tmp_path):
             buffer[0] = sample
             yield {"x": buffer}
 
-    forms = [tmp_path / "x.npy", str(tmp_path / "x.npz"), {"x": x}, list(x), x[:, None], iter(x[:, None]), reused_buffer()]
+    forms = [
+        tmp_path / "x.npy",
+        str(tmp_path / "x.npz"),
+        {"x": x},
+        list(x),
+        x[:, None],
+        iter(x[:, None]),
+        reused_buffer(),
+    ]
     expected = oxq.quantize(model, x).model.SerializeToString()
     for data in forms:
         assert oxq.quantize(tmp_path / "model.onnx", data).model.SerializeToString() == expected
@@ -72,7 +80,12 @@ def test_another_process_gives_the_same_bytes(command, tmp_path, fixture_result)
 
 @pytest.mark.parametrize(
     ("count", "fit", "choose", "report", "source"),
-    [(1, 1, 0, 1, "in-sample"), (16, 16, 0, 16, "in-sample"), (64, 48, 8, 8, "held-out"), (10_000, 512, 64, 64, "held-out")],
+    [
+        (1, 1, 0, 1, "in-sample"),
+        (16, 16, 0, 16, "in-sample"),
+        (64, 48, 8, 8, "held-out"),
+        (10_000, 240, 40, 40, "held-out"),
+    ],
 )
 def test_samples_are_split_by_use(count, fit, choose, report, source):
     s, model = small()
@@ -145,7 +158,9 @@ def test_subgraphs_keep_what_they_capture():
         result = helper.make_tensor_value_info(op, TensorProto.FLOAT, ["N", 8])
         return helper.make_graph([helper.make_node(op, [hidden], [op])], op, [], [result])
 
-    result = quantized(s, s.dense(s.Add(hidden, s.If(flag, then_branch=branch("Sqrt"), else_branch=branch("Abs"))), 8, 4), least_db=24)
+    result = quantized(
+        s, s.dense(s.Add(hidden, s.If(flag, then_branch=branch("Sqrt"), else_branch=branch("Abs"))), 8, 4), least_db=24
+    )
     assert "inside subgraphs" in reasons(result.report)
     assert result.report.kernels.integer == 2
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import onnx
+from graphs import Sketch, sqnr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxq
-from graphs import Sketch, sqnr
 from oxq.calibrate import observe
 from oxq.condition import condition
 from oxq.graph.protos import write_model
@@ -54,7 +54,9 @@ STEPS = [
     lambda s, x, old: s.conv(s.Concat(x, old, axis=1), 2 * C, C),
     lambda s, x, old: s.Concat(*s.Split(x, [2, 4], axis=1, outputs=2)[::-1], axis=1),
     lambda s, x, old: s.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4),
-    lambda s, x, old: s.AveragePool(s.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), kernel_shape=[2, 2], strides=[2, 2]),
+    lambda s, x, old: s.AveragePool(
+        s.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), kernel_shape=[2, 2], strides=[2, 2]
+    ),
     lambda s, x, old: s.Reshape(s.Reshape(x, [0, C, -1]), s.Shape(x)),
     lambda s, x, old: excite(s, x),
 ]
@@ -94,4 +96,7 @@ def test_every_result_loads_and_stays_close(network, fast):
     assert result.report.kernels.saturating == 0
     assert not [warning for warning in result.report.warnings if "planned" in warning]
     assert sqnr(model, result.model, s.feeds(4)) > 18
-    assert np.isclose(sqnr(model, result.model, feeds), min(o.sqnr_db for o in result.report.outputs), atol=0.01) or result.report.sqnr_db > 80
+    assert (
+        np.isclose(sqnr(model, result.model, feeds), min(o.sqnr_db for o in result.report.outputs), atol=0.01)
+        or result.report.sqnr_db > 80
+    )

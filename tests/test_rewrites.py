@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, kernels, quantized, sqnr
 from onnx import helper
 
 import oxq
-from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, kernels, quantized, sqnr
 from oxq.graph.protos import write_model
 from oxq.load.model import float_graph, load_model
 from oxq.lower import lower

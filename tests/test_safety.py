@@ -9,10 +9,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels, optimized, quantized, reasons, sqnr
 from onnx import numpy_helper
 
 import oxq
-from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels, optimized, quantized, reasons, sqnr
 
 IMAGE = ("N", 8, 6, 6)
 BOTH = pytest.mark.parametrize("fast", [True, False])
@@ -153,7 +153,10 @@ def test_scores_survive_beside_boxes(joined_by, fast):
 @pytest.mark.parametrize("reader", ["Softmax", "MaxPool"])
 def test_a_mask_never_sets_a_scale(reader, fill, fast):
     s = Sketch("N", 8, 20)
-    x = s.Add(s.conv(s.x, 8, 8, rank=1), s.input("mask", "N", 1, 20) if fill > -np.inf else np.where(np.arange(20) % 2, fill, 0))
+    x = s.Add(
+        s.conv(s.x, 8, 8, rank=1),
+        s.input("mask", "N", 1, 20) if fill > -np.inf else np.where(np.arange(20) % 2, fill, 0),
+    )
     x = s.Softmax(x) if reader == "Softmax" else s.MaxPool(x, kernel_shape=[4])
     model = s.model(s.conv(x, 8, 8, rank=1))
     mask = np.tile(np.where(np.arange(20) % 2, fill, 0).astype(np.float32), (4, 1, 1))
@@ -180,7 +183,8 @@ def test_tensors_that_are_sometimes_or_always_empty(threshold, fast):
     rows = s.Compress(s.x, s.Greater(s.ReduceMax(s.x, axes=[1], keepdims=0), threshold), axis=0)
     model = s.model(s.dense(s.Relu(s.dense(rows, 8, 8)), 8, 4), s.dense(s.x, 8, 4))
     result = oxq.quantize(model, s.feeds(40, N=2), fast=fast)
-    assert result.report.kernels.integer == 3
+    assert result.report.kernels.integer == (3 if threshold < 2 else 1)
+    assert ("no sample gave it any values" in reasons(result.report)) == (threshold > 2)
     feeds = s.feeds(20)
     assert [y.shape for y in collect(result.model, feeds)] == [y.shape for y in collect(model, feeds)]
     assert threshold > 2 or sqnr(model, result.model, feeds) > 22

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
+from graphs import FIXTURE, SAMPLES, Sketch, collect, conversions, decibels, kernels, sqnr
 
 import oxq
-from graphs import FIXTURE, SAMPLES, Sketch, collect, conversions, decibels, kernels, sqnr
 from oxq.emit.export import Exporter
 from oxq.fit import fit
 from oxq.load.model import float_graph, load_model
@@ -50,7 +50,8 @@ def test_integer_ends_need_no_conversion_and_carry_their_scales(io):
     model = s.model(x, s.dense(s.Flatten(s.GlobalAveragePool(x)), 8, 3))
     result = oxq.quantize(model, s.feeds(), io=io)
     assert conversions(result.model) == 0
-    assert result.report.to_dict()["io"] == (ends := codings(result.model))
+    ends = codings(result.model)
+    assert result.report.to_dict()["io"] == ends
 
     feeds = s.feeds(4)
     limits = np.iinfo(io)
@@ -61,11 +62,15 @@ def test_integer_ends_need_no_conversion_and_carry_their_scales(io):
         codes = collect(result.model, coded, index)
         assert codes[0].dtype == io
         actual = [(y.astype(float) - ends[output.name]["zero_point"]) * ends[output.name]["scale"] for y in codes]
-        assert 28 < decibels(collect(model, feeds, index), actual) == pytest.approx(diff.outputs[index].sqnr_db, abs=0.01)
+        assert (
+            28 < decibels(collect(model, feeds, index), actual) == pytest.approx(diff.outputs[index].sqnr_db, abs=0.01)
+        )
 
 
 @pytest.mark.parametrize("io", ["uint8", "int8"])
-@pytest.mark.parametrize(("mean", "std", "size"), [(MEAN, STD, 3), (MEAN, STD, 1), (128, 128, 3), (127.5, 127.5, 3), (0, 255, 3)])
+@pytest.mark.parametrize(
+    ("mean", "std", "size"), [(MEAN, STD, 3), (MEAN, STD, 1), (128, 128, 3), (127.5, 127.5, 3), (0, 255, 3)]
+)
 def test_with_mean_and_std_the_input_is_raw_pixels(mean, std, size, io):
     s = Sketch("N", 16, 16, 3)
     model = s.model(s.conv(s.Relu(s.conv(s.Transpose(s.x, perm=[0, 3, 1, 2]), 3, 8, size)), 8, 4))
@@ -77,7 +82,9 @@ def test_with_mean_and_std_the_input_is_raw_pixels(mean, std, size, io):
 
     (codes,) = collect(result.model, [{"x": (pixels[32:] - 128 * (io == "int8")).astype(io)}])
     end = codings(result.model)[model.graph.output[0].name]
-    assert decibels(collect(model, [{"x": samples[32:]}]), [(codes.astype(float) - end["zero_point"]) * end["scale"]]) > 30
+    assert (
+        decibels(collect(model, [{"x": samples[32:]}]), [(codes.astype(float) - end["zero_point"]) * end["scale"]]) > 30
+    )
     assert oxq.diff(model, result.model, samples[32:]).sqnr_db > 30
 
 
@@ -88,7 +95,10 @@ def test_float_ops_at_the_ends_still_get_integer_ends():
     assert oxq.diff(model, result.model, s.feeds(4)).sqnr_db > 28
 
 
-@pytest.mark.parametrize(("options", "message"), [({"mean": 0.5, "std": 0.5}, "pixel units"), ({"mean": [1, 2], "std": 255}, "one per channel")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"mean": 0.5, "std": 0.5}, "pixel units"), ({"mean": [1, 2], "std": 255}, "one per channel")],
+)
 def test_a_mean_and_std_that_do_not_fit_the_samples(options, message):
     with pytest.raises(oxq.OxqError, match=message):
         oxq.quantize(FIXTURE, SAMPLES, io="uint8", **options)

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
+
+import numpy as np
 
 from oxq.calibrate.statistics import Statistics, Stats
 from oxq.calibrate.stretches import Runner, cut
-from oxq.graph import Feed, Graph
+from oxq.graph import Array, Feed, Graph
 from oxq.graph.ops import clamp_bounds
 from oxq.graph.shapes import element_counts
 from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
-from oxq.plan.windows import EVERYTHING, windows
+from oxq.plan.windows import EVERYTHING, Window, windows
 from oxq.progress import track
 from oxq.runtime import in_parallel
 
 # Tensors are summarised and dropped about this many elements at a time.
-_ELEMENTS_AT_ONCE = 4 << 20
+_ELEMENTS_AT_ONCE, _ELEMENTS_TOGETHER = 4 << 20, 12 << 20
+# Sessions that keep their memory between calls are faster, but a large model has too many of them.
+_MOST_POOLED = 8
+# For each tensor's histogram, over all calls.
+_VALUES_SAMPLED = 1 << 19
 
 
 def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> Statistics:
@@ -26,26 +34,46 @@ def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, detail
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
     probes = {name: _stand_in(graph, name) for name in (*placement.quantized, *outputs)}
     axes = {probe: axes[name] for name, probe in probes.items() if name in axes}
-    stops = _batches(dict.fromkeys(probes.values()), element_counts(graph, calls[0]))
+    sizes = element_counts(graph, calls[0])
+    stops = _stops(dict.fromkeys(probes.values()), sizes)
 
     runners = []
     live = dict(calls[0])
     for stretch in cut(graph, stops):
-        runners.append(Runner(graph, stretch, live))
+        runners.append(Runner(graph, stretch, live, pooled=len(stops) <= _MOST_POOLED))
         runners[-1].advance(live)
 
-    def summarise(feed: Feed) -> dict[str, Stats]:
-        live, found = dict(feed), {}
+    # Summarising a small tensor is mostly overhead, so a small model's calls are summarised several at a time.
+    together = int(np.clip(_ELEMENTS_TOGETHER // (1 + sum(sizes.get(name, 0) for name in probes.values())), 1, 16))
+    starts = range(0, len(calls), together)
+    sampled = _VALUES_SAMPLED // len(starts) if detailed else 0
+
+    def summarise(feeds: list[Feed]) -> dict[str, Stats]:
+        lives, found = [dict(feed) for feed in feeds], {}
         for runner, stop in zip(runners, stops, strict=True):
-            runner.advance(live)
+            for live in lives:
+                runner.advance(live)
             for name in stop:
-                found[name] = Stats.of(live[name], axes.get(name), limits.get(name, EVERYTHING), detailed=detailed)
+                axis, window = axes.get(name), limits.get(name, EVERYTHING)
+                parts = _stacked([live[name] for live in lives], axis, window)
+                found[name] = reduce(
+                    or_, (Stats.of(part, axis, window, sampled // len(parts) + detailed) for part in parts)
+                )
         return found
 
     total: dict[str, Stats] = {}
-    for found in track(in_parallel(summarise, calls), "Calibrating", len(calls)):
+    for found in track(
+        in_parallel(summarise, (list(calls[i : i + together]) for i in starts)), "Calibrating", len(starts)
+    ):
         total = {name: total[name] | stats for name, stats in found.items()} if total else found
     return {name: total[probe] for name, probe in probes.items()}
+
+
+def _stacked(tensors: list[Array], axis: int | None, window: Window) -> list[Array]:
+    """As one longer batch, if their first axis is free to grow."""
+    first = tensors[0]
+    free = first.ndim > 1 and axis != 0 and all(bound.ndim < first.ndim or len(bound) == 1 for bound in window)
+    return [np.concatenate(tensors)] if free and tensors[1:] and len({t.shape[1:] for t in tensors}) == 1 else tensors
 
 
 def _stand_in(graph: Graph, tensor: str) -> str:
@@ -55,7 +83,7 @@ def _stand_in(graph: Graph, tensor: str) -> str:
     return tensor
 
 
-def _batches(tensors: Iterable[str], sizes: dict[str, int]) -> list[list[str]]:
+def _stops(tensors: Iterable[str], sizes: dict[str, int]) -> list[list[str]]:
     batches: list[list[str]] = []
     elements = _ELEMENTS_AT_ONCE
     for name in tensors:

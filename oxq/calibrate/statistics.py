@@ -12,8 +12,6 @@ from oxq.calibrate.tails import Tails
 from oxq.graph import Array
 from oxq.plan.windows import Window
 
-# Of each call, about this many values go into the histogram and into the moments.
-_MOST_COUNTED, _MOST_SUMMED = 1 << 15, 1 << 12
 # Beyond this, a value is a mask's "minus infinity" and no more a measurement than NaN is.
 _LARGEST_VALUE = 1e17
 
@@ -43,13 +41,14 @@ class Stats:
     detail: Detail | None
 
     @staticmethod
-    def of(tensor: Array, axis: int | None, window: Window, *, detailed: bool) -> Stats:
+    def of(tensor: Array, axis: int | None, window: Window, sampled: int) -> Stats:
+        """`sampled` is about how many values to take for the detail. With none, there is no detail."""
         if any(bound.ndim for bound in window):
             tensor = np.maximum(tensor, window[0].astype(np.float32))
             tensor = np.minimum(tensor, window[1].astype(np.float32), out=tensor) if window[1].ndim else tensor
         bounds = float(window[0].min()), float(window[1].max())
         table = _by_row_and_channel(tensor, axis)
-        lows, highs = (e.clip(*bounds) for e in (table.min(2, initial=np.inf), table.max(2, initial=-np.inf)))
+        lows, highs = (e.clip(*bounds) for e in _extremes(table))
         wild = bool(table.size) and not -_LARGEST_VALUE < lows.min() <= highs.max() < _LARGEST_VALUE
         if wild or not table.size:
             table = np.clip(table, *bounds)
@@ -57,7 +56,7 @@ class Stats:
             lows, highs = table.min(2, where=tame, initial=np.inf), table.max(2, where=tame, initial=-np.inf)
             table = np.where(tame, table, 0)
         low, high = lows.min(0, initial=np.inf), highs.max(0, initial=-np.inf)
-        detail = _detail(table, lows, highs, bounds, window) if detailed else None
+        detail = _detail(table, lows, highs, bounds, window, sampled) if sampled else None
         return Stats(low, high, table.shape[0] * table.shape[2], len(table), wild, detail)
 
     def __or__(self, other: Stats) -> Stats:
@@ -114,11 +113,20 @@ Statistics = Mapping[str, Stats]
 
 
 def _by_row_and_channel(tensor: Array, axis: int | None) -> Array:
-    """`(rows, channels, values)`, with the values side by side: numpy reduces anything else slowly."""
+    """`(rows, channels, values)`"""
     if axis is None:
         tensor, axis = np.expand_dims(np.atleast_1d(tensor), 1), 1
     moved = tensor if axis == 1 else np.moveaxis(tensor, axis, 1) if axis else np.expand_dims(tensor, 0)
-    return np.ascontiguousarray(moved).reshape(*moved.shape[:2], math.prod(moved.shape[2:]))
+    return moved.reshape(*moved.shape[:2], math.prod(moved.shape[2:]))
+
+
+def _extremes(table: Array) -> tuple[Array, Array]:
+    rows, channels, values = table.shape
+    # With channels last, numpy would reduce in runs as short as a pixel. Taking many pixels as one is far faster.
+    if table.size and table.strides[1] < table.strides[2] and (run := math.gcd(values, 64)) > 1:
+        wide = table.transpose(0, 2, 1).reshape(rows, -1, run * channels)
+        return wide.min(1).reshape(rows, run, -1).min(1), wide.max(1).reshape(rows, run, -1).max(1)
+    return table.min(2, initial=np.inf), table.max(2, initial=-np.inf)
 
 
 def _sample(table: Array, most: int, bounds: tuple[float, float]) -> Array:
@@ -129,8 +137,10 @@ def _sample(table: Array, most: int, bounds: tuple[float, float]) -> Array:
     return np.asarray(table[:, :, ::stride].clip(*bounds))
 
 
-def _detail(table: Array, lows: Array, highs: Array, bounds: tuple[float, float], window: Window) -> Detail:
-    picked = _sample(table, _MOST_SUMMED, bounds)
+def _detail(
+    table: Array, lows: Array, highs: Array, bounds: tuple[float, float], window: Window, sampled: int
+) -> Detail:
+    picked = _sample(table, sampled // 4 + 1, bounds)
     # Zero is on every grid, and a value at the edge of its window means the same however it is rounded.
     floor = lows[:, :, None] if window[0].ndim else bounds[0]
     active = ((picked != 0) & (picked > floor) & (picked < bounds[1])).sum((0, 2))
@@ -141,4 +151,4 @@ def _detail(table: Array, lows: Array, highs: Array, bounds: tuple[float, float]
         next_low, next_high = np.partition(lows, 1, axis=0)[1], np.partition(highs, -2, axis=0)[-2]
     else:
         next_low, next_high = np.full(len(active), np.inf), np.full(len(active), -np.inf)
-    return Detail(Tails.of(_sample(table, _MOST_COUNTED, bounds)), next_low, next_high, moments)
+    return Detail(Tails.of(_sample(table, sampled, bounds)), next_low, next_high, moments)

@@ -50,13 +50,15 @@ def cut(graph: Graph, stops: Sequence[Iterable[str]]) -> list[Stretch]:
 class Runner:
     """A stretch loaded with the graph's constants as they are now. `example` gives its inputs' types."""
 
-    def __init__(self, graph: Graph, stretch: Stretch, example: Live, *, exact: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, stretch: Stretch, example: Live, *, exact: bool = False, pooled: bool = False
+    ) -> None:
         self.stretch = stretch
         self.session = None
         if stretch.outputs:
             inputs = {name: _type_of(graph, name, example[name]) for name in stretch.inputs}
             model = write_model(graph, stretch.nodes, inputs, stretch.outputs)
-            self.session = Session(model, exact=exact, pooled=False)
+            self.session = Session(model, exact=exact, pooled=pooled)
 
     def advance(self, live: Live) -> Live:
         """Carry one call through the stretch, in place."""

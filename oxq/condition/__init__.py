@@ -17,7 +17,7 @@ from oxq.plan.channels import channel_groups
 
 __all__ = ["Conditioned", "condition", "keep_destroyed_in_float"]
 
-# Gains that promise less than this are within the estimate's own error.
+# Gains that promise less than this are within the estimate's own error. From few samples they must promise more.
 _MOST_REMAINING = 0.9
 
 
@@ -28,7 +28,9 @@ class Conditioned:
     steps: frozenset[str]
 
 
-def condition(graph: Graph, statistics: Statistics, calls: Sequence[Feed], *, equalize: bool, gains: bool) -> Conditioned:
+def condition(
+    graph: Graph, statistics: Statistics, calls: Sequence[Feed], *, equalize: bool, gains: bool
+) -> Conditioned:
     """Equalizing is free, since weights take up the factors. Gains need a Mul at a gate, a fork or a float edge."""
     placement = place(graph)
     doomed = destroyed(graph, placement, statistics).keys()
@@ -40,7 +42,8 @@ def condition(graph: Graph, statistics: Statistics, calls: Sequence[Feed], *, eq
         for split in helpful_splits(graph, statistics, found):
             if market.is_worth_splitting(split):
                 return condition(split.graph, split.statistics, calls, equalize=True, gains=True)
-    useful = [r for r in found if r.remaining < _MOST_REMAINING]
+    rows = min((stats.rows for stats in statistics.values() if stats.rows), default=0)
+    useful = [r for r in found if r.remaining < _MOST_REMAINING * rows / (rows + 4)]
     settled = [r for r in useful if r.group.is_free or doomed & r.group.axes.keys()]
     chosen = settled + market.worth_their_time([r for r in useful if r not in settled], settled)
     steps = frozenset("equalize" if r.group.is_free else "gains" for r in chosen)

@@ -11,11 +11,8 @@ from oxq.calibrate import Statistics
 from oxq.condition.gains import Rescaling, rescaling
 from oxq.graph import Builder, Graph
 from oxq.graph.ops import GATES
-from oxq.knobs import K
 from oxq.plan import place
 from oxq.plan.channels import channel_groups
-
-_MOST_REMAINING = 0.7
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,12 @@ def helpful_splits(graph: Graph, statistics: Statistics, rescalings: Sequence[Re
         for tensor in dict.fromkeys(layer.x for layer in group.readers):
             source = graph.producer(tensor, "Mul", "Relu", "Clip", "LeakyRelu")
             branch = [node for node in graph.readers(tensor) if node in group.links and node.op not in GATES]
-            if not source or graph.producer(source.inputs[0], "Add") or not branch or (rank := graph.rank(tensor) or 0) < 3:
+            if (
+                not source
+                or graph.producer(source.inputs[0], "Add")
+                or not branch
+                or (rank := graph.rank(tensor) or 0) < 3
+            ):
                 continue
             if group.axes[tensor] != 1 or all(node.op == "GlobalAveragePool" for node in branch):
                 continue
@@ -48,5 +50,5 @@ def helpful_splits(graph: Graph, statistics: Statistics, rescalings: Sequence[Re
             known = {**statistics, copy: statistics[tensor]}
             halves = [g for g in channel_groups(trial, place(trial)) if g.axes.keys() & {tensor, copy}]
             parts = [part for half in halves if (part := rescaling(trial, half, known))]
-            if len(parts) == 2 and sum(part.error for part in parts) < K("splitpre", 2) * joint.error:
+            if len(parts) == 2 and sum(part.error for part in parts) < joint.error:
                 yield Split(trial, known, tensor, joint, parts)

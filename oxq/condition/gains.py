@@ -12,7 +12,6 @@ from oxq.condition.noise import NoiseModel
 from oxq.graph import Array, Graph
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.ops import RESHAPES, clamp_bounds
-from oxq.knobs import K
 from oxq.plan.channels import Group
 
 _LEAST_GAIN = 1e-6
@@ -45,9 +44,10 @@ def rescaling(graph: Graph, group: Group, statistics: Statistics) -> Rescaling |
     options = []
     for shifts in (None, *([_centres(group, statistics)] if _can_shift(group) else [])):
         model = plain if shifts is None else NoiseModel(graph, group, statistics, shifts)
-        full = _full_gains(model)
-        for strength, headroom in product(_STRENGTHS, _HEADROOMS):
-            gains = _within_limits(graph, group, statistics, np.minimum(headroom * full**strength, 1))
+        full, floor = _full_gains(model), _least_gains(model)
+        caution = 1 + 2 / min(tensor.stats.rows for tensor in model.tensors)
+        for strength, headroom in product(_STRENGTHS, caution * np.array(_HEADROOMS)):
+            gains = _within_limits(graph, group, statistics, np.clip(headroom * full**strength, floor, 1))
             error = model.rounding(gains) + model.weights(gains) + model.clipping(gains, strength)
             options.append(Rescaling(group, gains, shifts, error, error / before))
     return min(options, key=lambda option: option.remaining * (1 if option.shifts is None else _SHIFT_HANDICAP))
@@ -64,7 +64,7 @@ def _centres(group: Group, statistics: Statistics) -> Array:
         low, high = statistics[tensor].channel_ranges
         np.minimum.at(lowest, channels, low)
         np.maximum.at(highest, channels, high)
-    return (lowest + highest) / 2
+    return np.asarray((lowest + highest) / 2)
 
 
 def _full_gains(model: NoiseModel) -> Array:
@@ -88,7 +88,7 @@ def _full_gains(model: NoiseModel) -> Array:
             claims = (tensor.reach / g / np.maximum(ends, 1e-300)) ** sharpness
             noise = tensor.importance * tensor.stats.active_share * (g * ends.sum()) ** 2
             # Some weight for every channel, so that one that seems not to matter still gets a share of the grid.
-            noise += K("even", 0.1) * noise.mean()
+            noise += 0.1 * noise.mean()
             shares = (ends * claims / np.maximum(claims.sum(axis=1, keepdims=True), 1)).sum(axis=0) / (ends.sum() or 1)
             finer += np.bincount(tensor.channels, noise, count)
             wider += np.bincount(tensor.channels, noise.sum() * shares, count)
@@ -96,6 +96,15 @@ def _full_gains(model: NoiseModel) -> Array:
         gains = np.maximum(gains / gains[live].max(), _LEAST_GAIN)
     # Dead channels keep a typical gain: they may wake, and their weights must not set the next layer's scales.
     return np.where(live, gains, np.median(gains[live]))
+
+
+def _least_gains(model: NoiseModel) -> Array:
+    """A channel that was mostly silent in a few samples may be loud in the next, so it keeps much of the grid."""
+    floor = np.zeros(model.group.count)
+    for tensor in model.tensors:
+        silent = 1 - tensor.stats.active_share
+        np.maximum.at(floor, tensor.channels, silent**2 / tensor.stats.rows**0.75)
+    return floor
 
 
 def _within_limits(graph: Graph, group: Group, statistics: Statistics, gains: Array) -> Array:

@@ -16,7 +16,9 @@ _SQUASHING = (*RESHAPES, "Transpose", "Softmax", "Sigmoid")
 class RoundingProbe:
     def __init__(self, graph: Graph, calls: Sequence[Feed]) -> None:
         # Confident probabilities hide the error of all but a few samples. Their logits show it on every one.
-        self._watched = list(dict.fromkeys(source_of(graph, name, _SQUASHING) for name in graph.outputs if graph.is_float(name)))
+        self._watched = list(
+            dict.fromkeys(source_of(graph, name, _SQUASHING) for name in graph.outputs if graph.is_float(name))
+        )
         self._watched = self._watched or graph.outputs
         self._calls = list(calls)
         self._expected = self._run(graph)

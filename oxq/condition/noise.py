@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxq.calibrate import Statistics, Stats
-from oxq.graph import Array, Graph
+from oxq.graph import Array, Graph, Node
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.layers import Layer
 from oxq.graph.ops import ON_CODES
-from oxq.knobs import K
 from oxq.plan.channels import Group
 
 # A pair-safe row reaches about this code at its largest weight.
@@ -56,8 +55,12 @@ class NoiseModel:
             if tensor not in group.entries and graph.producer(tensor, *ON_CODES):
                 continue
             stats, shift = statistics[tensor], 0 if shifts is None else shifts[channels]
-            reach, next_reach = (np.maximum([shift - low, high - shift], 0) for low, high in (stats.channel_ranges, stats.runners_up))
-            importance = sum((weights.get(node, 0) for node in _downstream(graph, group, tensor)), np.zeros(group.count))[channels]
+            reach, next_reach = (
+                np.maximum([shift - low, high - shift], 0) for low, high in (stats.channel_ranges, stats.runners_up)
+            )
+            importance = sum(
+                (weights.get(node, 0) for node in _downstream(graph, group, tensor)), np.zeros(group.count)
+            )[channels]
             if tensor in group.exits or not importance.any():
                 # What float readers make of it is unknown, so each channel counts against its own size.
                 power = stats.variance + np.square(reach.max(axis=0) / 8)
@@ -75,7 +78,9 @@ class NoiseModel:
             g = gains[tensor.channels]
             steps = (tensor.reach / g).max(axis=1).sum() / TOP_CODE * g
             # Rounding can do no worse than erase a channel.
-            total += tensor.importance @ np.minimum(steps**2 / 12 * tensor.stats.active_share, tensor.reach.max(axis=0) ** 2)
+            total += tensor.importance @ np.minimum(
+                steps**2 / 12 * tensor.stats.active_share, tensor.reach.max(axis=0) ** 2
+            )
         return total
 
     def clipping(self, gains: Array, strength: float) -> float:
@@ -84,13 +89,16 @@ class NoiseModel:
         for tensor in self.tensors:
             g = gains[tensor.channels]
             capacity = (tensor.reach / g).max(axis=1, keepdims=True) * g
-            use, next_use = (np.divide(r, capacity, out=np.zeros_like(r), where=capacity > 0).max(axis=0) for r in (tensor.reach, tensor.next_reach))
+            use, next_use = (
+                np.divide(r, capacity, out=np.zeros_like(r), where=capacity > 0).max(axis=0)
+                for r in (tensor.reach, tensor.next_reach)
+            )
             # A channel whose gain is capped does not owe it to its own range.
             shrunk = np.where(g < 1, (np.maximum(next_use, 1e-3 * use) / np.maximum(use, 1e-30)) ** strength, 1)
             excess = np.maximum(tensor.reach - capacity * shrunk, 0).max(axis=0)
             # An extreme value comes with neighbours, more of them in a larger picture.
             share = np.sqrt(tensor.stats.values / tensor.stats.rows) / tensor.stats.values
-            total += K("loo", 1) * share * (tensor.importance @ excess**2)
+            total += share * (tensor.importance @ excess**2)
         return total
 
     def weights(self, gains: Array) -> float:
@@ -100,19 +108,20 @@ class NoiseModel:
             g = gains[self.group.channels[layer.x]]
             steps = (peaks * g).max(axis=1) / _TYPICAL_TOP_WEIGHT
             total += importance @ steps**2 / 12 * (variance / g**2).sum() * layer.weights[0, 0].size
-        return K("wn", 0.3) * total
+        return total
 
 
 def _output_importance(layer: Layer, statistics: Statistics) -> Array:
-    """Each output counts against its own variance, but a nearly silent one only as far as a tenth of the usual."""
+    """Noise in an output counts against the usual variance of the layer's outputs, as often as it is not shut off."""
     stats = statistics.get(layer.node.output)
     if stats is not None and len(stats.low) == layer.out_channels and stats.variance.any():
         variance, active = stats.variance, stats.active_share
     else:
         squares = np.square(layer.weights) * layer.by_input(statistics[layer.x].variance)
-        variance, active = squares.reshape(layer.out_channels, -1).sum(axis=1), 1
+        variance, active = squares.reshape(layer.out_channels, -1).sum(axis=1), np.ones(layer.out_channels)
     usual = np.median(variance[variance > 0]) if variance.any() else 1
-    return np.asarray(active / (variance + K("vfloor", 10) * usual) / layer.out_channels)
+    # A far louder output will get a gain of its own, and then bears more noise.
+    return np.asarray(active / (usual + variance / 10) / layer.out_channels)
 
 
 def _sampled_rows(layer: Layer, importance: Array) -> tuple[Array, Array]:
@@ -121,9 +130,9 @@ def _sampled_rows(layer: Layer, importance: Array) -> tuple[Array, Array]:
     return rows.reshape(*rows.shape[:2], -1).max(axis=2), importance[::stride] * stride
 
 
-def _downstream(graph: Graph, group: Group, tensor: str) -> list[object]:
+def _downstream(graph: Graph, group: Group, tensor: str) -> list[Node]:
     """The nodes that noise in `tensor` reaches. A global pool averages it away."""
-    reached: dict[object, None] = {}
+    reached: dict[Node, None] = {}
     pending = [tensor]
     while pending:
         for node in graph.readers(pending.pop()):

@@ -17,7 +17,6 @@ from oxq.condition.noise import step_of
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.ops import ON_CODES, along
 from oxq.graph.shapes import element_counts
-from oxq.knobs import K
 from oxq.plan.channels import Group
 from oxq.plan.cost import ELEMENT_COST, KERNEL_COST, node_cost
 from oxq.progress import track
@@ -44,20 +43,24 @@ class Market:
         if not (offers := [offer for offer in offers if offer.remaining < _MOST_REMAINING]):
             return []
         harms = [self._harm([offer.group], []) for offer in track(offers, "Weighing channel gains", len(offers))]
-        rest = self._harm([group for group in self.groups if all(group is not offer.group for offer in offers)], settled)
+        rest = self._harm(
+            [group for group in self.groups if all(group is not offer.group for offer in offers)], settled
+        )
         saved = np.array([harm * (1 - offer.remaining) for harm, offer in zip(harms, offers, strict=True)])
         costs = np.array([self._percent(self._extra_kernels(offer)) for offer in offers])
         order = np.argsort(-saved / costs, kind="stable")
         errors = _GOOD_ENOUGH + rest + sum(harms) - np.cumsum([0, *saved[order]])
-        count = np.argmin(10 * np.log10(errors) + K("price", _PRICE) * np.cumsum([0, *costs[order]]))
+        count = np.argmin(10 * np.log10(errors) + _PRICE * np.cumsum([0, *costs[order]]))
         return [offers[index] for index in sorted(order[:count])]
 
     def is_worth_splitting(self, split: Split) -> bool:
-        steps = {name: step for part in split.parts for name, step in _steps(split.graph, split.statistics, part.group, part.gains).items()}
+        steps = {
+            name: step
+            for part in split.parts
+            for name, step in _steps(split.graph, split.statistics, part.group, part.gains).items()
+        }
         saved = self._harm([split.joint.group], [split.joint]) - self._probe.harm(split.graph, steps)
         gain = -10 * math.log10(max(1 - saved / (self._total_harm + _GOOD_ENOUGH), 0.1))
-        if K("show", 0):
-            print("split", split.tensor, sum(p.error for p in split.parts) / split.joint.error, gain, self._percent([split.tensor]))
         # A depthwise Conv takes about half as long again as a Mul.
         return gain > _PRICE * 1.5 * self._percent([split.tensor])
 

@@ -40,6 +40,7 @@ def destroyed(graph: Graph, placement: Placement, statistics: Statistics) -> dic
     """The quantized tensors that a single scale would ruin, each with the reason."""
     quantized = set(placement.quantized) - graph.pins.keys()
     found = {name: "it meets NaN or infinite values" for name in placement.quantized if statistics[name].wild}
+    found |= {name: "no sample gave it any values" for name in placement.quantized if not statistics[name].values}
     for node in graph.nodes:
         if node in placement.integer:
             found.update(_small_parts(graph, node, statistics))
@@ -88,7 +89,8 @@ def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Itera
         lost = whole and any(w[channels] @ noise > _MOST_NOISE * (w[channels] @ signal) > 0 for w in weights)
         if tensor in graph.outputs and not graph.producer(source_of(graph, tensor, ON_CODES), *GATES):
             peaks = np.maximum(high, -low)
-            lost |= np.mean((peaks > 0) & (peaks < _FEWEST_CODES * step_of(low, high))) > _MOST_QUIET_SHARE
+            quiet = (peaks > 0) & (peaks < _FEWEST_CODES * step_of(low, high))
+            lost |= float(quiet.mean()) > _MOST_QUIET_SHARE
         if lost and not _is_a_summary(graph, tensor):
             yield tensor, "its channels differ so much in size that one scale would erase the quiet ones"
 

@@ -43,7 +43,9 @@ def _compact(graph: Graph) -> onnx.ModelProto:
     """Equal constants are stored once, and each node says which of the user's nodes it stands for."""
     first: dict[object, str] = {}
     for name in dict.fromkeys(name for node in graph.nodes for name in node.inputs):
-        if (value := graph.constants.get(name)) is not None and not graph.is_exposed(name) and not value.dtype.hasobject:
+        # onnxruntime's `x64quantprecision` option fails on int8 constants that two layers share.
+        value = graph.constants.get(name)
+        if value is not None and value.dtype.kind in "fuib" and value.dtype != np.int8 and not graph.is_exposed(name):
             twin = first.setdefault((value.dtype, value.shape, value.tobytes()), name)
             graph.redirect(name, twin, graph.readers(name) if twin != name else ())
     nodes = graph.nodes

@@ -22,7 +22,9 @@ def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Codi
     signed = dtype == "int8"
     codings = dict(inputs)
     outputs = {name: writer.codes(name) for name in graph.outputs if plan.graph.is_float(name)}
-    if fixed := [name for name in outputs if name in graph.constants or any(name in n.captures for n in graph.readers(name))]:
+    if fixed := [
+        name for name in outputs if name in graph.constants or any(name in n.captures for n in graph.readers(name))
+    ]:
         raise OxqError(f"Output {fixed[0]!r} is a constant, or is read inside a subgraph, so it must stay float.")
     for name, codes in outputs.items():
         producer = graph.producer(name)

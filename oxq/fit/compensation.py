@@ -9,11 +9,14 @@ import numpy as np
 
 from oxq.fit.rounding import TOP_PAIR, TOP_WEIGHT, row_scales
 from oxq.graph import Array
-from oxq.knobs import K
 
 # Longer rows are fitted in pieces, since memory goes with the square of the length and time with its cube.
 _LONGEST_PIECE = 2304
 _BLOCK = 64
+# Making up for errors moves weights a little, and clipping a row's largest one costs far more than coarser steps.
+_ROOM = 1.03
+# Added to each input's power: shares of its own and of the mean, for each weight per position, and a floor.
+_OWN_DAMPING, _SHARED_DAMPING, _LEAST_DAMPING = 0.15, 0.03, 0.003
 
 
 def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, *, paired: bool) -> tuple[Array, Array]:
@@ -30,11 +33,11 @@ def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, *,
     for piece in pieces:
         x = inputs[:, :, piece]
         factors.append(factor := _Factor(x, evidence / len(pieces)))
-        change = factor.solve(x.transpose(0, 2, 1) @ missing) * np.float32(K("refit", 1))
+        change = factor.solve(x.transpose(0, 2, 1) @ missing)
         refitted[:, :, piece] += change.transpose(0, 2, 1)
         if len(pieces) > 1:
             missing -= x @ change
-    scales = row_scales(refitted.reshape(-1, length), paired=paired) * np.float32(K("shrink", 1) if paired else 1)
+    scales = row_scales(refitted.reshape(-1, length), paired=paired) * np.float32(_ROOM)
     steps = refitted / scales.reshape(len(weights), -1, 1)
     codes = [_round_in_turn(steps[:, :, piece], factor, paired) for piece, factor in zip(pieces, factors, strict=True)]
     return np.concatenate(codes, axis=2).reshape(-1, length), scales
@@ -52,8 +55,8 @@ class _Factor:
         self.order = np.argsort(power.sum(axis=0), kind="stable")
         typical = power.mean(axis=1, keepdims=True)
         # Correlations measured on few positions are partly chance, and errors must not be hidden in those.
-        doubt = K("doubt", 1) * length / evidence
-        power += doubt * K("own", 0.5) * power + (K("damp", 0.003) + doubt * K("flat", 0.1)) * typical + (typical == 0)
+        doubt = length / evidence
+        power += doubt * _OWN_DAMPING * power + (_LEAST_DAMPING + doubt * _SHARED_DAMPING) * typical + (typical == 0)
         gram = gram[:, self.order[:, None], self.order]
         if len(gram) == 1:
             self.lower = linalg.cholesky(gram[0], lower=True, overwrite_a=True, check_finite=False)[None]

@@ -21,12 +21,15 @@ _FINEST_POOL = 128
 
 def fit_grids(graph: Graph, placement: Placement, statistics: Statistics, *, search: bool) -> dict[str, Grid]:
     limits = windows(graph)
-    # Clipping an output changes the answer itself, and an input often lies on a grid already.
+    # Clipping an input or an output changes the question or the answer itself.
     ends = {source_of(graph, name, ON_CODES) for name in graph.outputs} | set(graph.inputs)
     grids = dict(graph.pins)
 
     def observed(tensor: str) -> Grid:
         tensor = _joined(graph, placement, tensor)
+        if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3:
+            # A picture's range is known from the first few, and its values often lie on this very grid.
+            return Grid.covering(*statistics[tensor].range)
         low, high = hull(limits.get(tensor, EVERYTHING))
         choose = least_error_range if search and tensor not in ends else full_range
         return _aligned(graph, placement, tensor, *choose(statistics[tensor], (float(low), float(high))))

@@ -19,7 +19,7 @@ class Patches:
         grid = (shape[0], *((sizes + pads.sum(axis=0) - (kernel - 1) * dilations - 1) // strides + 1))
         total = int(np.prod(grid))
         chosen = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
-        self.row, *positions = np.unravel_index(chosen, grid) if total else np.zeros((len(grid), 0), int)
+        self.row, *positions = np.unravel_index(chosen, grid)
         taps = np.indices(layer.kernel).reshape(len(kernel), int(np.prod(kernel)))
         self.pixel = np.zeros((len(chosen), taps.shape[1]), int)
         self.inside = np.ones(self.pixel.shape, bool)

@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from oxq.calibrate import Stats
 from oxq.graph.grid import TOP_CODE
-from oxq.knobs import K
 
 _FRACTIONS = np.geomspace(1, 0.05, 60)
+# With fewer independent values than this, the largest one seen says little about the largest to come.
+_WELL_SEEN = 2500
+
+
+def _independent_values(stats: Stats) -> float:
+    """The values of one row rise and fall together, so they count by the square root of their number."""
+    return max(math.sqrt(stats.rows * stats.values * len(stats.low)), 1)
 
 
 def full_range(stats: Stats, window: tuple[float, float]) -> tuple[float, float]:
     """All that was seen, and more where so little was seen that the next sample will probably exceed it."""
-    headroom = 1 + K("head", 0.5) / stats.rows if stats.rows < 32 else 1
+    seen = _independent_values(stats)
+    headroom = 1 if seen >= _WELL_SEEN else min(1 + 3 / math.sqrt(seen), 1.6)
     low, high = np.clip(np.array(stats.range) * headroom, *window)
     return min(float(low), stats.range[0]), max(float(high), stats.range[1])
 
 
 def least_error_range(stats: Stats, window: tuple[float, float]) -> tuple[float, float]:
-    """The clipping that costs least, counting the finer steps that it buys."""
+    """The clipping with the least squared error, counting the finer steps that it buys."""
     low, high = full_range(stats, window)
-    if stats.rows < K("minrows", 8):
+    if _independent_values(stats) < _WELL_SEEN:
         return low, high
     values, counts = stats.distribution()
     lows, highs = min(low, 0) * _FRACTIONS, max(high, 0) * _FRACTIONS
     below = np.maximum(lows[:, None] - values, 0) ** 2 @ counts
     above = np.maximum(values - highs[:, None], 0) ** 2 @ counts
-    rounded = counts.sum() * stats.active_share.mean()
     steps = (highs[None, :] - lows[:, None]) / TOP_CODE
-    errors = rounded * steps**2 / 12 + K("clipw", 1) * (below[:, None] + above[None, :])
+    # Few rows show too little of the tail, so what they show of it counts for more.
+    caution = 1 + 32 / stats.rows
+    errors = counts.sum() * stats.active_share.mean() * steps**2 / 12 + caution * (below[:, None] + above[None, :])
     best = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best[0]]), float(highs[best[1]])

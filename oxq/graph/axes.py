@@ -21,7 +21,7 @@ def axis_across(graph: Graph, node: Node, axis: int, *, backward: bool = False) 
     related = [a for a in range(graph.rank(far) or 0) if channel_pairs(graph, near, axis, far, a) is not None]
     same = [a for a in related if graph.size(far, a) == graph.size(near, axis)]
     long = [a for a in related if graph.size(far, a) != 1]
-    return (same or long or [None])[-1]
+    return max(same or long, default=None)
 
 
 def channel_pairs(graph: Graph, a: str, axis_a: int, b: str, axis_b: int) -> tuple[Array, Array] | None:

@@ -47,6 +47,10 @@ def read_codings(model: onnx.ModelProto) -> dict[str, Coding]:
     except msgspec.DecodeError as error:
         raise OxqError(f"The model's {METADATA_KEY} metadata is damaged: {cause(error)}. Quantize it again.") from error
     for name, coding in codings.items():
-        if coding.dtype not in ("uint8", "int8") or len(coding.scale) != len(coding.zero_point) or not all(coding.scale):
+        if (
+            coding.dtype not in ("uint8", "int8")
+            or len(coding.scale) != len(coding.zero_point)
+            or not all(coding.scale)
+        ):
             raise OxqError(f"The model's {METADATA_KEY} metadata for {name!r} is damaged. Quantize it again.")
     return codings

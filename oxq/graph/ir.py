@@ -99,7 +99,7 @@ class Graph:
         """The nodes that compute `wanted` from `known`, in an order that can run."""
         order: list[Node] = []
         seen: set[Node] = set()
-        stack: list[str | Node] = list(wanted)[::-1]
+        stack: list[str | Node] = [*reversed(list(wanted))]
         while stack:
             item = stack.pop()
             if isinstance(item, Node):

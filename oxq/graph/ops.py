@@ -157,4 +157,4 @@ def final_readers(graph: Graph, tensor: str, through: tuple[str, ...] = REARRANG
 
 def permutation(graph: Graph, node: Node) -> list[int] | None:
     rank = graph.rank(node.inputs[0])
-    return node.attrs.get("perm", None if rank is None else list(range(rank))[::-1])
+    return list(node.attrs.get("perm", range(rank or 0)[::-1])) or None

@@ -39,8 +39,12 @@ def read_type(proto: onnx.TypeProto) -> TensorType:
     tensor = proto.tensor_type
     if not tensor.elem_type:
         return TensorType()
-    dims = (d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim)
-    return TensorType(helper.tensor_dtype_to_np_dtype(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None)
+    dims = (
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
+    )
+    return TensorType(
+        helper.tensor_dtype_to_np_dtype(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None
+    )
 
 
 def write_type(kind: TensorType) -> onnx.TypeProto:

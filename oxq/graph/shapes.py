@@ -22,7 +22,8 @@ def infer_all(graph: Graph) -> None:
         if not entry.domain and entry.version == 13:
             entry.version = 14  # It only adds to 13, and its Reshape understands computed shapes.
     for value in onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info:
-        graph.types[value.name] = read_type(value.type)
+        if (kind := read_type(value.type)).dtype is not None:
+            graph.types[value.name] = kind
 
 
 def infer_outputs(graph: Graph, node: Node) -> dict[str, TensorType]:

@@ -14,19 +14,25 @@ Inputs = Mapping[str, TensorType]
 
 
 def describe(kind: TensorType) -> str:
-    dims = "of any shape" if kind.shape is None else f"[{', '.join(str(d) if isinstance(d, int) else '?' for d in kind.shape)}]"
+    dims = (
+        "of any shape"
+        if kind.shape is None
+        else f"[{', '.join(str(d) if isinstance(d, int) else '?' for d in kind.shape)}]"
+    )
     return f"{kind.dtype} {dims}"
 
 
 def fits(shape: tuple[int, ...], kind: TensorType) -> bool:
     if kind.shape is None:
         return True
-    return len(shape) == len(kind.shape) and all(not isinstance(d, int) or d == n for n, d in zip(shape, kind.shape, strict=True))
+    return len(shape) == len(kind.shape) and all(
+        not isinstance(d, int) or d == n for n, d in zip(shape, kind.shape, strict=True)
+    )
 
 
 def as_array(value: Any, where: str) -> Array:
     try:
-        array = np.asanyarray(value)
+        array: Array = np.asanyarray(value)
     except (TypeError, ValueError) as error:
         raise OxqError(f"Cannot read {where} as an array: {cause(error)}. Give an array or a feed dict.") from error
     return array

@@ -57,10 +57,17 @@ def _can_generate(model: onnx.ModelProto, name: str, kind: TensorType) -> bool:
 
 def _settled(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
     """A free first axis is a batch of one. Any other free axis must be given, here or under its name elsewhere."""
-    named = {d: n for name, shape in shapes.items() for d, n in zip(inputs[name].shape or (), shape, strict=False) if isinstance(d, str)}
+    named = {
+        d: n
+        for name, shape in shapes.items()
+        for d, n in zip(inputs[name].shape or (), shape, strict=False)
+        if isinstance(d, str)
+    }
     settled = {name: tuple(shape) for name, shape in shapes.items()}
     for name, kind in inputs.items():
-        dims = [d if isinstance(d, int) else named.get(d or "", 0 if axis else 1) for axis, d in enumerate(kind.shape or ())]
+        dims = [
+            d if isinstance(d, int) else named.get(d or "", 0 if axis else 1) for axis, d in enumerate(kind.shape or ())
+        ]
         if name not in shapes and (kind.shape is None or not all(dims)):
             example = ",".join(str(dim or 224) for dim in dims) or "1,3,224,224"
             raise OxqError(
@@ -71,7 +78,9 @@ def _settled(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> dict[str, t
     return settled
 
 
-def _draw(rng: np.random.Generator, shape: tuple[int, ...], kind: TensorType, span: tuple[float, float] | None) -> Array:
+def _draw(
+    rng: np.random.Generator, shape: tuple[int, ...], kind: TensorType, span: tuple[float, float] | None
+) -> Array:
     low, high = span or ((0, 255) if kind.dtype == np.uint8 else DEFAULT_RANGE)
     if len(shape) == 4 and shape[1] in _COLOURS:
         unit = _pictures(rng, shape)
@@ -84,7 +93,7 @@ def _draw(rng: np.random.Generator, shape: tuple[int, ...], kind: TensorType, sp
 
 def _pictures(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Overlapping ellipses of every size, with a fine texture: like photos, they have edges and a 1/f spectrum."""
-    count, colours, height, width = shape
+    colours, height, width = shape[1:]
     rows, columns = np.ogrid[:height, :width]
     side = max(height, width)
     pictures = np.empty(shape, np.float32)

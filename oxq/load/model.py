@@ -49,7 +49,10 @@ class Source:
         """An integer end whose codes stand for floats counts as float."""
         coded = read_codings(self.proto)
         kinds = {value.name: read_type(value.type) for value in values}
-        return {name: TensorType(np.dtype(np.float32), kind.shape) if name in coded else kind for name, kind in kinds.items()}
+        return {
+            name: TensorType(np.dtype(np.float32), kind.shape) if name in coded else kind
+            for name, kind in kinds.items()
+        }
 
     @property
     def is_quantized(self) -> bool:
@@ -130,7 +133,7 @@ def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 
 def _data_file(model: Path, tensor: onnx.TensorProto) -> Path:
-    location = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+    location: str = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
     folder = model.absolute().parent.resolve()
     if "\0" in location or not (file := (folder / location).resolve()).is_relative_to(folder):
         raise OxqError(

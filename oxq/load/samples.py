@@ -74,7 +74,11 @@ def read_samples(data: DataLike, inputs: Inputs, most: int | None = None) -> Sam
         calls = _from_items(data, inputs)
     else:
         raise OxqError(f"Expected a path, an array, or an iterable of arrays or feed dicts, got {type(data).__name__}.")
-    samples = _kept(calls, most, Spool() if isinstance(data, Iterable) and not isinstance(data, np.ndarray | Mapping | Sequence) else None)
+    samples = _kept(
+        calls,
+        most,
+        Spool() if isinstance(data, Iterable) and not isinstance(data, np.ndarray | Mapping | Sequence) else None,
+    )
     if not samples:
         raise OxqError(f"Found no samples in {where}. Give at least one, or no data at all to have some generated.")
     for call in samples.calls:
@@ -103,7 +107,11 @@ def _from_items(items: Iterable[Any], inputs: Inputs) -> Iterator[Call]:
     for index, item in enumerate(items):
         where = f"sample {index}"
         arrays = by_input(item if isinstance(item, Mapping) else as_array(item, where), inputs, where)
-        lone = {name for name, value in arrays.items() if not fits(value.shape, inputs[name]) and fits((1, *value.shape), inputs[name])}
+        lone = {
+            name
+            for name, value in arrays.items()
+            if not fits(value.shape, inputs[name]) and fits((1, *value.shape), inputs[name])
+        }
         feed = {name: value[None] if name in lone else value for name, value in arrays.items()}
         yield Call(partial(checked_feed, feed, inputs, where), _batch_size(feed))
 
@@ -115,7 +123,11 @@ def _batch_size(feed: Feed) -> int:
 def _from_columns(columns: Feed, inputs: Inputs, where: str) -> Iterator[Call]:
     """The first axis of each array counts the samples. It may be the model's batch axis, or one more."""
     lengths = {name: len(value) if value.ndim else -1 for name, value in columns.items()}
-    whole = {name for name, value in columns.items() if value.ndim and inputs[name].shape is not None and fits(value.shape[1:], inputs[name])}
+    whole = {
+        name
+        for name, value in columns.items()
+        if value.ndim and inputs[name].shape is not None and fits(value.shape[1:], inputs[name])
+    }
     batches = {name: _batch_axis(value, inputs, name) for name, value in columns.items() if name not in whole}
     sizes = {size for size in batches.values() if size != 0} | ({1} if whole else set())
     if len(set(lengths.values())) != 1 or len(sizes) > 1 or None in sizes:
@@ -146,6 +158,13 @@ def _misfit(columns: Feed, inputs: Inputs, where: str, names: list[str]) -> OxqE
         shapes = ", ".join(f"{name!r} {list(value.shape)}" for name, value in columns.items())
         return OxqError(f"The arrays in {where} must count the same samples along their first axis, but are {shapes}.")
     shape, kind = columns[names[0]].shape, inputs[names[0]]
-    swapped = len(shape) == 4 and any(fits((1, *(shape[a] for a in p)), replace(kind, shape=(1, *(kind.shape or ())[1:]))) for p in ((2, 3, 1), (3, 1, 2)))
-    advice = "Transpose them: they have the channels at the other end." if swapped else "Stack samples of that shape along the first axis."
+    swapped = len(shape) == 4 and any(
+        fits((1, *(shape[a] for a in p)), replace(kind, shape=(1, *(kind.shape or ())[1:])))
+        for p in ((2, 3, 1), (3, 1, 2))
+    )
+    advice = (
+        "Transpose them: they have the channels at the other end."
+        if swapped
+        else "Stack samples of that shape along the first axis."
+    )
     return OxqError(f"Got shape {list(shape)} in {where}, but input {names[0]!r} is {describe(kind)}. {advice}")

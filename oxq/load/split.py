@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from oxq.load.samples import Samples
 
 #: More calls than this change the result too little to be worth their time.
-MOST_CALLS = 640
-_LEAST_TO_SPLIT, _MOST_HELD_OUT = 32, 64
+MOST_CALLS = 320
+_LEAST_TO_SPLIT = 32
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Split:
 
 
 def split(samples: Samples, evaluation: Samples | None, *, choosing: bool) -> Split:
-    share = min(len(samples) // 8, _MOST_HELD_OUT) if len(samples) >= _LEAST_TO_SPLIT else 0
+    share = len(samples) // 8 if len(samples) >= _LEAST_TO_SPLIT else 0
     fit = samples
     report = evaluation
     if report is None and share:

@@ -18,15 +18,24 @@ _WIDEST_FACTORS = 10
 
 def _is_worth_spreading(graph: Graph, tensor: str, channel_axis: int, row_axis: int) -> bool:
     channels, row = graph.size(tensor, channel_axis), graph.size(tensor, row_axis)
-    return bool(channels and row and 1 < channels <= _MOST_CHANNELS and row ** ((graph.rank(tensor) or 0) - 2) >= _LEAST_PIXELS)
+    return bool(
+        channels and row and 1 < channels <= _MOST_CHANNELS and row ** ((graph.rank(tensor) or 0) - 2) >= _LEAST_PIXELS
+    )
 
 
 def spread_gate(graph: Graph, node: Node) -> bool:
-    if node.op not in ("Mul", "Add") or len(activations(graph, node)) != 2 or not _is_worth_spreading(graph, node.output, 1, -1):
+    if (
+        node.op not in ("Mul", "Add")
+        or len(activations(graph, node)) != 2
+        or not _is_worth_spreading(graph, node.output, 1, -1)
+    ):
         return False
     rank = graph.rank(node.output) or 0
     for small, large in (node.inputs, node.inputs[::-1]):
-        if graph.rank(small) == rank > 2 and (graph.shape(small) or ())[1:] == (graph.size(large, 1), *[1] * (rank - 2)):
+        if graph.rank(small) == rank > 2 and (graph.shape(small) or ())[1:] == (
+            graph.size(large, 1),
+            *[1] * (rank - 2),
+        ):
             build = Builder(graph, node)
             row = build.op("Tile", small, [*[1] * (rank - 1), graph.size(node.output, -1) or 1])
             build.op(node.op, large, row, out=node.output)
@@ -68,6 +77,9 @@ def scale_and_shift_as_conv(graph: Graph, node: Node) -> bool:
         nodes.append(after)
     elif np.abs(factors).max() <= _WIDEST_FACTORS * np.abs(factors[factors != 0]).min(initial=np.inf):
         return False
-    operands = [factors.reshape(-1, *[1] * (rank - 1)).copy(), *([offsets.copy()] if nodes[1:] and offsets is not None else [])]
+    operands = [
+        factors.reshape(-1, *[1] * (rank - 1)).copy(),
+        *([offsets.copy()] if nodes[1:] and offsets is not None else []),
+    ]
     Builder(graph, *nodes).op("Conv", scaled[0], *operands, group=channels, out=nodes[-1].output)
     return True

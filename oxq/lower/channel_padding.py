@@ -37,7 +37,7 @@ def pad_channels(graph: Graph, integer: Collection[Node], sizes: Mapping[str, in
             continue
         seen.update(region.tensors)
         choices = {math.ceil(region.channels / step) * step for step in (4, 8, TILE)}
-        best = min(sorted(choices), key=lambda channels: _cost(region, channels, pixels))  # noqa: B023
+        best = min(sorted(choices), key=lambda channels: _cost(region, channels, pixels))
         now = _cost(region, region.channels, pixels)
         if now - _cost(region, best, pixels) > max(_LEAST_SAVING * now, _LEAST_NANOSECONDS):
             _widen(graph, region, best)

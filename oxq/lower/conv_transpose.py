@@ -65,7 +65,7 @@ def _phase_filters(weights: Array, taps: Array, strides: Array) -> Array:
     """From `(inputs, outputs, *kernel)` to `(phases × outputs, inputs, *taps)`."""
     padded = np.pad(weights, [(0, 0), (0, 0), *((0, n) for n in taps * strides - weights.shape[2:])])
     split = padded.reshape(*weights.shape[:2], *np.stack([taps, strides], axis=1).ravel())
-    tap_axes, phase_axes = list(range(2, split.ndim, 2)), list(range(3, split.ndim, 2))
+    tap_axes, phase_axes = tuple(range(2, split.ndim, 2)), range(3, split.ndim, 2)
     return np.flip(split, tap_axes).transpose(*phase_axes, 1, 0, *tap_axes).reshape(-1, len(weights), *taps)
 
 

@@ -54,7 +54,9 @@ def pack_pixels(graph: Graph, node: Node) -> bool:
     row = [width * layer.in_channels // best.pack, best.pack]
     packed = build.channels_first(build.op("Reshape", build.channels_last(layer.x), [0, 0, *row]))
     geometry = {"strides": [layer.strides[0], best.stride], "pads": [pads[0], best.pads[0], pads[2], best.pads[1]]}
-    y = layer.rebuild(build, _filters(layer, pads[1], best), np.tile(layer.bias, best.run), packed, "", group=1, **geometry)
+    y = layer.rebuild(
+        build, _filters(layer, pads[1], best), np.tile(layer.bias, best.run), packed, "", group=1, **geometry
+    )
     unpacked = build.op("Reshape", build.channels_last(y), [0, 0, out_width, layer.out_channels])
     build.channels_first(unpacked, node.output)
     return True
@@ -62,13 +64,22 @@ def pack_pixels(graph: Graph, node: Node) -> bool:
 
 def _packing(layer: Layer, left_pad: int, width: int, out_width: int, run: int, pack: int) -> _Packing | None:
     channels, stride = layer.in_channels, layer.strides[1]
-    if not is_fast(pack, run * layer.out_channels) or run * stride * channels % pack or width * channels % pack or out_width % run:
+    if (
+        not is_fast(pack, run * layer.out_channels)
+        or run * stride * channels % pack
+        or width * channels % pack
+        or out_width % run
+    ):
         return None
     before = math.ceil(left_pad * channels / pack)
     taps = before + math.ceil(((run - 1) * stride + layer.kernel[1] - left_pad) * channels / pack)
     new_stride = run * stride * channels // pack
     after = (out_width // run - 1) * new_stride + taps - before - width * channels // pack
-    return _Packing(run, pack, new_stride, taps, (before, max(after, 0))) if after > -new_stride and taps > before else None
+    return (
+        _Packing(run, pack, new_stride, taps, (before, max(after, 0)))
+        if after > -new_stride and taps > before
+        else None
+    )
 
 
 def _filters(layer: Layer, left_pad: int, packing: _Packing) -> Array:
@@ -77,5 +88,7 @@ def _filters(layer: Layer, left_pad: int, packing: _Packing) -> Array:
     rows = np.zeros((packing.run, layer.out_channels, height, packing.taps * packing.pack), np.float32)
     for output in range(packing.run):
         start = packing.pads[0] * packing.pack + (output * layer.strides[1] - left_pad) * channels
-        rows[output, :, :, start : start + kernel * channels] = np.moveaxis(dense, 1, -1).reshape(len(dense), height, -1)
+        rows[output, :, :, start : start + kernel * channels] = np.moveaxis(dense, 1, -1).reshape(
+            len(dense), height, -1
+        )
     return np.moveaxis(rows.reshape(-1, height, packing.taps, packing.pack), -1, 1)

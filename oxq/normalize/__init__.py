@@ -6,6 +6,7 @@ from oxq.graph import Graph, rewrite
 from oxq.graph.shapes import infer_all
 from oxq.normalize import activations, affine, dense, padding, pooling, reshapes, spelling, transposes
 from oxq.normalize.constants import fold_constants
+from oxq.normalize.foreign_types import infer_foreign
 
 _SPELLING = (
     spelling.drop_no_op,
@@ -44,6 +45,7 @@ def normalize(source: Graph) -> Graph:
     infer_all(graph)
     while fold_constants(graph):
         infer_all(graph)
+    infer_foreign(graph)
     rewrite(graph, _SPELLING)
     rewrite(graph, _SPELLING + _FOLDING)
     return graph

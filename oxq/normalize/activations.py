@@ -48,7 +48,8 @@ def clip_as_hard_sigmoid(graph: Graph, node: Node) -> bool:
     bounds = clamp_bounds(graph, node)
     if not bounds or bounds[0] != 0 or not 0 < (top := bounds[1]) < np.inf:
         return False
-    x, factor, offset, steps = node.inputs[0], 1.0, 0.0, []
+    x, factor, offset = node.inputs[0], 1.0, 0.0
+    steps: list[Node] = []
     for _ in range(2):
         step = graph.producer(x)
         if not step or not graph.sole_reader(x):

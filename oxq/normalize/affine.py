@@ -62,9 +62,10 @@ def fold_into_producer(graph: Graph, node: Node) -> bool:
     for step in path:
         axis = None if axis is None else axis_across(graph, step, axis)
     rank = graph.rank(x) or 0
-    if value.size == 1 and value.ndim <= rank:
-        values = np.full(channels, value.item())
-    elif axis is None or graph.size(x, axis) != channels or (values := per_channel(value, rank, axis, channels)) is None:
+    uniform = value.size == 1 and value.ndim <= rank
+    if not uniform and (axis is None or graph.size(x, axis) != channels):
+        return False
+    if (values := per_channel(value, rank, axis or 0, channels)) is None:
         return False
     factor, offset = (values, np.zeros(channels)) if node.op == "Mul" else (np.ones(channels), values)
     build = Builder(graph, source, node)

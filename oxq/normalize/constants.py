@@ -22,7 +22,9 @@ def fold_constants(graph: Graph) -> bool:
         if node.op == "Shape" and (dims := _static_dims(graph, node)) is not None:
             graph.freeze(node.output, np.array(dims, np.int64))
             changed = True
-        elif _is_foldable(graph, node) and all(x in graph.constants or graph.producer(x) in foldable for x in node.reads):
+        elif _is_foldable(graph, node) and all(
+            x in graph.constants or graph.producer(x) in foldable for x in node.reads
+        ):
             foldable[node] = None
     wanted = [
         name

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from oxq.graph import Builder, Graph, Node, TensorType
 from oxq.graph.layers import as_layer
 from oxq.graph.ops import RESHAPES, WEIGHT_OPS, final_readers

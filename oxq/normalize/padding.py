@@ -24,7 +24,12 @@ def explicit_pads(graph: Graph, node: Node) -> bool:
 def fold_pad(graph: Graph, node: Node) -> bool:
     """Zeros around the input of a Conv, or of a MaxPool whose input is never negative."""
     pad = graph.producer(node.input(0), "Pad") if node.op in ("Conv", "MaxPool") else None
-    if not pad or pad.attrs.get("mode", "constant") != "constant" or pad.input(3) or pad.inputs[1] not in graph.constants:
+    if (
+        not pad
+        or pad.attrs.get("mode", "constant") != "constant"
+        or pad.input(3)
+        or pad.inputs[1] not in graph.constants
+    ):
         return False
     amounts = graph.constants[pad.inputs[1]].reshape(2, -1)
     if (pad.input(2) and scalar(graph, pad.input(2)) != 0) or amounts[:, :2].any() or (amounts < 0).any():
@@ -35,7 +40,9 @@ def fold_pad(graph: Graph, node: Node) -> bool:
     if node.op == "MaxPool":
         source = graph.producer(pad.inputs[0])
         bounds = source and clamp_bounds(graph, source)
-        plain = not node.attrs.get("ceil_mode") and len(node.outputs) == 1 and max(node.attrs.get("dilations", [1])) == 1
+        plain = (
+            not node.attrs.get("ceil_mode") and len(node.outputs) == 1 and max(node.attrs.get("dilations", [1])) == 1
+        )
         if not (bounds and bounds[0] >= 0 and plain and (pads.reshape(2, -1) < node.attrs["kernel_shape"]).all()):
             return False
     attrs = {**node.attrs, "auto_pad": "NOTSET", "pads": pads.tolist()}

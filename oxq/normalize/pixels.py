@@ -50,7 +50,9 @@ def as_pinned(graph: Graph, codings: Mapping[str, Coding], feed: Feed) -> Feed:
     return feed | {name: graph.pins[name].values(coding.encode(feed[name])) for name, coding in codings.items()}
 
 
-def _pixel_coding(graph: Graph, name: str, mean: Sequence[float] | float | None, std: Sequence[float] | float | None) -> Coding:
+def _pixel_coding(
+    graph: Graph, name: str, mean: Sequence[float] | float | None, std: Sequence[float] | float | None
+) -> Coding:
     means, stds = np.ravel(0.0 if mean is None else mean), np.ravel(1.0 if std is None else std)
     count, rank = max(len(means), len(stds)), graph.rank(name) or 0
     axes = [axis for axis in dict.fromkeys((1, rank - 1)) if count > 1 and axis > 0 and graph.size(name, axis) == count]

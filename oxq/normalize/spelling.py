@@ -29,7 +29,9 @@ def _unchanged_input(graph: Graph, node: Node) -> str:
     for op, neutral in (("Add", 0), ("Mul", 1)):
         if (found := with_constant(graph, node, op)) and (found[1] == neutral).all():
             shape, dims = graph.shape(found[0]) or (), found[1].shape
-            spreads = len(dims) > len(shape) or any(d not in (1, s) for d, s in zip(dims[::-1], shape[::-1], strict=False))
+            spreads = len(dims) > len(shape) or any(
+                d not in (1, s) for d, s in zip(dims[::-1], shape[::-1], strict=False)
+            )
             return "" if spreads else found[0]
     return ""
 

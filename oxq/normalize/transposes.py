@@ -78,7 +78,9 @@ def _turns_freely(graph: Graph, tensor: str, perm: list[int], back: list[int]) -
 def _turned(build: Builder, tensor: str, perm: list[int], back: list[int]) -> Operand:
     graph = build.graph
     if (value := graph.constants.get(tensor)) is not None:
-        return tensor if not value.ndim else value.reshape((1,) * (len(perm) - value.ndim) + value.shape).transpose(back)
+        return (
+            tensor if not value.ndim else value.reshape((1,) * (len(perm) - value.ndim) + value.shape).transpose(back)
+        )
     if (transpose := graph.producer(tensor, "Transpose")) and permutation(graph, transpose) == perm:
         return transpose.inputs[0]
     if (reshape := graph.producer(tensor, "Reshape")) and (target := fixed_target(graph, tensor)):

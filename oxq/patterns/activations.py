@@ -24,7 +24,9 @@ def clamp(graph: Graph, node: Node) -> Claim | str:
 
 @pattern("hard-sigmoid", "HardSigmoid")
 def hard_sigmoid(graph: Graph, node: Node) -> Claim | str:
-    return Claim("hard-sigmoid", (node,), Need.EAGER) if node.attrs.get("alpha", 0.2) > 0 else "its slope is not positive"
+    return (
+        Claim("hard-sigmoid", (node,), Need.EAGER) if node.attrs.get("alpha", 0.2) > 0 else "its slope is not positive"
+    )
 
 
 @pattern("activation", "Sigmoid", "Tanh", "LeakyRelu")

@@ -66,7 +66,9 @@ def channel_groups(graph: Graph, placement: Placement) -> list[Group]:
     return groups
 
 
-def _grow(graph: Graph, placement: Placement, layers: dict[Node, Layer], seed: str, count: int, taken: set[str]) -> Group:
+def _grow(
+    graph: Graph, placement: Placement, layers: dict[Node, Layer], seed: str, count: int, taken: set[str]
+) -> Group:
     group = Group({seed: 1})
     sizes = {seed: count}
     joins: list[_Join] = []
@@ -85,7 +87,9 @@ def _grow(graph: Graph, placement: Placement, layers: dict[Node, Layer], seed: s
                 continue
             if node in layers:
                 group.fixed |= group.axes[tensor] != 1
-                (group.writers if node is producer else group.readers).extend([layers[node]] * (group.axes[tensor] == 1))
+                (group.writers if node is producer else group.readers).extend(
+                    [layers[node]] * (group.axes[tensor] == 1)
+                )
             elif node is not producer and _is_own_gate(graph, node, tensor):
                 group.gates.append(node)
             elif (found := _joins(graph, node, tensor, group.axes[tensor])) and all(

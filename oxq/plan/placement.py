@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from oxq.graph import Graph, Node
-from oxq.graph.ops import REARRANGEMENTS, activations, data_inputs
+from oxq.graph.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
 from oxq.patterns import Claim, Matches, Need, match
 
 # These kernels can give their result in float at no cost, so their readers need not be integer.
@@ -27,6 +27,10 @@ class Placement:
     reasons: Mapping[Node, str]
     #: The tensors that need a grid, in the order in which they are computed.
     quantized: tuple[str, ...]
+
+    @property
+    def integer_layers(self) -> int:
+        return sum(node.op in WEIGHT_OPS for node in self.integer)
 
 
 def hold(graph: Graph, nodes: Iterable[Node], reason: str) -> Graph:
@@ -87,9 +91,9 @@ def _firm_tensors(graph: Graph, nodes: list[Node], integer: set[Node]) -> set[st
     """Tensors that exist as codes whatever reads them: the results of Convs, and what is made from those."""
     firm = set(graph.pins)
     for node in nodes:
-        if node in integer and node.op not in _FLOAT_RESULT:
-            if node.op == "Conv" or firm.intersection(data_inputs(node)):
-                firm.update(node.outputs)
+        from_conv = node.op == "Conv" or not firm.isdisjoint(data_inputs(node))
+        if from_conv and node in integer and node.op not in _FLOAT_RESULT:
+            firm.update(node.outputs)
     return firm
 
 
@@ -98,7 +102,11 @@ def _pays(graph: Graph, claim: Claim, members: list[Node], integer: set[Node], f
         return True
     made = [name for node in members for name in node.outputs]
     sources = [name for node in members for name in activations(graph, node) if name not in made]
-    needed = any(_reads_codes(reader, name, integer) and reader not in members for name in made for reader in graph.readers(name))
+    needed = any(
+        _wants_codes(graph, reader, name, integer) and reader not in members
+        for name in made
+        for reader in graph.readers(name)
+    )
     from_codes = all(graph.producer(name) in integer or name in graph.pins for name in sources)
     fed = all(graph.producer(name) in integer or name in graph.inputs for name in sources)
     from_firm = not firm.isdisjoint(sources)
@@ -112,8 +120,13 @@ def _pays(graph: Graph, claim: Claim, members: list[Node], integer: set[Node], f
     return from_codes and needed
 
 
-def _reads_codes(reader: Node, tensor: str, integer: set[Node]) -> bool:
-    return reader in integer and tensor in data_inputs(reader)
+def _wants_codes(graph: Graph, reader: Node, tensor: str, integer: set[Node]) -> bool:
+    """A change of layout takes either form, so it is the readers after it that decide."""
+    if reader not in integer or tensor not in data_inputs(reader):
+        return False
+    if reader.op not in REARRANGEMENTS:
+        return True
+    return any(_wants_codes(graph, after, reader.output, integer) for after in graph.readers(reader.output))
 
 
 def _quantized(graph: Graph, nodes: list[Node], integer: set[Node]) -> tuple[str, ...]:

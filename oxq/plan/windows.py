@@ -14,6 +14,7 @@ from oxq.graph.ops import (
     final_readers,
     gate_span,
     self_gate,
+    source_of,
     with_constant,
     with_scalar,
 )
@@ -66,6 +67,10 @@ def _span(graph: Graph, node: Node) -> tuple[float, float]:
     if node.op == "HardSigmoid":
         return gate_span(node)
     after = final_readers(graph, node.output, (*REARRANGEMENTS, *SELECTIONS, "Concat"))
-    if node.output in graph.outputs or not after or any(reader.op not in ("Mul", "Conv", "Gemm", "Add") for reader in after):
+    if (
+        any(source_of(graph, name) == node.output for name in graph.outputs)
+        or not after
+        or any(reader.op not in ("Mul", "Conv", "Gemm", "Add") for reader in after)
+    ):
         return -_FINAL_SIGMOID_REACH, _FINAL_SIGMOID_REACH
     return gate_span(node) if node.op == "Sigmoid" else (-_TANH_REACH, _TANH_REACH)

@@ -42,7 +42,9 @@ def float_nodes(placement: Placement) -> list[FloatNode]:
 
 def fidelity_warnings(outputs: Sequence[OutputFidelity], advice: str = "") -> Iterator[str]:
     for output in outputs:
-        poor = output.sqnr_db < _POOR_DB or (output.agreement is not None and output.agreement < _POOR_AGREEMENT and output.sqnr_db < 30)
+        poor = output.sqnr_db < _POOR_DB or (
+            output.agreement is not None and output.agreement < _POOR_AGREEMENT and output.sqnr_db < 30
+        )
         if output.shape_mismatches:
             yield f"Output {output.name!r} had another shape than float's on {output.shape_mismatches} calls."
         elif poor:
@@ -57,4 +59,4 @@ def speed_warnings(speed: Speed, advice: str = "") -> Iterator[str]:
 
 def saturation_warnings(kernels: Kernels) -> Iterator[str]:
     if kernels.saturating:
-        yield f"{kernels.saturating} kernels have weights that can saturate, and so give wrong results, on x86 without VNNI."
+        yield f"{kernels.saturating} kernels can saturate, and so give wrong results, on x86 without VNNI."

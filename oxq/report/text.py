@@ -38,7 +38,9 @@ def render(facts: object) -> str:
     previous = ""
     for title, text in (*rows, *_few("Warning", facts.warnings)):
         head = (title if title != previous or title == "Warning" else "").ljust(_MARGIN)
-        lines += textwrap.wrap(printable(text), _WIDTH, initial_indent=head, subsequent_indent=" " * (_MARGIN + 2), break_on_hyphens=False)
+        lines += textwrap.wrap(
+            printable(text), _WIDTH, initial_indent=head, subsequent_indent=" " * (_MARGIN + 2), break_on_hyphens=False
+        )
         previous = title
     return "\n".join(lines)
 
@@ -87,8 +89,14 @@ def _inspection(inspection: Inspection) -> Iterator[Row]:
     else:
         yield "Patterns", _counts(inspection.patterns)
         excites = [block for block in inspection.blocks if block.pattern == "squeeze-excite"]
-        yield from _few("Blocks", [f"{block.pattern} {_name(block.name)}, {len(block.nodes)} nodes" for block in excites], 20)
-        yield from _few("Near misses", [f"{m.pattern} at {_name(m.name)}: {m.reason}" for m in inspection.near_misses] or ["none"], 20)
+        yield from _few(
+            "Blocks", [f"{block.pattern} {_name(block.name)}, {len(block.nodes)} nodes" for block in excites], 20
+        )
+        yield from _few(
+            "Near misses",
+            [f"{m.pattern} at {_name(m.name)}: {m.reason}" for m in inspection.near_misses] or ["none"],
+            20,
+        )
     yield from _few("Float", _by_reason(inspection.float_nodes) or ["nothing stays float"], 20)
 
 
@@ -109,19 +117,24 @@ def _by_reason(nodes: Iterable[FloatNode]) -> list[str]:
     groups: dict[str, list[FloatNode]] = {}
     for node in nodes:
         groups.setdefault(node.reason, []).append(node)
-    return [
-        f"{f'{group[0].op} {_name(group[0].name)}' if len(group) == 1 else _counts(Counter(n.op for n in group))}: {reason}"
-        for reason, group in groups.items()
-    ]
+    lines = []
+    for reason, group in groups.items():
+        what = f"{group[0].op} {_name(group[0].name)}" if len(group) == 1 else _counts(Counter(n.op for n in group))
+        lines.append(f"{what}: {reason}")
+    return lines
 
 
 def _size(size: Size) -> str:
-    before, after = (f"{n / 1e6:.2f} MB" if n >= 1e6 else f"{n / 1e3:.1f} kB" for n in (size.float_bytes, size.int8_bytes))
+    before, after = (
+        f"{n / 1e6:.2f} MB" if n >= 1e6 else f"{n / 1e3:.1f} kB" for n in (size.float_bytes, size.int8_bytes)
+    )
     return f"{before} -> {after} ({100 * size.int8_bytes / size.float_bytes:.0f}%)"
 
 
 def _kernels(kernels: Kernels) -> str:
-    return f"{kernels.integer} of {kernels.total} weight kernels run in integers, with {kernels.round_trips} Q/DQ kernels"
+    return (
+        f"{kernels.integer} of {kernels.total} weight kernels run in integers, with {kernels.round_trips} Q/DQ kernels"
+    )
 
 
 def _decibels(value: float) -> str:
@@ -147,7 +160,8 @@ def _samples(use: SampleUse, *, budgeted: bool) -> str:
 
 def _speed(speed: Speed) -> str:
     threads = f"{speed.threads} thread{'s' * (speed.threads > 1)}"
-    return f"{speed.speedup:.2f}× float: {speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms ({threads}, batch {speed.batch}, {speed.cpu})"
+    times = f"{speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms"
+    return f"{speed.speedup:.2f}× float: {times} ({threads}, batch {speed.batch}, {speed.cpu})"
 
 
 def _budget(budget: BudgetOutcome) -> str:

@@ -49,17 +49,23 @@ class Budget:
             for part in (samples.report, others) if samples.report_source != "in-sample" else (samples.report,):
                 outputs = self.judge.compare(runnable, part).outputs
                 if config.min_agreement is not None and all(output.agreement is None for output in outputs):
-                    raise OxqError("min_agreement needs an output with one row of class scores per sample. Use min_sqnr.")
+                    raise OxqError(
+                        "min_agreement needs an output with one row of class scores per sample. Use min_sqnr."
+                    )
                 for output in outputs:
                     if config.min_sqnr is not None and output.sqnr_db < config.min_sqnr:
                         missed.append(f"{output.name!r} has {output.sqnr_db:.1f} dB, not {config.min_sqnr:g}")
                     if output.agreement is not None and output.agreement < (config.min_agreement or 0):
-                        missed.append(f"{output.name!r} agrees on {output.agreement:.1f}%, not {config.min_agreement:g}")
+                        missed.append(
+                            f"{output.name!r} agrees on {output.agreement:.1f}%, not {config.min_agreement:g}"
+                        )
                 if missed:
                     return missed
         if config.metric and config.max_drop is not None:
-            if not (drop := self._float_score - float(config.metric(model))) <= config.max_drop:
-                missed.append(f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}")
+            drop = self._float_score - float(config.metric(model))
+            missed += [f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}"] * (
+                not drop <= config.max_drop
+            )
         return missed
 
     @cached_property
@@ -109,7 +115,7 @@ def _without(graph: Graph, claims: Collection[Claim]) -> Graph:
 
 
 def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]:
-    """The blocks and their costs, with the most harm for its cost first. Harm is the error with that block alone in 8 bits."""
+    """The blocks and their costs, most harm for its cost first. Harm is the error with that block alone in 8 bits."""
     plan, judge = draft.plan, budget.judge
     quantized = plan.placement.integer | plan.placement.stored
     claims = [claim for claim in plan.placement.matches.outermost if not quantized.isdisjoint(claim.nodes)]
@@ -119,7 +125,9 @@ def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]
     harms = []
     for unit in track(units, "Ranking blocks by harm", len(units)):
         alone = _without(plan.graph, [other for other in units if other is not unit])
-        harms.append(judge.error(fit(alone, draft.statistics, judge.target, search="range-search" in draft.steps), calls))
+        harms.append(
+            judge.error(fit(alone, draft.statistics, judge.target, search="range-search" in draft.steps), calls)
+        )
     sizes = element_counts(plan.graph, calls[0])
     costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]
     # Adding the mean makes many cheap blocks no bargain: the count matters too.

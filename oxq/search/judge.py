@@ -9,16 +9,16 @@ import numpy as np
 import onnx
 
 from oxq.emit.export import Exporter
-from oxq.load.samples import Samples
-from oxq.graph import Graph
+from oxq.graph import Array, Graph
 from oxq.graph.ops import source_of
+from oxq.load.samples import Samples
 from oxq.normalize.pixels import as_pinned
 from oxq.plan import Plan
 from oxq.targets import Target
 from oxq.verify.fidelity import Comparison, Outputs, outputs_of
 from oxq.verify.runnable import Runnable
 
-_LEAST_PROBABILITY = 1e-4
+_LEAST_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ class Judge:
         return Comparison(zip(outputs_of(self.reference, samples), outputs_of(model, samples), strict=True))
 
     def error(self, plan: Plan, samples: Samples) -> float:
-        """Noise over signal, with probabilities compared as log-odds.
+        return float(self.errors(plan, samples).sum())
+
+    def errors(self, plan: Plan, samples: Samples) -> Array:
+        """Each call's share of the noise over signal, with probabilities compared as log-odds.
 
         Confident ones hide the error of all but a few samples, and among a few dozen those would decide by chance.
         """
@@ -51,5 +54,12 @@ class Judge:
             clipped = {name: outputs[name].clip(least, 1 - least) for name in squashed}
             return outputs | {name: np.log(p / (1 - p)) for name, p in clipped.items()}
 
-        sides = (map(unsquashed, outputs_of(model, samples)) for model in (self.reference, self.load(self.export(plan))))
-        return Comparison(zip(*sides, strict=True)).error
+        sides = (
+            map(unsquashed, outputs_of(model, samples)) for model in (self.reference, self.load(self.export(plan)))
+        )
+        total, noises = Comparison(), []
+        for pair in zip(*sides, strict=True):
+            total.add(*pair)
+            noises.append(list(Comparison([pair]).noises.values()))
+        signals = np.array([signal or 1 for signal in total.signals.values()])
+        return np.asarray((np.array(noises) / signals).sum(axis=1) / (len(signals) or 1))

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
 
 from oxq.calibrate import Statistics, observe
 from oxq.condition import condition, keep_destroyed_in_float
 from oxq.fit import fit
 from oxq.fit.sequential import refine
-from oxq.graph import Graph
+from oxq.graph import Array, Graph
 from oxq.load.split import Split
 from oxq.lower import lower, spread_constants
 from oxq.plan import Plan, place
@@ -18,8 +21,11 @@ from oxq.progress import announce
 from oxq.search.judge import Judge
 
 _RESCALING, _SEQUENTIAL = frozenset({"equalize", "gains"}), frozenset({"rounding", "bias-correction"})
-# Each step helps far more often than not, and the samples that judge it are few. So only a clear loss drops one.
-_CLEARLY_WORSE = 1.5
+# Each step helps far more often than not, and the samples that judge it are few. So only a clear loss, and on
+# most of them, drops one.
+_CLEARLY_WORSE, _MOST_CALLS = 1.5, 0.85
+# Where plain ranges had to leave a stretch in float, they do not beat an integer model that reaches 25 dB.
+_SOUND_ERROR = 10**-2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +45,9 @@ class Draft:
         return replace(self, plan=plan)
 
 
-def best_draft(graph: Graph, samples: Split, steps: frozenset[str], judge: Judge, without: Collection[str] = ()) -> Draft:
+def best_draft(
+    graph: Graph, samples: Split, steps: frozenset[str], judge: Judge, without: Collection[str] = ()
+) -> Draft:
     """Lower, match and plan, then condition and fit. `without` names lowerings to leave out."""
     calls = judge.inside(samples.fit, graph)
     lowered, rewrites = lower(graph, calls[0], without)
@@ -49,16 +57,17 @@ def best_draft(graph: Graph, samples: Split, steps: frozenset[str], judge: Judge
         graph = spread_constants(keep_destroyed_in_float(graph, statistics))
         return Draft(fit(graph, statistics, judge.target, search=False), statistics, done, rewrites)
 
-    errors: dict[Draft, float] = {}
-
-    def error(draft: Draft) -> float:
-        if draft not in errors:
-            announce("Comparing candidates")
-            errors[draft] = judge.error(draft.plan, samples.choose)
-        return errors[draft]
+    @cache
+    def errors(draft: Draft) -> Array:
+        announce("Comparing candidates")
+        found = judge.errors(draft.plan, samples.choose)
+        is_partly_float = draft is plain and plain.plan.placement.integer_layers < place(lowered).integer_layers
+        return np.maximum(found, _SOUND_ERROR / len(found)) if is_partly_float else found
 
     def unless_it_hurts(after: Draft, before: Draft) -> Draft:
-        return before if samples.can_choose and error(after) > _CLEARLY_WORSE * error(before) else after
+        if not samples.can_choose or errors(after).sum() <= _CLEARLY_WORSE * errors(before).sum():
+            return after
+        return before if np.mean(errors(after) > errors(before)) >= _MOST_CALLS else after
 
     draft = plain = calibrated(lowered, frozenset())
     if steps & _RESCALING:
@@ -71,4 +80,4 @@ def best_draft(graph: Graph, samples: Split, steps: frozenset[str], judge: Judge
     if steps & _SEQUENTIAL:
         refined = replace(draft, steps=draft.steps | (steps & _SEQUENTIAL)).refitted(draft.plan.graph, samples, judge)
         draft = unless_it_hurts(refined, draft)
-    return draft if draft is plain or error(draft) <= error(plain) else plain
+    return draft if draft is plain or errors(draft).sum() <= errors(plain).sum() else plain

@@ -40,7 +40,13 @@ class _Alternative:
 
 
 def tune(
-    graph: Graph, default: Finished, finish: Callable[[Graph, frozenset[str]], Finished], samples: Split, judge: Judge, feed: Feed, threads: int
+    graph: Graph,
+    default: Finished,
+    finish: Callable[[Graph, frozenset[str]], Finished],
+    samples: Split,
+    judge: Judge,
+    feed: Feed,
+    threads: int,
 ) -> tuple[Finished, Tuning]:
     """Rough sketches of many alternatives race first. `finish` then does the full work for the finalists."""
     regions = _regions(graph, feed)
@@ -54,10 +60,16 @@ def tune(
         return Runnable(judge.export(draft.plan), "an alternative", threads=threads)
 
     def sketch(alternative: _Alternative) -> Runnable:
-        return timed(best_draft(held(alternative), samples.first(_SKETCH_CALLS), frozenset(), judge, alternative.without))
+        return timed(
+            best_draft(held(alternative), samples.first(_SKETCH_CALLS), frozenset(), judge, alternative.without)
+        )
 
     changes = [_Alternative(without=frozenset([name])) for name in OPTIONAL if default[0].rewrites[name]]
-    changes += [_Alternative(frozenset(part)) for cut in range(1, len(regions)) for part in (range(cut), range(cut, len(regions)))]
+    changes += [
+        _Alternative(frozenset(part))
+        for cut in range(1, len(regions))
+        for part in (range(cut), range(cut, len(regions)))
+    ]
     changes += [_Alternative(frozenset([index])) for index in range(1, len(regions) - 1)]
     best = _Alternative()
     champion = sketch(best)
@@ -96,7 +108,9 @@ def _regions(graph: Graph, feed: Feed) -> list[list[Node]]:
     crossing = np.zeros(len(nodes) + 1)
     for node in nodes:
         for name in node.outputs:
-            crossing[place[node] + 1 : max((place[r] for r in graph.readers(name)), default=0) + 1] += sizes.get(name, 0)
+            crossing[place[node] + 1 : max((place[r] for r in graph.readers(name)), default=0) + 1] += sizes.get(
+                name, 0
+            )
     layers = [index for index, node in enumerate(nodes) if node.op in WEIGHT_OPS][1:]
     starts = {0}
     for region in range(1, _REGIONS):

@@ -92,15 +92,22 @@ class Comparison:
             self._totals.setdefault(name, _Totals()).add(want, actual[name])
 
     @property
+    def signals(self) -> dict[str, float]:
+        return {name: float(totals.sums["signal"]) for name, totals in self._totals.items()}
+
+    @property
+    def noises(self) -> dict[str, float]:
+        return {name: totals.noise for name, totals in self._totals.items()}
+
+    @property
     def sqnr_db(self) -> float:
         """Of all outputs together."""
-        totals = self._totals.values()
-        return decibels(sum(t.sums["signal"] for t in totals), sum(t.noise for t in totals))
+        return decibels(sum(self.signals.values()), sum(self.noises.values()))
 
     @property
     def error(self) -> float:
         """Noise over signal, with each output counting the same whatever its size."""
-        ratios = [t.noise / (t.sums["signal"] or 1) for t in self._totals.values()]
+        ratios = [self.noises[name] / (signal or 1) for name, signal in self.signals.items()]
         return sum(ratios) / (len(ratios) or 1)
 
     @property

@@ -17,7 +17,13 @@ from oxq.runtime import optimized
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _FUSABLE = ("Conv", "Gemm", "MatMul", "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "Concat", "Where", *AVERAGES)
 # onnxruntime's own float kernels, by the standard op that they started as.
-_ALIASES = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul", "MatMulNBits": "MatMul", "QuickGelu": "Sigmoid"}
+_ALIASES = {
+    "FusedConv": "Conv",
+    "FusedGemm": "Gemm",
+    "FusedMatMul": "MatMul",
+    "MatMulNBits": "MatMul",
+    "QuickGelu": "Sigmoid",
+}
 
 
 def unfused(model: onnx.ModelProto, what: str) -> list[FloatNode]:
@@ -29,13 +35,20 @@ def unfused(model: onnx.ModelProto, what: str) -> list[FloatNode]:
     for node in graph.nodes:
         kind = node.op.rpartition(":")[2]
         op = _ALIASES.get(kind, kind)
-        on_codes = kind.startswith(("QLinear", "Quantize", "DynamicQuantizeLinear")) or (kind == "QGemm" and node.input(7))
+        on_codes = kind.startswith(("QLinear", "Quantize", "DynamicQuantizeLinear")) or (
+            kind == "QGemm" and node.input(7)
+        )
         if kind in (_DQ, "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul") and not on_codes:
             floats.update(node.outputs)
-        elif not on_codes and (graph.is_float(node.output) or (floats.intersection(data_inputs(node)) and graph.type(node.output).dtype is None)):
+        elif not on_codes and (
+            graph.is_float(node.output)
+            or (floats.intersection(data_inputs(node)) and graph.type(node.output).dtype is None)
+        ):
             floats.update(node.outputs)
             if not _from_constants(graph, node):
-                found.append(FloatNode(node.name, op, next(_obstacles(graph, node, op), "onnxruntime declined to fuse it")))
+                found.append(
+                    FloatNode(node.name, op, next(_obstacles(graph, node, op), "onnxruntime declined to fuse it"))
+                )
     return found
 
 
@@ -69,7 +82,9 @@ def _obstacles(graph: Graph, node: Node, op: str) -> Iterator[str]:
 def _operand_obstacles(graph: Graph, name: str, *, is_weight: bool) -> Iterator[str]:
     source = graph.producer(name, _DQ, f"com.microsoft:{_DQ}")
     if not source:
-        what = "its weights are" if is_weight else "its constant operand is" if name in graph.constants else "an input is"
+        what = (
+            "its weights are" if is_weight else "its constant operand is" if name in graph.constants else "an input is"
+        )
         yield f"{what} float, not from a DequantizeLinear"
         return
     if is_weight:

@@ -23,7 +23,17 @@ _INTEGER = {
     "MatMulIntegerToFloat": 1,
     "DynamicQuantizeMatMul": 1,
 }
-FLOAT_WEIGHT_KERNELS = ("Conv", "FusedConv", "NhwcFusedConv", "ConvTranspose", "Gemm", "FusedGemm", "MatMul", "FusedMatMul", "MatMulNBits")
+FLOAT_WEIGHT_KERNELS = (
+    "Conv",
+    "FusedConv",
+    "NhwcFusedConv",
+    "ConvTranspose",
+    "Gemm",
+    "FusedGemm",
+    "MatMul",
+    "FusedMatMul",
+    "MatMulNBits",
+)
 
 
 def count_kernels(optimized: onnx.ModelProto) -> Kernels:
@@ -40,7 +50,9 @@ def count_kernels(optimized: onnx.ModelProto) -> Kernels:
 
 def _saturating(optimized: onnx.ModelProto) -> int:
     """How many kernels have a pair of weights whose products can overflow 16 bits on x86 without VNNI."""
-    stored = {tensor.name: tensor for tensor in optimized.graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+    stored = {
+        tensor.name: tensor for tensor in optimized.graph.initializer if tensor.data_type == onnx.TensorProto.INT8
+    }
     count = 0
     for node in all_nodes(optimized):
         if node.op_type not in _INTEGER or (tensor := stored.get(node.input[_INTEGER[node.op_type]])) is None:

@@ -17,7 +17,9 @@ class LabelScorer:
 
     def __init__(self, labels: Array, samples: int) -> None:
         if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
-            raise OxqError(f"Expected finite numbers as labels, got {labels.dtype} values or NaN. Give class indices or targets.")
+            raise OxqError(
+                f"Expected finite numbers as labels, got {labels.dtype} values or NaN. Give class indices or targets."
+            )
         if labels.shape[:1] != (samples,):
             raise OxqError(f"Got labels of shape {list(labels.shape)} for {samples} samples. Give one per sample.")
         self._labels = labels.reshape(samples, -1)
@@ -32,7 +34,9 @@ class LabelScorer:
         self._done += samples
         for index, y in enumerate((expected[self._output], actual[self._output])):
             if self._kind == "accuracy":
-                self._sums[index] += (decisions(y) == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0])).sum()
+                self._sums[index] += (
+                    decisions(y) == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0])
+                ).sum()
             else:
                 self._sums[index] += np.square(y.reshape(truth.shape) - truth.astype(np.float64)).mean(axis=1).sum()
 

@@ -31,12 +31,21 @@ class Proof:
 
 
 def prove(
-    original: onnx.ModelProto, reference: Runnable, model: onnx.ModelProto, target: Target, samples: Samples, feed: Feed, batch: int, threads: int
+    original: onnx.ModelProto,
+    reference: Runnable,
+    model: onnx.ModelProto,
+    target: Target,
+    samples: Samples,
+    feed: Feed,
+    batch: int,
+    threads: int,
 ) -> Proof:
     warning = check_format(model, original)
     kernels = count_kernels(optimized(model, _NAME))
     if target.pair_safe and kernels.saturating:
-        raise OxqError(f"{kernels.saturating} kernels of the result could saturate. This is a fault in oxq: please report it.")
+        raise OxqError(
+            f"{kernels.saturating} kernels of the result could saturate. This is a fault in oxq: please report it."
+        )
     fused = Runnable(model, _NAME, exact=not target.pair_safe)
     check_fusion(reference, fused, Runnable(model, _NAME, level="none"), samples)
     fidelity = Comparison(zip(outputs_of(reference, samples), outputs_of(fused, samples), strict=True))

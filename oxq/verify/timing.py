@@ -30,7 +30,9 @@ def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, in
     own = max((len(value) for value in feed.values() if value.ndim > 1), default=1)
     if batch not in (None, own):
         shapes = ", ".join(f"{name!r} {describe(kind)}" for name, kind in inputs.items())
-        raise OxqError(f"Cannot time a batch of {batch}: the model has no free batch axis ({shapes}). Leave out --batch.")
+        raise OxqError(
+            f"Cannot time a batch of {batch}: the model has no free batch axis ({shapes}). Leave out --batch."
+        )
     return feed, own
 
 

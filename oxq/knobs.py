@@ -1,4 +1,0 @@
-import os
-KNOBS={}
-def K(name, default):
-    return KNOBS.get(name, default)
