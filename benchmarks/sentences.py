@@ -2,7 +2,7 @@
 
     python benchmarks/sentences.py
 
-Needs `huggingface_hub` and `tokenizers`. The sentences are those of Python's own documentation topics.
+Needs `pip install huggingface_hub "tokenizers<1"`. The sentences are those of Python's own documentation topics.
 """
 
 import re
@@ -34,10 +34,10 @@ def embeddings(model, feeds):
 def main():
     path = hf_hub_download(MODEL, "onnx/model.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
     feeds = []
     for sentence in sentences():
-        ids = np.array([tokenizer.encode(str(sentence)).ids])
+        encoded = tokenizer.encode(str(sentence))
+        ids = np.array([encoded.ids[: sum(encoded.attention_mask)]])
         feeds.append({"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)})
     result = oxq.quantize(path, feeds[:CALIBRATION])
     print(result.report)

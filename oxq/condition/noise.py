@@ -58,9 +58,8 @@ class NoiseModel:
             reach, next_reach = (
                 np.maximum([shift - low, high - shift], 0) for low, high in (stats.channel_ranges, stats.runners_up)
             )
-            importance = sum(
-                (weights.get(node, 0) for node in _downstream(graph, group, tensor)), np.zeros(group.count)
-            )[channels]
+            reached = [weights[node] for node in _downstream(graph, group, tensor) if node in weights]
+            importance = np.sum([np.zeros(group.count), *reached], axis=0)[channels]
             if tensor in group.exits or not importance.any():
                 # What float readers make of it is unknown, so each channel counts against its own size.
                 power = stats.variance + np.square(reach.max(axis=0) / 8)
