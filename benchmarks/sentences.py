@@ -48,7 +48,7 @@ def main():
     print(f"\n{len(fresh)} sentences of {min(lengths)} to {max(lengths)} tokens")
     print(f"cosine: mean {cosines.mean():.4f}, least {cosines.min():.4f}")
     for length in (np.median(lengths), max(lengths)):
-        feed = min(fresh, key=lambda feed: abs(feed["input_ids"].size - length))  # noqa: B023
+        feed = min(fresh, key=lambda feed: abs(feed["input_ids"].size - length))
         print(f"{feed['input_ids'].size} tokens: {oxq.diff(path, result.model, [feed]).speed.speedup:.2f}× float")
 
 

@@ -7,6 +7,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -25,6 +26,7 @@ _LEVELS = {
 }
 # Every worker holds one call's activations, so memory sets the limit.
 _MOST_WORKERS = 4
+_LARGE_BYTES = 32 << 20
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -60,9 +62,10 @@ class Session:
         self.what = what
         self.outputs = [value.name for value in model.graph.output]
         try:
-            self._session = ort.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
+            with _stored(model) as source:
+                self._session = ort.InferenceSession(
+                    source, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                )
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             raise OxqError(f"onnxruntime {VERSION} cannot load {what}: {cause(error)}") from error
 
@@ -76,6 +79,19 @@ class Session:
         except Exception as error:
             shapes = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in feed.items())
             raise OxqError(f"onnxruntime cannot run {self.what} on {shapes or 'no input'}: {cause(error)}") from error
+
+
+@contextmanager
+def _stored(model: onnx.ModelProto) -> Iterator[bytes | Path]:
+    """A session keeps the bytes that it was made from, so a large model reaches it through a file."""
+    content = model.SerializeToString()
+    if len(content) < _LARGE_BYTES:
+        yield content
+        return
+    with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
+        Path(folder, "model.onnx").write_bytes(content)
+        del content
+        yield Path(folder, "model.onnx")
 
 
 def optimized(model: onnx.ModelProto, what: str = "the model", level: Level = "all") -> onnx.ModelProto:

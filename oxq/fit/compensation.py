@@ -15,8 +15,10 @@ _LONGEST_PIECE = 2304
 _BLOCK = 64
 # Making up for errors moves weights a little, and clipping a row's largest one costs far more than coarser steps.
 _ROOM = 1.03
+# In a short row there are few weights to make up for each other, so some scales are much luckier than others.
+_LONGEST_SEARCHED, _STRETCHES = 100, np.linspace(1, 1.1, 12)
 # Added to each input's power: shares of its own and of the mean, for each weight per position, and a floor.
-_OWN_DAMPING, _SHARED_DAMPING, _LEAST_DAMPING = 0.15, 0.03, 0.003
+_OWN_DAMPING, _SHARED_DAMPING, _LEAST_DAMPING = 1.5, 0.1, 0.003
 
 
 def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, *, paired: bool) -> tuple[Array, Array]:
@@ -37,10 +39,17 @@ def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, *,
         refitted[:, :, piece] += change.transpose(0, 2, 1)
         if len(pieces) > 1:
             missing -= x @ change
-    scales = row_scales(refitted.reshape(-1, length), paired=paired) * np.float32(_ROOM)
-    steps = refitted / scales.reshape(len(weights), -1, 1)
-    codes = [_round_in_turn(steps[:, :, piece], factor, paired) for piece, factor in zip(pieces, factors, strict=True)]
-    return np.concatenate(codes, axis=2).reshape(-1, length), scales
+    scales = row_scales(refitted.reshape(-1, length), paired=paired).reshape(len(weights), 1, -1, 1)
+    scales = scales * np.array(_STRETCHES if length <= _LONGEST_SEARCHED else [_ROOM], np.float32)[:, None, None]
+    steps = (refitted[:, None] / scales).reshape(len(weights), -1, length)
+    parts = [_round_in_turn(steps[:, :, piece], factor, paired) for piece, factor in zip(pieces, factors, strict=True)]
+    codes = np.concatenate(parts, axis=2)
+    best = np.zeros((len(weights), 1, weights.shape[1], 1), int)
+    if scales.shape[1] > 1:
+        errors = np.square((steps - codes)[:, :, factors[0].order] @ factors[0].lower).sum(axis=2)
+        best = (errors.reshape(scales.shape) * np.square(scales / scales[:, :1])).argmin(axis=1, keepdims=True)
+    codes = np.take_along_axis(codes.reshape(*scales.shape[:3], length), best, axis=1)
+    return codes.reshape(-1, length), np.take_along_axis(scales, best, axis=1).ravel()
 
 
 class _Factor:

@@ -28,8 +28,7 @@ def fit_grids(graph: Graph, placement: Placement, statistics: Statistics, *, sea
     def observed(tensor: str) -> Grid:
         tensor = _joined(graph, placement, tensor)
         if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3:
-            # A picture's range is known from the first few, and its values often lie on this very grid.
-            return Grid.covering(*statistics[tensor].range)
+            return _picture_grid(*statistics[tensor].range)
         low, high = hull(limits.get(tensor, EVERYTHING))
         choose = least_error_range if search and tensor not in ends else full_range
         return _aligned(graph, placement, tensor, *choose(statistics[tensor], (float(low), float(high))))
@@ -46,6 +45,15 @@ def fit_grids(graph: Graph, placement: Placement, statistics: Statistics, *, sea
             source = grids[node.inputs[0]].scale
             grids[tensor] = Grid(min(max(grid.scale, source / _FINEST_POOL), source * _FINEST_POOL), grid.zero_point)
     return grids
+
+
+def _picture_grid(low: float, high: float) -> Grid:
+    """A picture's range is known from the first few, and its pixels often lie on this very grid.
+
+    In a symmetric range they lie exactly halfway between codes, the worst place. A little more range scatters them.
+    """
+    room = 1.016 if math.isclose(low, -high, rel_tol=1e-4) else 1
+    return Grid.covering(low * room, high * room)
 
 
 def _derived(graph: Graph, node: Node, grids: dict[str, Grid]) -> Grid | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,10 +26,11 @@ from oxq.runtime import in_parallel
 from oxq.targets import Target
 
 # Only as many calls are carried from layer to layer as fit in this.
-_CARRIED_BYTES, _MOST_CARRIED = 450 << 20, 256
-_LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 16, 16 << 20
+_CARRIED_BYTES, _MOST_CARRIED = 330 << 20, 256
+_LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 16, 12 << 20
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
+_TRIM_EVERY = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ def refine(plan: Plan, calls: Sequence[Feed], target: Target, *, rounding: bool,
     rough_calls = [dict(feed) for feed in exact_calls]
     weights = dict(plan.weights)
     for index, layer in enumerate(track(layers, "Fitting weights", len(layers))):
+        if index % _TRIM_EVERY == 0:
+            _return_freed_memory()
         _advance(graph, exact_stretches[index], exact_calls, target)
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
@@ -65,6 +70,7 @@ def refine(plan: Plan, calls: Sequence[Feed], target: Target, *, rounding: bool,
         if biased:
             weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, limits[output]))
         replace_weights(writer, layer.node, weights[output])
+        del inputs
     return replace(plan, weights=weights)
 
 
@@ -72,6 +78,12 @@ def _affordable(stretches: list[Stretch], sizes: Mapping[str, int]) -> int:
     """Each element is held as a float and as a code."""
     peak = max((sum(sizes.get(name, 0) for name in stretch.kept) for stretch in stretches), default=0)
     return min(max(1, _CARRIED_BYTES // (5 * peak + 1)), _MOST_CARRIED)
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what is freed, and tensors of ever new sizes leave it full of holes that add half to the peak."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _advance(graph: Graph, stretch: Stretch, calls: list[Live], target: Target) -> None:

@@ -1,0 +1,45 @@
+"""onnxruntime's own quantizer at its best for x86: preprocessed, uint8 activations, 7-bit weights per channel."""
+
+import argparse
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+
+class Rows(quantization.CalibrationDataReader):
+    def __init__(self, name, samples):
+        self.feeds = ({name: sample[None]} for sample in samples)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--data", required=True)
+    parser.add_argument("-o", required=True)
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    model = onnx.load(arguments.model)
+    if next(entry.version for entry in model.opset_import if not entry.domain) < 13:
+        model = onnx.version_converter.convert_version(model, 13)
+    with tempfile.TemporaryDirectory() as scratch:
+        folded = Path(scratch, "folded.onnx")
+        quantization.quant_pre_process(model, folded, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            folded,
+            arguments.o,
+            Rows(model.graph.input[0].name, np.load(arguments.data)),
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
