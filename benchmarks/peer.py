@@ -29,8 +29,9 @@ def main():
     if next(entry.version for entry in model.opset_import if not entry.domain) < 13:
         model = onnx.version_converter.convert_version(model, 13)
     with tempfile.TemporaryDirectory() as scratch:
-        folded = Path(scratch, "folded.onnx")
-        quantization.quant_pre_process(model, folded, skip_symbolic_shape=True)
+        raised, folded = Path(scratch, "raised.onnx"), Path(scratch, "folded.onnx")
+        onnx.save(model, raised)
+        quantization.quant_pre_process(raised, folded, skip_symbolic_shape=True)
         quantization.quantize_static(
             folded,
             arguments.o,

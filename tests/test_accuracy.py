@@ -51,6 +51,17 @@ def test_gains_pass_through_a_gated_activation_and_se(activation):
     assert_integer(result)
 
 
+def test_a_skip_connection_does_not_tie_down_the_gains_before_it():
+    s = Sketch(1, 32, 24, 24)
+    loud = np.array([20.0] + [1.0] * 31)
+    skip = s.Relu(s.conv(s.x, 32, 32, gain=loud))
+    deep = s.Conv(skip, 20 * s.filters(32, 32, 5, 5) / loud[:, None, None], pads=[2] * 4)
+    model, feeds = s.model(s.conv(s.Add(skip, deep), 32, 32)), s.feeds(64)
+    untied, tied = (oxq.quantize(model, feeds[:48], skip=skip) for skip in ((), ["gains"]))
+    assert (untied.report.kernels.integer, tied.report.kernels.integer) == (4, 3)
+    assert sqnr(model, untied.model, feeds[48:]) > sqnr(model, tied.model, feeds[48:]) + 3
+
+
 def test_gains_are_not_spent_where_channels_are_alike():
     s = Sketch(*IMAGE)
     model = s.model(s.conv(s.swish(s.Conv(s.x, 3 * np.eye(8)[:, :, None, None])), 8, 8))
@@ -92,13 +103,15 @@ def test_fast_is_every_step_skipped():
     assert fast.model == skipped.model
 
 
-@pytest.mark.parametrize("count", [1, 16, 200])
-def test_the_default_is_no_worse_than_plain_ranges(count):
+@pytest.mark.parametrize(("count", "draws"), [(1, 4), (16, 2), (200, 1)])
+def test_the_default_beats_plain_ranges_with_any_number_of_samples(count, draws):
     images, model = np.load(SAMPLES), onnx.load(FIXTURE)
-    default, plain = (
-        sqnr(model, oxq.quantize(model, images[:count], fast=f).model, [{"image": images[200:]}]) for f in (False, True)
-    )
-    assert default > plain + (-0.5 if count == 1 else 1)
+
+    def mean_sqnr(**options):
+        results = [oxq.quantize(model, part, **options) for part in np.split(images[: count * draws], draws)]
+        return np.mean([sqnr(model, result.model, [{"image": images[200:]}]) for result in results])
+
+    assert mean_sqnr() > mean_sqnr(fast=True) + 0.5
 
 
 def transformer(s, written_out):

@@ -112,7 +112,7 @@ def test_inspect_says_why_a_node_is_not_fused(fault, reason):
 
     def rounded(x, count=None):
         grid = np.linspace(0.02, 0.03, count) if count else 0.02, np.full(count or (), 128, np.uint8)
-        return s.DequantizeLinear(s.QuantizeLinear(x, *grid), *grid)
+        return s.DequantizeLinear(s.QuantizeLinear(x, *grid, axis=1), *grid, axis=1)
 
     weights = s.DequantizeLinear(np.ones((4, 4, 1, 1), np.int8), 0.1, np.int8(0))
     y = s.Conv(rounded(s.x, 4 * (fault == "per channel")), weights)

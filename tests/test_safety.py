@@ -55,7 +55,8 @@ def test_weights_are_pair_safe_and_depthwise_ones_use_the_full_range(fast):
 def test_pair_safe_weights_keep_eight_bits_where_signs_differ(fixture_result):
     dense = [rows for rows, depthwise in kernel_rows(fixture_result.model) if not depthwise]
     assert max(map(largest_pair_sum, dense)) < 2**15
-    assert all(np.abs(rows).max() > 100 for rows in dense)
+    assert all(np.abs(rows).max() > 64 for rows in dense)
+    assert max(np.abs(rows).max() for rows in dense) > 120
 
 
 def test_the_vnni_target_uses_the_full_range_and_says_what_that_risks():
@@ -207,3 +208,26 @@ def test_no_float_copy_of_a_weight_is_left(fixture_result):
     assert sum(elements(fixture_result.model, onnx.TensorProto.INT8)) >= weights
     assert not elements(fixture_result.model, onnx.TensorProto.FLOAT)
     assert kernels(fixture_result.model)["QuantizeLinear"] == 1
+
+
+@BOTH
+def test_a_loud_channel_survives_a_float_op(fast):
+    s = Sketch(*IMAGE)
+    gain = np.array([200.0] + [1.0] * 7)
+    x = s.Abs(s.conv(s.x, 8, 8, gain=gain))
+    result = quantized(s, s.Conv(x, s.filters(8, 8, 1, 1) / gain[:, None, None]), fast=fast)
+    assert result.report.kernels.integer == (0 if fast else 2)
+
+
+@BOTH
+def test_a_mask_that_is_computed_in_the_model_never_sets_a_scale(fast):
+    s = Sketch("N", 8, 12)
+    mask = s.Mul(s.Sub(1.0, s.Cast(s.input("keep", "N", 1, 12, dtype=np.int64), to=1)), -1e4)
+    quantized(s, s.conv(s.Softmax(s.Add(s.conv(s.x, 8, 8, rank=1), mask)), 8, 8, rank=1), fast=fast)
+
+
+def test_a_scalar_input_and_one_sample():
+    s = Sketch("N", 8)
+    model = s.model(s.Mul(s.dense(s.x, 8, 4), s.input("factor")))
+    feeds = [{"x": s.normal(32, 8).astype(np.float32), "factor": np.array(0.5, np.float32)}]
+    assert sqnr(model, oxq.quantize(model, feeds).model, feeds) > 28

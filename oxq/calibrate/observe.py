@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 
@@ -11,7 +12,7 @@ import numpy as np
 from oxq.calibrate.statistics import Statistics, Stats
 from oxq.calibrate.stretches import Runner, cut
 from oxq.graph import Array, Feed, Graph
-from oxq.graph.ops import clamp_bounds
+from oxq.graph.ops import clamp_bounds, self_gate
 from oxq.graph.shapes import element_counts
 from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
@@ -32,7 +33,9 @@ def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, detail
     axes = {name: axis for group in channel_groups(graph, placement) for name, axis in group.axes.items()}
     limits = windows(graph)
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
-    probes = {name: _stand_in(graph, name) for name in (*placement.quantized, *outputs)}
+    # The gate of a swish spans 0 to 1, which needs no looking.
+    gates = {gated.gate.output: gated.x for node in placement.integer if (gated := self_gate(graph, node))}
+    probes = {name: _stand_in(graph, name) for name in (*placement.quantized, *outputs) if name not in gates}
     axes = {probe: axes[name] for name, probe in probes.items() if name in axes}
     sizes = element_counts(graph, calls[0])
     stops = _stops(dict.fromkeys(probes.values()), sizes)
@@ -66,7 +69,8 @@ def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, detail
         in_parallel(summarise, (list(calls[i : i + together]) for i in starts)), "Calibrating", len(starts)
     ):
         total = {name: total[name] | stats for name, stats in found.items()} if total else found
-    return {name: total[probe] for name, probe in probes.items()}
+    statistics = {name: total[probe] for name, probe in probes.items()}
+    return statistics | {gate: replace(statistics[x], low=np.zeros(1), high=np.ones(1)) for gate, x in gates.items()}
 
 
 def _stacked(tensors: list[Array], axis: int | None, window: Window) -> list[Array]:

@@ -9,10 +9,9 @@ import numpy as np
 
 from oxq.calibrate import Statistics
 from oxq.condition.gains import Rescaling, rescaling
-from oxq.graph import Builder, Graph
-from oxq.graph.ops import GATES
+from oxq.graph import Builder, Graph, Node
 from oxq.plan import place
-from oxq.plan.channels import channel_groups
+from oxq.plan.channels import Group, channel_groups
 
 
 @dataclass(frozen=True)
@@ -27,28 +26,29 @@ class Split:
 
 
 def helpful_splits(graph: Graph, statistics: Statistics, rescalings: Sequence[Rescaling]) -> Iterator[Split]:
-    """Only an activation's output is tried: that is where channels differ most from those of a sum further on."""
     for joint in rescalings:
-        group = joint.group
-        if not any(node.op == "Add" for node in group.links):
-            continue
-        for tensor in dict.fromkeys(layer.x for layer in group.readers):
-            source = graph.producer(tensor, "Mul", "Relu", "Clip", "LeakyRelu")
-            branch = [node for node in graph.readers(tensor) if node in group.links and node.op not in GATES]
-            if (
-                not source
-                or graph.producer(source.inputs[0], "Add")
-                or not branch
-                or (rank := graph.rank(tensor) or 0) < 3
-            ):
-                continue
-            if group.axes[tensor] != 1 or all(node.op == "GlobalAveragePool" for node in branch):
-                continue
-            trial, count = graph.copy(), len(group.channels[tensor])
+        for source, branch in _forks(graph, joint.group):
+            tensor, trial = source.output, graph.copy()
+            count, rank = len(joint.group.channels[tensor]), graph.rank(tensor) or 0
             copy = Builder(trial, source).op("Conv", tensor, np.ones((count, *[1] * (rank - 1))), group=count)
             trial.redirect(tensor, copy, branch)
             known = {**statistics, copy: statistics[tensor]}
-            halves = [g for g in channel_groups(trial, place(trial)) if g.axes.keys() & {tensor, copy}]
+            halves = [group for group in channel_groups(trial, place(trial)) if group.axes.keys() & {tensor, copy}]
             parts = [part for half in halves if (part := rescaling(trial, half, known))]
             if len(parts) == 2 and sum(part.error for part in parts) < joint.error:
                 yield Split(trial, known, tensor, joint, parts)
+
+
+def _forks(graph: Graph, group: Group) -> Iterator[tuple[Node, list[Node]]]:
+    """Each activation that a Conv reads and that also skips ahead, with the readers on the skip.
+
+    That is where channels differ most from those of a later sum. The Relu of a residual sum is already one with it.
+    """
+    if not any(node.op == "Add" for node in group.links):
+        return
+    for tensor in dict.fromkeys(layer.x for layer in group.readers if layer.kernel):
+        source = graph.producer(tensor, "Mul", "Relu", "Clip", "LeakyRelu")
+        branch = [node for node in graph.readers(tensor) if node in group.links]
+        skips = any(node.op != "GlobalAveragePool" for node in branch)
+        if source and skips and not graph.producer(source.inputs[0], "Add"):
+            yield source, branch

@@ -9,7 +9,8 @@ import numpy as np
 from oxq.calibrate import Statistics
 from oxq.condition.noise import reader_weights, step_of
 from oxq.graph import Graph, Node
-from oxq.graph.ops import AVERAGES, GATES, ON_CODES, activations, data_inputs, final_readers, source_of
+from oxq.graph.grid import TOP_CODE
+from oxq.graph.ops import GATES, ON_CODES, WEIGHT_OPS, activations, final_readers, source_of
 from oxq.plan import Placement, hold, place
 from oxq.plan.channels import Group, channel_groups
 
@@ -19,8 +20,9 @@ _FEWEST_CODES = 8
 _MOST_NOISE = 10**-1.5
 # A channel's range is taken to span this many standard deviations.
 _DEVIATIONS = 6
-# Of an output's channels, a few quiet ones are just inactive.
-_MOST_QUIET_SHARE = 0.1
+# Where no layer shows which channels matter, a few quiet ones are taken as inactive: fewer of them in an output.
+_MOST_QUIET_IN_OUTPUT, _MOST_QUIET_INSIDE = 0.1, 0.4
+_PICKING = ("Softmax", "LogSoftmax", "MaxPool", "GlobalMaxPool", "ReduceMax", "ArgMax", "TopK", "Exp")
 
 
 def keep_destroyed_in_float(graph: Graph, statistics: Statistics) -> Graph:
@@ -49,31 +51,32 @@ def destroyed(graph: Graph, placement: Placement, statistics: Statistics) -> dic
     return {name: reason for name, reason in found.items() if name in quantized}
 
 
-def _size(statistics: Statistics, tensor: str) -> float:
-    return step_of(*statistics[tensor].channel_ranges) * 255
-
-
 def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[tuple[str, str]]:
     """An operand lost in a sum or a Concat, or a slice lost in the tensor that it is cut from."""
     if node.op in ("Slice", "Split", "Gather"):
         whole, parts = node.inputs[0], list(node.outputs)
-    elif node.op in ("Concat", "Where") or (node.op in ("Add", "Sub") and not _is_residual(graph, node)):
+    elif node.op in ("Concat", "Where", "Add", "Sub"):
         whole, parts = node.output, activations(graph, node)
     else:
         return
+    step = step_of(*statistics[whole].channel_ranges)
     for part in parts:
-        if 0 < (size := _size(statistics, part)) * 255 / _FEWEST_CODES < _size(statistics, whole):
-            ratio = _size(statistics, whole) / size
-            yield whole, f"one scale would erase a part of {node.op} {node.label!r} that is {ratio:.0f} times smaller"
+        own = step_of(*statistics[part].channel_ranges)
+        if 0 < own * TOP_CODE < _FEWEST_CODES * step and not _is_residual(graph, node):
+            yield (
+                whole,
+                f"one scale would erase a part of {node.op} {node.label!r} that is {step / own:.0f} times smaller",
+            )
 
 
 def _is_residual(graph: Graph, node: Node) -> bool:
-    """A sum that only layers read. A term too small to survive there is also too small to matter."""
-    after = final_readers(graph, node.output, (*ON_CODES, *AVERAGES, "Add"))
-    masked = any(reader.op in ("MaxPool", "ReduceMax", "GlobalMaxPool") for reader in graph.readers(node.output))
-    both = len(activations(graph, node)) == len(data_inputs(node))
-    learnt = all(source_of(graph, x, (*ON_CODES, "Mul")) not in graph.inputs for x in node.inputs)
-    return both and not masked and (learnt or (bool(after) and all(r.op in ("Conv", "Gemm") for r in after)))
+    """A sum of two learnt branches. A term too small to survive there is also too small to matter.
+
+    That fails where a reader picks the largest values, since a huge term then only rules some of them out.
+    """
+    if node.op not in ("Add", "Sub") or any(reader.op in _PICKING for reader in final_readers(graph, node.output)):
+        return False
+    return all(any(step.op in WEIGHT_OPS for step in graph.between((), [x])) for x in node.inputs)
 
 
 def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Iterator[tuple[str, str]]:
@@ -87,10 +90,10 @@ def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Itera
         noise = np.minimum(signal, step_of(low, high) ** 2 / 12)
         whole = len(set(channels.tolist())) == group.count
         lost = whole and any(w[channels] @ noise > _MOST_NOISE * (w[channels] @ signal) > 0 for w in weights)
-        if tensor in graph.outputs and not graph.producer(source_of(graph, tensor, ON_CODES), *GATES):
+        if tensor in group.exits and not graph.producer(source_of(graph, tensor, ON_CODES), *GATES):
             peaks = np.maximum(high, -low)
             quiet = (peaks > 0) & (peaks < _FEWEST_CODES * step_of(low, high))
-            lost |= float(quiet.mean()) > _MOST_QUIET_SHARE
+            lost |= float(quiet.mean()) > (_MOST_QUIET_IN_OUTPUT if tensor in graph.outputs else _MOST_QUIET_INSIDE)
         if lost and not _is_a_summary(graph, tensor):
             yield tensor, "its channels differ so much in size that one scale would erase the quiet ones"
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
 
 import numpy as np
 import onnx
 
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array, Feed, TensorType
+from oxq.load.arrays import Spool
 from oxq.load.feeds import Inputs, describe, fits
 from oxq.load.model import Source
 from oxq.load.samples import Call, Samples
@@ -29,13 +29,13 @@ def generate_samples(source: Source, shapes: Mapping[str, Sequence[int]], span: 
             )
     settled = _settled(inputs, shapes)
 
-    @cache
-    def read(index: int) -> Feed:
+    def draw(index: int) -> Feed:
         rng = np.random.default_rng(index)
         return {name: _draw(rng, settled[name], kind, span) for name, kind in inputs.items()}
 
+    spool = Spool()
     size = max((shape[0] for shape in settled.values() if len(shape) > 1), default=1)
-    return Samples(tuple(Call(partial(read, index), size) for index in range(_COUNT)), _COUNT * size, generated=True)
+    return Samples(tuple(Call(spool.keep(draw(index)), size) for index in range(_COUNT)), _COUNT * size, generated=True)
 
 
 def check_shapes(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> None:

@@ -67,18 +67,12 @@ def read_samples(data: DataLike, inputs: Inputs, most: int | None = None) -> Sam
     where = "the samples"
     if isinstance(data, str | os.PathLike):
         where, data = os.fspath(data), read_arrays(data)
-    calls: Iterable[Call]
     if isinstance(data, np.ndarray | Mapping):
-        calls = _from_columns(by_input(data, inputs, where), inputs, where)
+        samples = _kept(_from_columns(by_input(data, inputs, where), inputs, where), most, None)
     elif isinstance(data, Iterable) and not isinstance(data, bytes):
-        calls = _from_items(data, inputs)
+        samples = _kept(_from_items(data, inputs), most, None if isinstance(data, Sequence) else Spool())
     else:
         raise OxqError(f"Expected a path, an array, or an iterable of arrays or feed dicts, got {type(data).__name__}.")
-    samples = _kept(
-        calls,
-        most,
-        Spool() if isinstance(data, Iterable) and not isinstance(data, np.ndarray | Mapping | Sequence) else None,
-    )
     if not samples:
         raise OxqError(f"Found no samples in {where}. Give at least one, or no data at all to have some generated.")
     for call in samples.calls:

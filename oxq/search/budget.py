@@ -25,7 +25,7 @@ from oxq.search.steps import Draft
 _REASON = "the accuracy budget needs it"
 _RANKING_CALLS, _CHECKED_FIT_CALLS = 8, 112
 # Each try fits the whole model again.
-_MOST_PRUNING_TRIES = 8
+_MOST_PRUNING_TRIES, _MOST_LAST_CHANCES = 8, 2
 
 
 @dataclass(frozen=True)
@@ -91,18 +91,23 @@ def meet(budget: Budget, draft: Draft) -> tuple[Draft, BudgetOutcome]:
 
     # Double the count until the budget is met, then halve the gap. One block must stay integer.
     best = draft, BudgetOutcome(False, [], missed)
+    order, most = list(range(len(ranked))), len(ranked) - 1
     low = high = 0
-    while not best[1].met:
-        if high >= len(ranked) - 1:
-            return best
-        low, high = high, min(max(2 * high, 1), len(ranked) - 1)
-        best = attempt(range(high))
+    while not best[1].met and high < most:
+        low, high = high, min(max(2 * high, 1), most)
+        best = attempt(order[:high])
+    # The ranking is not the budget's own measure, so a few other blocks get their turn as the last one standing.
+    for last in order[-2::-1][:_MOST_LAST_CHANCES]:
+        if not best[1].met and (tried := attempt(others := [index for index in order if index != last]))[1].met:
+            order, low, best = [*others, last], 0, tried
+    if not best[1].met:
+        return best
     while high - low > 1:
         middle = (low + high) // 2
-        tried = attempt(range(middle))
+        tried = attempt(order[:middle])
         low, high, best = (low, middle, tried) if tried[1].met else (middle, high, best)
     # The last block was needed. One that ranks before it may not be, now that the last is in.
-    floated = list(range(high))
+    floated = order[:high]
     for index in sorted(floated[:-1], key=lambda index: -costs[index])[:_MOST_PRUNING_TRIES]:
         fewer = [other for other in floated if other != index]
         if (tried := attempt(fewer))[1].met:
@@ -125,9 +130,8 @@ def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]
     harms = []
     for unit in track(units, "Ranking blocks by harm", len(units)):
         alone = _without(plan.graph, [other for other in units if other is not unit])
-        harms.append(
-            judge.error(fit(alone, draft.statistics, judge.target, search="range-search" in draft.steps), calls)
-        )
+        trial = fit(alone, draft.statistics, judge.target, search="range-search" in draft.steps)
+        harms.append(judge.errors(trial, calls, ranks_only=budget.config.min_agreement is not None).sum())
     sizes = element_counts(plan.graph, calls[0])
     costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]
     # Adding the mean makes many cheap blocks no bargain: the count matters too.

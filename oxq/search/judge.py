@@ -15,7 +15,7 @@ from oxq.load.samples import Samples
 from oxq.normalize.pixels import as_pinned
 from oxq.plan import Plan
 from oxq.targets import Target
-from oxq.verify.fidelity import Comparison, Outputs, outputs_of
+from oxq.verify.fidelity import Comparison, Outputs, is_classifier, outputs_of
 from oxq.verify.runnable import Runnable
 
 _LEAST_PROBABILITY = 1e-6
@@ -38,13 +38,11 @@ class Judge:
     def compare(self, model: Runnable, samples: Samples) -> Comparison:
         return Comparison(zip(outputs_of(self.reference, samples), outputs_of(model, samples), strict=True))
 
-    def error(self, plan: Plan, samples: Samples) -> float:
-        return float(self.errors(plan, samples).sum())
-
-    def errors(self, plan: Plan, samples: Samples) -> Array:
+    def errors(self, plan: Plan, samples: Samples, *, ranks_only: bool = False) -> Array:
         """Each call's share of the noise over signal, with probabilities compared as log-odds.
 
         Confident ones hide the error of all but a few samples, and among a few dozen those would decide by chance.
+        `ranks_only` leaves out what all of a classifier's scores have in common, which cannot change its choice.
         """
         graph = plan.graph
         squashed = [name for name in graph.outputs if graph.producer(source_of(graph, name), "Softmax", "Sigmoid")]
@@ -52,7 +50,9 @@ class Judge:
 
         def unsquashed(outputs: Outputs) -> Outputs:
             clipped = {name: outputs[name].clip(least, 1 - least) for name in squashed}
-            return outputs | {name: np.log(p / (1 - p)) for name, p in clipped.items()}
+            scores = outputs | {name: np.log(p / (1 - p)) for name, p in clipped.items()}
+            ranked = {name: y for name, y in scores.items() if ranks_only and is_classifier(y) and y.size > len(y)}
+            return scores | {name: y - y.mean(tuple(range(1, y.ndim)), keepdims=True) for name, y in ranked.items()}
 
         sides = (
             map(unsquashed, outputs_of(model, samples)) for model in (self.reference, self.load(self.export(plan)))

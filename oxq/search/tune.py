@@ -83,12 +83,12 @@ def tune(
     announce("Timing the finalists")
     original = Runnable(judge.export.original, "the float model", threads=threads)
     finalists = {_Alternative(): default}
-    allowed = _SAME_ERROR * judge.error(default[0].plan, samples.choose)
+    allowed = _SAME_ERROR * judge.errors(default[0].plan, samples.choose).sum()
     close_to_float = speedups(race([original, timed(default[0])], feed, _HEAT_SECONDS))[1] < 1.25
     for alternative in dict.fromkeys([best, *[_Alternative(everything)] * bool(close_to_float)]):
         if alternative not in finalists:
             draft, outcome = finish(held(alternative), alternative.without)
-            if (outcome is None or outcome.met) and judge.error(draft.plan, samples.choose) <= allowed:
+            if (outcome is None or outcome.met) and judge.errors(draft.plan, samples.choose).sum() <= allowed:
                 finalists[alternative] = draft, outcome
     over_default = speedups(race([*(timed(draft) for draft, _ in finalists.values()), original], feed, _FINAL_SECONDS))
     winner = int(over_default[:-1].argmax())

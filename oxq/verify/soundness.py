@@ -47,9 +47,8 @@ def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, sample
         feed = samples[index % len(samples)]
         if index < len(samples):
             return feed
-        return {
-            k: (x * rng.uniform(0.9, 1, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for k, x in feed.items()
-        }
+        floats = {name: x for name, x in feed.items() if x.dtype.kind == "f"}
+        return feed | {name: np.asarray(x * rng.uniform(0.9, 1, x.shape), x.dtype) for name, x in floats.items()}
 
     def decibels(feed: Feed) -> list[float]:
         want = {name: y for name, y in reference.run(feed).items() if isinstance(y, np.ndarray) and y.dtype.kind == "f"}
