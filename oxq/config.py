@@ -114,8 +114,10 @@ def configure(config: Config | None, options: Mapping[str, Any]) -> Config:
     return replace(config or Config(), **options)
 
 
-def steps_of(config: Config) -> frozenset[str]:
-    return frozenset() if config.fast else frozenset(STEPS) - set(config.skip)
+def steps_of(config: Config, *, generated: bool = False) -> frozenset[str]:
+    """Generated inputs say too little about each channel's range and tail to fit anything to those."""
+    usable = STEPS[-2:] if generated else STEPS
+    return frozenset() if config.fast else frozenset(usable) - set(config.skip)
 
 
 def _is_count(value: Any) -> bool:

@@ -65,7 +65,7 @@ def quantize(
     budget = Budget(config, judge, samples)
 
     def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finished:
-        draft = best_draft(graph, samples, steps_of(config), judge, without)
+        draft = best_draft(graph, samples, steps_of(config, generated=samples.fit.generated), judge, without)
         return meet(budget, draft) if budget.is_set else (draft, None)
 
     (draft, outcome), tuning = finish(graph), None

@@ -53,7 +53,7 @@ def test_gains_pass_through_a_gated_activation_and_se(activation):
 
 def test_a_skip_connection_does_not_tie_down_the_gains_before_it():
     s = Sketch(1, 32, 24, 24)
-    loud = np.array([20.0] + [1.0] * 31)
+    loud = np.array([20.0, 1.0] * 16)
     skip = s.Relu(s.conv(s.x, 32, 32, gain=loud))
     deep = s.Conv(skip, 20 * s.filters(32, 32, 5, 5) / loud[:, None, None], pads=[2] * 4)
     model, feeds = s.model(s.conv(s.Add(skip, deep), 32, 32)), s.feeds(64)

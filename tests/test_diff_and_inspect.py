@@ -102,20 +102,19 @@ def test_inspect_lists_the_blocks_by_the_users_names():
         (None, ""),
         ("no q", "Conv: its result does not go to a QuantizeLinear"),
         ("second reader", "Conv: its result has another reader"),
-        ("per channel", "Conv: an input has a scale per channel"),
+        ("16 bits", "Conv: an input is uint16"),
         ("relu", "Conv: the Relu or Clip after it stays"),
         ("no kernel", "Elu: onnxruntime has no integer kernel"),
     ],
 )
 def test_inspect_says_why_a_node_is_not_fused(fault, reason):
-    s = Sketch(1, 4, 6, 6)
+    s = Sketch(1, 4, 6, 6, opset=21)
 
-    def rounded(x, count=None):
-        grid = np.linspace(0.02, 0.03, count) if count else 0.02, np.full(count or (), 128, np.uint8)
-        return s.DequantizeLinear(s.QuantizeLinear(x, *grid, axis=1), *grid, axis=1)
+    def rounded(x, code=np.uint8):
+        return s.DequantizeLinear(s.QuantizeLinear(x, 0.02, code(128)), 0.02, code(128))
 
     weights = s.DequantizeLinear(np.ones((4, 4, 1, 1), np.int8), 0.1, np.int8(0))
-    y = s.Conv(rounded(s.x, 4 * (fault == "per channel")), weights)
+    y = s.Conv(rounded(s.x, np.uint16 if fault == "16 bits" else np.uint8), weights)
     if fault in ("relu", "no kernel"):
         y = s.Relu(y) if fault == "relu" else s.Elu(rounded(y))
     ends = [y if fault == "no q" else rounded(y), *([s.Abs(y)] if fault == "second reader" else [])]
