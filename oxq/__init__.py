@@ -5,18 +5,36 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from oxq.config import Config
+from oxq.config import Config, Override
 from oxq.errors import BudgetError, OxqError
+from oxq.version import __version__
 
 if TYPE_CHECKING:
     from oxq.comparison import diff
+    from oxq.graph import Need
     from oxq.inspection import inspect
+    from oxq.patterns.claims import Claim, pattern
     from oxq.pipeline import quantize
     from oxq.report.facts import Diff, Inspection, Report
     from oxq.result import Result
 
-__version__ = "0.1.0"
-__all__ = ["BudgetError", "Config", "Diff", "Inspection", "OxqError", "Report", "Result", "diff", "inspect", "quantize"]
+__all__ = [
+    "BudgetError",
+    "Claim",
+    "Config",
+    "Diff",
+    "Inspection",
+    "Need",
+    "Override",
+    "OxqError",
+    "Report",
+    "Result",
+    "__version__",
+    "diff",
+    "inspect",
+    "pattern",
+    "quantize",
+]
 
 # These load onnx and onnxruntime, which `oxq --help` should not wait for.
 _HOMES = {
@@ -27,6 +45,9 @@ _HOMES = {
     "Report": "report.facts",
     "Diff": "report.facts",
     "Inspection": "report.facts",
+    "pattern": "patterns.claims",
+    "Claim": "patterns.claims",
+    "Need": "graph",
 }
 
 
@@ -37,4 +58,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return list(__all__)

@@ -1,83 +1,136 @@
-"""Gather what `quantize` decided and measured into its report."""
+"""Prove the model that `quantize` made, and gather what was decided and measured into its report."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx
 
-from oxq.config import STEPS, Config
-from oxq.graph import Graph
+from oxq.emit.export import Exporter
+from oxq.fit.rounding import nearest_weights
 from oxq.graph.integer_io import read_codings
-from oxq.load.generated import DEFAULT_RANGE
+from oxq.graph.ops import WEIGHT_OPS
+from oxq.job import Job
 from oxq.load.model import Source
-from oxq.load.split import Split
-from oxq.patterns import match
+from oxq.plan import Plan
+from oxq.plan.derived import is_on_kernels
 from oxq.report import findings
-from oxq.report.facts import BudgetOutcome, Report, SampleUse, Size, Tuning
-from oxq.search.steps import Draft
-from oxq.verify.proof import Proof
+from oxq.report.facts import BudgetOutcome, FloatNode, Report, SampleUse, Size, Tuning
+from oxq.saved import Decided
+from oxq.targets import TARGETS
+from oxq.verify.proof import Proof, Prover
 
 
 def assemble_report(
-    source: Source,
-    normalized: Graph,
-    draft: Draft,
+    job: Job,
+    decided: Decided,
+    export: Exporter,
     model: onnx.ModelProto,
-    proof: Proof,
-    samples: Split,
-    config: Config,
+    prover: Prover,
     budget: BudgetOutcome | None,
     tuning: Tuning | None,
 ) -> Report:
-    generated = samples.fit.generated
+    plan, samples, proof = decided.plan, job.samples, prover.prove(model)
     use = SampleUse(
-        generated=generated,
-        input_range=(config.input_range or DEFAULT_RANGE) if generated else None,
+        generated=samples.fit.generated,
+        input_ranges=dict(samples.fit.ranges),
+        calibrated=plan.calibrated,
         given=samples.fit.given,
         fit=samples.fit.size,
         choose=samples.choose.size * samples.can_choose,
         report=samples.report.size,
         report_source=samples.report_source,
     )
-    return Report(
-        target=config.target,
-        opset=draft.plan.graph.opset,
-        patterns=findings.pattern_counts(findings.blocks(match(normalized))),
-        rewrites=dict(draft.rewrites),
-        steps=[step for step in STEPS if step in draft.steps],
-        float_nodes=findings.float_nodes(draft.plan.placement),
+    report = Report(
+        target=job.config.target,
+        opset=plan.graph.opset,
+        patterns=findings.pattern_counts(decided.blocks),
+        blocks=decided.blocks,
+        rewrites=decided.made.rewrites,
+        steps=decided.made.steps,
+        float_nodes=[*_wide_layers(plan), *findings.float_nodes(plan.placement)],
         samples=use,
         sqnr_db=proof.fidelity.sqnr_db,
         outputs=proof.fidelity.outputs,
         kernels=proof.kernels,
-        size=Size(source.size, model.ByteSize()),
+        size=Size(job.source.size, model.ByteSize()),
+        proof=proof.basis,
         speed=proof.speed,
         io=read_codings(model),
         budget=budget,
         tuning=tuning,
-        warnings=list(_warnings(draft, proof, use, config)),
+        warnings=list(_warnings(job, decided, proof, use)),
+        notices=[*job.notices, *_weight_notices(plan, export, model, prover)],
     )
+    if not job.config.layers:
+        return report
+    from oxq.trace import trace  # It brings Pillow, which a plain run should not wait for.
+
+    layers, notices = trace(
+        job.source, Source(model, "the int8 model", 0), samples.report, job.feed, job.target.arithmetic
+    )
+    return replace(report, layers=layers, notices=[*report.notices, *notices])
 
 
-def _warnings(draft: Draft, proof: Proof, use: SampleUse, config: Config) -> Iterator[str]:
-    if use.input_range:
-        what = "The scales come" if use.report_source == "eval-data" else "The scales and the fidelity figure come"
-        low, high = use.input_range
-        span = f"from {low:g} to {high:g}" + ("" if config.input_range else " (assumed: see --input-range)")
-        yield f"{what} from generated data {span}. Give real samples with --data before you rely on this model."
-    placement = draft.plan.placement
-    if not placement.integer and not placement.stored:
-        yield "Nothing in this model could be quantized, so the result is still float."
-    planned = placement.integer_layers
-    if proof.kernels.integer < planned:
+def _wide_layers(plan: Plan) -> list[FloatNode]:
+    graph, placement = plan.graph, plan.placement
+    layers = [node for node in graph.nodes if node in placement.integer and node.op in WEIGHT_OPS]
+    wide = [node for node in layers if not is_on_kernels(graph, placement, node, plan.grids, plan.target)]
+    reason = "onnxruntime has no CPU kernel for it at this width, so it computes in float on rounded values"
+    return [FloatNode(node.label, node.op, reason) for node in wide] if plan.target.on_cpu_kernels else []
+
+
+def _warnings(job: Job, decided: Decided, proof: Proof, use: SampleUse) -> Iterator[str]:
+    config, plan = job.config, decided.plan
+    yield from _generated_warnings(use, decided.made.from_generated_data, job.samples.report.generated)
+    if not plan.placement.integer and not plan.placement.stored:
+        yield "Nothing in this model could be quantized, so the result is " + (
+            "as it was." if job.source.is_quantized else "still float."
+        )
+    planned = plan.placement.integer_layers - len(_wide_layers(plan))
+    if proof.kernels.integer < min(planned, proof.kernels.total):
         yield f"Only {proof.kernels.integer} of {planned} planned layers run in integers. `oxq inspect` says why."
-    yield from filter(None, [proof.checker_warning])
+    yield from proof.warnings
     advice = (
         "Leave out --fast." if config.fast else "More samples may help, and --min-sqnr keeps the worst blocks in float."
     )
-    yield from findings.fidelity_warnings(proof.fidelity.outputs, advice)
-    yield from findings.speed_warnings(
-        proof.speed, "" if config.tune else "--tune keeps in float whatever is faster so."
+    # Scales that were fitted to real data say nothing of themselves on made-up inputs.
+    if not (config.plan and job.samples.report.generated):
+        yield from findings.fidelity_warnings(proof.fidelity.outputs, advice if plan.calibrated else "")
+    tunable = plan.target.on_cpu_kernels and not config.tune and not job.source.is_quantized
+    yield from findings.speed_warnings(proof.speed, "--tune keeps in float whatever is faster so." * tunable)
+    if not proof.warnings:
+        yield from findings.saturation_warnings(proof.kernels)
+
+
+def _generated_warnings(use: SampleUse, from_generated: bool, measured: bool) -> Iterator[str]:
+    if not from_generated and not measured:
+        return
+    what = " and ".join(["the scales"] * from_generated + ["the fidelity figure"] * measured).capitalize()
+    bases = {"given": "", "inferred": " (inferred from the model)", "assumed": " (assumed: see --input-range)"}
+    spans = ", ".join(
+        dict.fromkeys(f"from {r.low:.4g} to {r.high:.4g}{bases[r.basis]}" for r in use.input_ranges.values())
     )
-    yield from findings.saturation_warnings(proof.kernels)
+    advice = " before you rely on this model" * from_generated
+    yield (
+        f"{what} come{'s' * (not from_generated)} from generated data {spans}".strip()
+        + f". Give real samples with --data{advice}."
+    )
+
+
+def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover: Prover) -> Iterator[str]:
+    """What it costs to keep imported weights exact."""
+    unsigned = {name: weights.zero_points for name, weights in plan.weights.items() if weights.zero_points is not None}
+    if any(len(set(points.tolist())) > 1 for points in unsigned.values()):
+        yield "Some weights keep a zero point per channel, which older versions of onnxruntime do not run."
+    if not unsigned or plan.target != TARGETS["cpu"]:
+        return
+    as_given = nearest_weights(plan.graph, plan.placement, TARGETS["vnni"])
+    if changed := {name: as_given[name] for name in unsigned if as_given[name].zero_points is None}:
+        other = export(replace(plan, weights={**plan.weights, **changed}))
+        cost = prover.speed(prover.timed(model, other)).speedup
+        yield (
+            f"{len(changed)} layers' weights could saturate without VNNI, so they are stored as uint8, with the same "
+            f"values. That takes {cost:.2f}× the time on this CPU. --target vnni keeps them as int8."
+        )

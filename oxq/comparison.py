@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import os
+from dataclasses import replace
 from typing import Any
 
-import numpy.typing as npt
-
-from oxq.config import Config, configure
+from oxq.config import Config, ConfigLike, configure
 from oxq.errors import OxqError
-from oxq.graph import Array, TensorType
-from oxq.load.arrays import read_arrays
-from oxq.load.data import given_or_generated
-from oxq.load.feeds import as_array, describe
+from oxq.graph import TensorType
+from oxq.load.data import DataLike, DataReader
+from oxq.load.feeds import describe
+from oxq.load.labels import LabelsLike, read_labels
 from oxq.load.model import ModelLike, Source, load_model
-from oxq.load.samples import DataLike
 from oxq.progress import announce, track
 from oxq.report import findings
-from oxq.report.facts import Diff, Size
+from oxq.report.facts import Diff, Size, Speed
 from oxq.runtime import optimized
+from oxq.verify.conversion import check_conversion
 from oxq.verify.fidelity import Comparison, outputs_of
 from oxq.verify.kernels import count_kernels
 from oxq.verify.labels import LabelScorer
-from oxq.verify.runnable import Runnable
+from oxq.verify.runnable import Runnable, reference_of
+from oxq.verify.soundness import fusion_gap
 from oxq.verify.timing import measure_speed, timing_feed
 
 _TIMING_SECONDS = 1.0
@@ -33,65 +32,79 @@ def diff(
     int8_model: ModelLike,
     data: DataLike | None = None,
     *,
-    labels: str | os.PathLike[str] | npt.ArrayLike | None = None,
-    config: Config | None = None,
+    labels: LabelsLike | None = None,
+    config: ConfigLike | None = None,
     **options: Any,
 ) -> Diff:
-    """Compare two models with one interface, whoever quantized them, each in a default onnxruntime session.
+    """Compare two models with one interface, whoever quantized them. The second runs in a default onnxruntime session.
 
-    `data` takes the forms that `quantize` does. `labels` is an array or an `.npy` path, with a class index or a
-    regression target per sample. Of `Config`, `threads`, `batch`, `input_shape` and `input_range` apply.
+    The models, `data` and `config` take the forms that `quantize` does. `labels` is an array, a file or a folder of
+    class subfolders, with a class or a regression target per sample. `layers=True` shows where the error comes from.
+    A missed `min_sqnr`, `min_agreement` or `min_speedup` is listed in the result's `shortfalls`.
     """
-    config = configure(config, options)
-    announce("Loading")
-    sources = load_model(float_model), load_model(int8_model)
-    _check_interfaces(*sources)
+    config = configure(config, options, "diff")
+    data, labels = (config.data if data is None else data), (config.labels if labels is None else labels)
     if labels is not None and data is None:
         raise OxqError("Labels belong to samples, but no data was given. Give the samples with --data.")
-    samples = given_or_generated(sources[0], data, config)
-    feed, batch = timing_feed(samples[0], sources[0].inputs, config.batch)
-    scorer = None if labels is None else LabelScorer(_read_labels(labels), samples.size)
-    models = [Runnable(source.proto, source.name) for source in sources]
+    announce("Loading")
+    first, second = sources = load_model(float_model, config), load_model(int8_model, config)
+    _check_interfaces(first, second)
+    reference, model = reference_of(first), Runnable(second.proto, second.name)
+    reader = DataReader(first, reference.run, config, takes_pixels=bool(model.codings), labels=labels)
+    samples = reader.given_or_generated(data, capped=False)
+    notices = [*samples.notices, *check_conversion(first, reference, samples)]
+    notices += check_conversion(second, reference_of(second), samples) if second.original else []
+    feed, batch = timing_feed(samples[0], first.inputs, config.batch)
+    scorer = None if labels is None else LabelScorer(read_labels(labels, samples, notices.append))
 
     comparison = Comparison()
-    results = zip(samples.calls, *(outputs_of(model, samples) for model in models), strict=True)
+    results = zip(samples.calls, outputs_of(reference, samples), outputs_of(model, samples), strict=True)
     for call, expected, actual in track(results, "Comparing", len(samples)):
         comparison.add(expected, actual)
         if scorer:
-            scorer.add(expected, actual, call.samples)
+            scorer.add(expected, actual, call.indices)
+    gap = fusion_gap(reference, model, Runnable(second.proto, second.name, level="none"), samples)
 
     announce("Timing")
-    if config.threads > 1:
-        models = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]
-    speed = measure_speed(models[0], models[1], feed, batch, config.threads, _TIMING_SECONDS)
+    timed = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]
+    speed = measure_speed(timed, feed, batch, config.threads, _TIMING_SECONDS)
     float_kernels, kernels = (count_kernels(optimized(source.proto, source.name)) for source in sources)
-    warnings = ["These figures come from generated data. Give real samples with --data."] * samples.generated
-    skipped = [name for name in models[0].session.outputs if name not in {output.name for output in comparison.outputs}]
-    warnings += [f"Output {name!r} is not a tensor of numbers, so it was not compared." for name in skipped]
-    warnings += [
-        *findings.fidelity_warnings(comparison.outputs),
+    skipped = [name for name in reference.session.outputs if name not in comparison.signals]
+    warnings = [
+        *["These figures come from generated data. Give real samples with --data."] * samples.generated,
+        *(f"Output {name!r} is not a tensor of numbers, so it was not compared." for name in skipped),
+        *findings.fidelity_warnings(comparison.outputs, "" if config.layers else "--layers shows where it is lost."),
         *findings.speed_warnings(speed),
         *findings.saturation_warnings(kernels),
+        *[f"{gap}. A fusion is wrong, or kernels saturate on this CPU."] * bool(gap),
     ]
-    return Diff(
+    found = Diff(
         samples=samples.size,
         generated=samples.generated,
         sqnr_db=comparison.sqnr_db,
         outputs=comparison.outputs,
         labels=scorer.score if scorer else None,
         speed=speed,
-        size=Size(sources[0].size, sources[1].size),
+        size=Size(first.size, second.size),
         float_kernels=float_kernels,
         kernels=kernels,
+        shortfalls=_shortfalls(comparison, speed, config),
         warnings=warnings,
+        notices=notices,
     )
+    if not config.layers:
+        return found
+    from oxq.trace import trace  # It brings Pillow, which a plain run should not wait for.
+
+    layers, more = trace(first, second, samples, feed, "native")
+    return replace(found, layers=layers, notices=[*notices, *more])
 
 
-def _read_labels(labels: str | os.PathLike[str] | npt.ArrayLike) -> Array:
-    found = read_arrays(labels) if isinstance(labels, str | os.PathLike) else as_array(labels, "the labels")
-    if isinstance(found, dict):
-        raise OxqError(f"Expected one array of labels, but {labels!s} is an .npz. Give an .npy.")
-    return found
+def _shortfalls(comparison: Comparison, speed: Speed, config: Config) -> list[str]:
+    missed = findings.shortfalls(comparison.outputs, config.min_sqnr, config.min_agreement)
+    if config.min_speedup is not None and speed.speedup < config.min_speedup:
+        missed.append(f"the speed is {findings.rounded_down(speed.speedup, 2)}× float's, not {config.min_speedup:g}")
+    return missed
 
 
 def _check_interfaces(first: Source, second: Source) -> None:

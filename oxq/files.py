@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Read a text file, and write a file whole or not at all."""
 
 from __future__ import annotations
 
@@ -9,6 +9,23 @@ from pathlib import Path
 
 from oxq.errors import OxqError
 
+_OWN_SUFFIXES = (".onnx", ".json", ".html")
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """In whichever encoding an editor or a spreadsheet saved it."""
+    from charset_normalizer import from_bytes
+
+    try:
+        best = from_bytes(
+            Path(path).read_bytes(), cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=1
+        ).best()
+    except OSError as error:
+        raise OxqError(f"Cannot read {path}: {error.strerror}.") from error
+    if best is None:
+        raise OxqError(f"Expected text, but {path} is in another format or encoding. Save it as UTF-8.")
+    return str(best)
+
 
 def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -> None:
     path = Path(path)
@@ -17,10 +34,16 @@ def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -
     if not path.parent.is_dir():
         raise OxqError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it, or choose another.")
     for other in protected:
-        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
-            raise OxqError(
-                f"Will not write {path}: it is the same file as {other}, which this run uses. Choose another name."
-            )
+        # An earlier result in a folder of samples may be replaced, but not a sample.
+        is_sample = (
+            path.exists() and path.suffix not in _OWN_SUFFIXES and path.resolve().is_relative_to(other.resolve())
+        )
+        if (
+            is_sample
+            or path.resolve() == other.resolve()
+            or (path.exists() and other.exists() and path.samefile(other))
+        ):
+            raise OxqError(f"Will not write {path}: this run uses {other}. Choose another name.")
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes, protected: Iterable[Path] = ()) -> None:

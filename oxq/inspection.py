@@ -2,53 +2,86 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
 import onnx
 
+from oxq.config import Config, ConfigLike, configure
+from oxq.direct import direct
 from oxq.graph.protos import fed_inputs, read_type
 from oxq.load.feeds import describe
-from oxq.load.model import ModelLike, float_graph, load_model
+from oxq.load.generated import generate_samples
+from oxq.load.model import ModelLike, Source, load_model
+from oxq.load.opset import float_graph
+from oxq.load.samples import Samples
 from oxq.lower import lower
 from oxq.normalize import normalize
-from oxq.patterns import match
 from oxq.plan import place
 from oxq.report import findings
 from oxq.report.facts import Inspection, NearMiss
-from oxq.runtime import Session, optimized
+from oxq.runtime import optimized
+from oxq.targets import TARGETS
+from oxq.verify import openvino
+from oxq.verify.conversion import check_conversion
 from oxq.verify.fusion import unfused
 from oxq.verify.kernels import count_kernels
+from oxq.verify.rules import CHECKED_RUNTIMES, broken_rules, marked_kernels, qdq_graph
+from oxq.verify.runnable import reference_of
 
 
-def inspect(model: ModelLike) -> Inspection:
+def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: Any) -> Inspection:
     """For a float model: the matched blocks, the near misses, and what would stay float.
 
-    For a quantized one: the kernels that onnxruntime really runs, and why the rest is not fused.
+    For a quantized one: the kernels that the target's runtime really runs, and why the rest is not fused.
     """
-    source = load_model(model)
-    inputs, outputs = _described(fed_inputs(source.proto)), _described(list(source.proto.graph.output))
+    config = configure(config, options, "inspect")
+    source = load_model(model, config)
+    reference = reference_of(source)
+
+    @cache
+    def made_up() -> Samples:
+        return generate_samples(source, config, anything=True, count=2)
+
+    ends = Inspection(
+        quantized=source.is_quantized,
+        inputs=_described(fed_inputs(source.proto)),
+        outputs=_described(list(source.proto.graph.output)),
+        float_nodes=[],
+        notices=check_conversion(source, reference, made_up()) if source.original else [],
+    )
     if source.is_quantized:
-        kernels = count_kernels(optimized(source.proto, source.name))
-        return Inspection(
-            quantized=True,
-            inputs=inputs,
-            outputs=outputs,
-            float_nodes=unfused(source.proto, source.name),
-            kernels=kernels,
-            warnings=list(findings.saturation_warnings(kernels)),
-        )
-    graph = float_graph(source)
-    Session(source.proto, source.name, level="none")
-    graph = normalize(graph)
-    blocks = findings.blocks(match(graph))
-    placement = place(lower(graph, {})[0])
-    return Inspection(
-        quantized=False,
-        inputs=inputs,
-        outputs=outputs,
+        return _of_quantized(ends, source, config)
+    graph = float_graph(source, config)
+    directed = direct(normalize(graph), {node.name: node.op for node in graph.nodes}, config, lambda: made_up()[0])
+    placement = place(lower(directed.graph, {})[0] if TARGETS[config.target].on_cpu_kernels else directed.graph)
+    # Lowering settles some misses, such as a ConvTranspose's.
+    settled = {miss.node.name for miss in directed.survey.misses if miss.pattern == "conv-transpose"}
+    settled -= {node.name for node in placement.reasons}
+    misses = [miss for miss in directed.survey.misses if miss.node.name not in settled]
+    blocks = findings.blocks(directed.survey)
+    return replace(
+        ends,
         patterns=findings.pattern_counts(blocks),
         blocks=blocks,
-        near_misses=[NearMiss(miss.pattern, miss.node.label, miss.reason) for miss in placement.matches.misses],
+        near_misses=[NearMiss(miss.pattern, miss.node.label, miss.reason) for miss in misses],
         float_nodes=findings.float_nodes(placement),
     )
+
+
+def _of_quantized(ends: Inspection, source: Source, config: Config) -> Inspection:
+    runtime = TARGETS[config.target].runtime
+    if runtime in CHECKED_RUNTIMES:
+        graph = qdq_graph(source.proto)
+        faults = [f"For {runtime}: {fault}." for fault in broken_rules(graph, runtime)]
+        notice = f"Checked against {runtime}'s documented rules, and not run on it."
+        return replace(ends, kernels=marked_kernels(graph), warnings=faults, notices=[*ends.notices, notice])
+    if runtime == "OpenVINO":
+        return replace(ends, kernels=openvino.Compiled(source.proto, source.name, 1).kernels)
+    kernels = count_kernels(optimized(source.proto, source.name))
+    warnings = list(findings.saturation_warnings(kernels))
+    return replace(ends, float_nodes=unfused(source.proto, source.name), kernels=kernels, warnings=warnings)
 
 
 def _described(values: list[onnx.ValueInfoProto]) -> dict[str, str]:

@@ -1,33 +1,38 @@
-"""`oxq.quantize`: load, normalize, search for a plan, emit, verify, report.
+"""`oxq.quantize`: load, normalize, direct, search for a plan, emit, verify, report.
 
 The steps from `lower` to `fit` run inside `search.steps`, once for each candidate.
 """
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
+import numpy as np
+
 from oxq.assemble import assemble_report
-from oxq.config import OPSETS, Config, configure, steps_of
+from oxq.config import STEPS, ConfigLike, configure, deciding_options
+from oxq.direct import direct
 from oxq.emit.export import Exporter
 from oxq.errors import BudgetError
-from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
-from oxq.load.data import input_files, quantization_samples
-from oxq.load.model import ModelLike, float_graph, load_model
-from oxq.load.samples import DataLike
+from oxq.job import Job, prepare
+from oxq.load.data import DataLike
+from oxq.load.model import ModelLike, load_model
+from oxq.load.opset import float_graph
+from oxq.load.pixels import pixels_of
 from oxq.normalize import normalize
 from oxq.normalize.pixels import with_integer_inputs
 from oxq.progress import announce
+from oxq.report import findings
+from oxq.report.facts import BudgetOutcome, Tuning
 from oxq.result import Result
-from oxq.search.budget import Budget, meet
+from oxq.saved import Decided, read_plan
+from oxq.saved.formats import Made
+from oxq.search import search
 from oxq.search.judge import Judge
-from oxq.search.steps import best_draft
-from oxq.search.tune import Finished, tune
-from oxq.targets import TARGETS
-from oxq.verify.proof import prove
-from oxq.verify.runnable import Runnable
-from oxq.verify.timing import timing_feed
+from oxq.verify.proof import Prover
+from oxq.version import __version__
 
 
 def quantize(
@@ -35,49 +40,60 @@ def quantize(
     data: DataLike | None = None,
     *,
     eval_data: DataLike | None = None,
-    config: Config | None = None,
+    config: ConfigLike | None = None,
     **options: Any,
 ) -> Result:
-    """Quantize a float ONNX model to int8, and prove the result on onnxruntime.
+    """Quantize a model to int8, and prove the result.
 
-    `model` is a path or a `ModelProto`, which is left unchanged. `data` is an `.npy` or `.npz` path, an array whose
-    first axis counts samples, or an iterable of arrays or feed dicts; without it, inputs are generated. `eval_data`
-    gives separate samples for the fidelity figure. Any field of `Config` can be given as a keyword.
+    `model` is the path of an ONNX or TensorFlow model, a `ModelProto`, which is left unchanged, or a Keras model.
+    `data` is a file or a folder of samples, an array whose first axis counts them, or any iterable of arrays or feed
+    dicts; without it, inputs are generated. `eval_data` gives separate samples for the fidelity figure. `config` is
+    a `Config` or a TOML file, and any of its fields can be given as a keyword.
 
     Raises `OxqError` for bad input, and its subclass `BudgetError` if only an all-float model meets the budget.
     """
-    config = configure(config, options)
+    config = configure(config, options, "quantize")
     announce("Loading")
-    source = load_model(model)
-    graph = float_graph(source, config.opset, OPSETS[config.io == "int8"])
-    reference = Runnable(source.proto, source.name)
-    samples = quantization_samples(source, data, eval_data, config)
-    feed, batch = timing_feed(samples.fit[0], source.inputs, config.batch)
-    reference.run(samples.fit[0])
-
-    announce("Normalizing")
-    codings: dict[str, Coding] = {}
-    if config.io != "float":
-        graph, codings = with_integer_inputs(graph, samples.fit, config.mean, config.std)
-    graph = normalize(graph)
-
-    judge = Judge(reference, Exporter(source.proto, config.io, codings), TARGETS[config.target])
-    budget = Budget(config, judge, samples)
-
-    def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finished:
-        draft = best_draft(graph, samples, steps_of(config, generated=samples.fit.generated), judge, without)
-        return meet(budget, draft) if budget.is_set else (draft, None)
-
-    (draft, outcome), tuning = finish(graph), None
-    if config.tune and (outcome is None or outcome.met):
-        (draft, outcome), tuning = tune(graph, (draft, outcome), finish, samples, judge, feed, config.threads)
+    source = load_model(model, config)
+    saved = read_plan(config.plan, source, config) if config.plan else None
+    job = prepare(source, data, eval_data, saved.config if saved else config)
+    decided, budget, tuning = (saved.decided, None, None) if saved else _decide(job)
 
     announce("Verifying")
-    quantized = judge.export(draft.plan)
-    proof = prove(source.proto, reference, quantized, judge.target, samples.report, feed, batch, config.threads)
-    report = assemble_report(source, graph, draft, quantized, proof, samples, config, outcome, tuning)
-    result = Result(quantized, report, (*source.files, *input_files(data, eval_data)))
-    if outcome and not outcome.met:
-        missed = "; ".join(outcome.shortfalls)
+    export = Exporter(job.source.proto, job.config.io, decided.made.input_codings)
+    quantized = export(decided.plan, {"oxq.version": __version__, "oxq.options": json.dumps(decided.made.options)})
+    prover = Prover(
+        job.source.proto, job.reference, job.target, job.samples.report, job.feed, job.batch, config.threads
+    )
+    report = assemble_report(job, decided, export, quantized, prover, budget, tuning)
+    result = Result(quantized, report, decided, source.proto, (*job.files, *(saved.files if saved else ())))
+    if budget and not budget.met:
+        missed = "; ".join(budget.shortfalls)
         raise BudgetError(f"Only an all-float model meets the budget. At best, {missed}. Loosen the budget.", result)
     return result
+
+
+def _decide(job: Job) -> tuple[Decided, BudgetOutcome | None, Tuning | None]:
+    config, samples = job.config, job.samples
+    announce("Normalizing")
+    graph = float_graph(job.source, config)
+    ops = {node.name: node.op for node in graph.nodes}
+    codings: dict[str, Coding] = {}
+    if config.io != "float":
+        graph, codings = with_integer_inputs(graph, samples.fit, pixels_of(config))
+    judge = Judge(job.reference, Exporter(job.source.proto, config.io, codings), job.target)
+    directed = direct(normalize(graph), ops, config, lambda: judge.inside(samples.fit, graph)[0])
+
+    draft, budget, tuning = search(directed.graph, samples, judge, config, job.feed)
+    example = samples.fit[0]
+    extremes = [float(f(x)) for x in example.values() if x.dtype.kind == "f" for f in (np.min, np.max)]
+    made = Made(
+        options=deciding_options(config) | ({"patterns": directed.patterns} if directed.patterns else {}),
+        steps=[step for step in STEPS if step in draft.steps],
+        rewrites=dict(draft.rewrites),
+        from_generated_data=samples.fit.generated and draft.plan.calibrated,
+        input_shapes={name: list(value.shape) for name, value in example.items()},
+        input_range=(min(extremes), max(extremes)) if len(set(extremes)) > 1 else None,
+        input_codings=codings,
+    )
+    return Decided(draft.plan, made, findings.blocks(directed.survey)), budget, tuning

@@ -10,14 +10,21 @@ import onnx
 
 from oxq.files import write_atomically
 from oxq.report.facts import Report
+from oxq.saved import Decided, write_plan
 
 
 @dataclass(frozen=True)
 class Result:
     model: onnx.ModelProto = field(repr=False)
     report: Report
-    _inputs: tuple[Path, ...] = field(default=(), repr=False)
+    _decided: Decided = field(repr=False)
+    _source: onnx.ModelProto = field(repr=False)
+    _inputs: tuple[Path, ...] = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all, and never over a file that it was made from."""
         write_atomically(path, self.model.SerializeToString(deterministic=True), self._inputs)
+
+    def save_plan(self, path: str | os.PathLike[str]) -> None:
+        """Write everything that was decided as JSON, and the weights beside it as `NAME.weights.onnx`."""
+        write_plan(path, self._decided, self._source, self._inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections import deque
@@ -15,6 +16,7 @@ import onnx
 import onnxruntime as ort
 
 from oxq.errors import OxqError, cause
+from oxq.targets import Arithmetic
 
 VERSION: str = ort.__version__
 #: "fused" stops before layouts change, so kernels still carry their nodes' names.
@@ -35,7 +37,6 @@ Outcome = TypeVar("Outcome")
 class Session:
     """A CPU session whose failures are `OxqError`s that name `what` was running.
 
-    `exact` turns off the 16-bit saturation of x86 without VNNI, to judge a model meant for other CPUs.
     `pooled` keeps memory between calls, as a default session does.
     """
 
@@ -46,9 +47,10 @@ class Session:
         *,
         level: Level = "all",
         threads: int = 1,
-        exact: bool = False,
+        arithmetic: Arithmetic = "native",
         pooled: bool = True,
         dump: Path | None = None,
+        profile: Path | None = None,
     ) -> None:
         options = ort.SessionOptions()
         options.graph_optimization_level = _LEVELS[level]
@@ -56,10 +58,17 @@ class Session:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = pooled
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+        options.add_session_config_entry("session.x64quantprecision", str(int(arithmetic == "exact")))
+        if arithmetic == "literal":
+            # It would otherwise quantize float weights and biases that lie between a DQ and a Q.
+            options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+            options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if dump:
             options.optimized_model_filepath = str(dump)
-        self.what = what
+        self.what, self.arithmetic = what, arithmetic
         self.outputs = [value.name for value in model.graph.output]
         try:
             with _stored(model) as source:
@@ -72,6 +81,10 @@ class Session:
     def output_types(self) -> dict[str, tuple[str, list[Any]]]:
         """As onnxruntime infers them: a type such as `tensor(float)`, and dimensions (none if the rank is unknown)."""
         return {value.name: (value.type, value.shape) for value in self._session.get_outputs()}
+
+    def profile(self) -> list[dict[str, Any]]:
+        """Stop profiling, and give the events."""
+        return list(json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False))
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         try:

@@ -10,6 +10,8 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import oxq
+from oxq.load.model import load_model
+from oxq.load.opset import float_graph
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 FIXTURE, SAMPLES, LABELS = (FIXTURES / name for name in ("model.onnx", "samples.npy", "labels.npy"))
@@ -170,3 +172,7 @@ def assert_integer(result, most_conversions=2):
 
 def reasons(facts):
     return " | ".join(f"{node.op}: {node.reason}" for node in facts.float_nodes)
+
+
+def graph_of(model):
+    return float_graph(load_model(model, oxq.Config()), oxq.Config())

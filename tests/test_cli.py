@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
@@ -65,7 +66,8 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_leaves_nothing(tmp_path):
     master, slave = pty.openpty()
     line = [sys.executable, "-m", "oxq", "quantize", FIXTURE, "--data", SAMPLES, "--min-sqnr", "150", "-o", "out.onnx"]
     environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(line, cwd=tmp_path, stderr=slave, env=environment) as child:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits it as ignored.
+    with subprocess.Popen(line, cwd=tmp_path, stderr=slave, env=environment, preexec_fn=listen) as child:
         os.close(slave)
         shown = b""
         while b"Fitting" not in shown and b"Calibrating" not in shown:

@@ -131,7 +131,7 @@ def test_a_fixed_batch_is_filled():
 def test_without_data_inputs_are_generated_and_the_report_says_so():
     result = oxq.quantize(FIXTURE, input_range=(0, 1))
     assert result.report.samples.generated
-    assert result.report.steps == ["rounding", "bias-correction"]
+    assert not {"equalize", "gains", "range-search"} & set(result.report.steps)
     assert "The scales and the fidelity figure come from generated data" in " ".join(result.report.warnings)
     assert oxq.diff(FIXTURE, result.model, SAMPLES).outputs[0].agreement > 95
 

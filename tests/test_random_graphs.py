@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from graphs import Sketch, sqnr
+from graphs import Sketch, graph_of, run, sqnr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,10 +10,10 @@ import oxq
 from oxq.calibrate import observe
 from oxq.condition import condition
 from oxq.graph.protos import write_model
-from oxq.load.model import float_graph, load_model
 from oxq.lower import lower, spread_constants
 from oxq.normalize import normalize
 from oxq.plan import place
+from oxq.targets import TARGETS
 
 C = 6
 FIRST, LAST = {"perm": [0, 3, 1, 2]}, {"perm": [0, 2, 3, 1]}
@@ -76,27 +76,38 @@ def networks(draw):
 def test_every_float_rewrite_keeps_the_outputs(network):
     s, model = network
     feeds = s.feeds(8)
-    graph = normalize(float_graph(load_model(model)))
+    graph = normalize(graph_of(model))
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
     assert all(node.origins for node in graph.nodes)
     graph = lower(graph, feeds[0])[0]
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
     statistics = observe(graph, place(graph), feeds, detailed=True)
-    graph = spread_constants(condition(graph, statistics, feeds, equalize=True, gains=True).graph)
+    graph = spread_constants(condition(graph, statistics, feeds, TARGETS["cpu"], equalize=True, gains=True).graph)
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
+    assert_lineage_holds(graph_of(model), graph, feeds[0])
+
+
+def assert_lineage_holds(original, graph, feed):
+    """Every tensor that claims to stand for one of the user's does."""
+    known = {name: graph.lineage[name] for node in graph.nodes for name in node.outputs if name in graph.lineage}
+    sides = (original, {lineage.original for lineage in known.values()}), (graph, known)
+    want, got = (dict(zip(names, run(write_model(g, outputs=names), feed), strict=True)) for g, names in sides)
+    for name, lineage in known.items():
+        expected = want[lineage.original]
+        assert np.allclose(lineage.restore(got[name], expected.shape), expected, atol=1e-3 * np.abs(expected).max())
 
 
 @settings(max_examples=100)
 @given(networks(), st.booleans())
 def test_every_result_loads_and_stays_close(network, fast):
     s, model = network
-    feeds = s.feeds(16)
-    result = oxq.quantize(model, feeds, fast=fast)
+    feeds, fresh = s.feeds(16), s.feeds(4, N=1)
+    result = oxq.quantize(model, feeds, eval_data=fresh, fast=fast)
     onnx.checker.check_model(result.model, full_check=True)
     assert result.report.kernels.saturating == 0
     assert not [warning for warning in result.report.warnings if "planned" in warning]
     assert sqnr(model, result.model, s.feeds(4)) > 18
     assert (
-        np.isclose(sqnr(model, result.model, feeds), min(o.sqnr_db for o in result.report.outputs), atol=0.01)
+        np.isclose(sqnr(model, result.model, fresh), min(o.sqnr_db for o in result.report.outputs), atol=0.01)
         or result.report.sqnr_db > 80
     )

@@ -6,12 +6,11 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, kernels, quantized, sqnr
+from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, graph_of, kernels, quantized, sqnr
 from onnx import helper
 
 import oxq
 from oxq.graph.protos import write_model
-from oxq.load.model import float_graph, load_model
 from oxq.lower import lower
 from oxq.normalize import normalize
 
@@ -21,7 +20,7 @@ FIRST, LAST = {"perm": [0, 3, 1, 2]}, {"perm": [0, 2, 3, 1]}
 
 def normalized(s, *outputs):
     model = s.model(*outputs)
-    graph = normalize(float_graph(load_model(model)))
+    graph = normalize(graph_of(model))
     assert sqnr(model, write_model(graph), s.feeds(2)) > EXACT_DB
     return graph
 
@@ -72,7 +71,7 @@ def test_zeros_around_a_max_pool_fold_only_after_a_relu(before, pads):
 def test_constants_fold_but_random_numbers_do_not():
     s = Sketch("N", 4)
     y = s.MatMul(s.x, s.Transpose(s.Reshape(s.normal(12), [3, 4])))
-    graph = normalize(float_graph(load_model(s.model(s.Add(y, s.RandomNormal(shape=[3]))))))
+    graph = normalize(graph_of(s.model(s.Add(y, s.RandomNormal(shape=[3])))))
     assert ops(graph) == {"Gemm": 1, "RandomNormal": 1, "Add": 1}
 
 

@@ -8,13 +8,6 @@ import pytest
 from graphs import FIXTURE, SAMPLES, Sketch, collect, conversions, decibels, kernels, sqnr
 
 import oxq
-from oxq.emit.export import Exporter
-from oxq.fit import fit
-from oxq.load.model import float_graph, load_model
-from oxq.normalize import normalize
-from oxq.plan import hold
-from oxq.plan.placement import FASTER_IN_FLOAT
-from oxq.targets import TARGETS
 
 MEAN, STD = np.array([123.7, 116.3, 103.5]), np.array([58.4, 57.1, 57.4])
 
@@ -31,12 +24,11 @@ def test_a_tuned_model_is_small_faithful_and_explained(fixture_result):
 
 
 def test_a_float_region_stores_8_bits_that_onnxruntime_folds_at_load():
-    source = load_model(FIXTURE)
-    graph = normalize(float_graph(source))
-    model = Exporter(source.proto)(fit(hold(graph, graph.nodes, FASTER_IN_FLOAT), {}, TARGETS["cpu"], search=False))
-    assert model.ByteSize() < 0.33 * source.size
+    stored = oxq.pattern("stored", "Conv", "Gemm")(lambda graph, node: oxq.Claim([node], oxq.Need.STORED))
+    model = oxq.quantize(FIXTURE, SAMPLES, fast=True, patterns=[stored], keep_float=["Mul", "*Pool"]).model
+    assert model.ByteSize() < 0.33 * FIXTURE.stat().st_size
     assert not {"Cast", "QuantizeLinear", "DequantizeLinear"} & kernels(model).keys()
-    assert sqnr(source.proto, model, [{"image": np.load(SAMPLES)}]) > 38
+    assert sqnr(onnx.load(FIXTURE), model, [{"image": np.load(SAMPLES)}]) > 38
 
 
 def codings(model):

@@ -12,6 +12,7 @@ from onnx import helper
 from oxq.graph.ir import Graph, Node, TensorType
 from oxq.graph.protos import write_model, write_type
 from oxq.runtime import Session
+from oxq.targets import Arithmetic
 
 #: One call's tensors by name. A sequence is a list of arrays.
 Live = dict[str, Any]
@@ -51,14 +52,14 @@ class Runner:
     """A stretch loaded with the graph's constants as they are now. `example` gives its inputs' types."""
 
     def __init__(
-        self, graph: Graph, stretch: Stretch, example: Live, *, exact: bool = False, pooled: bool = False
+        self, graph: Graph, stretch: Stretch, example: Live, *, arithmetic: Arithmetic = "native", pooled: bool = False
     ) -> None:
         self.stretch = stretch
         self.session = None
         if stretch.outputs:
             inputs = {name: _type_of(graph, name, example[name]) for name in stretch.inputs}
             model = write_model(graph, stretch.nodes, inputs, stretch.outputs)
-            self.session = Session(model, exact=exact, pooled=pooled)
+            self.session = Session(model, arithmetic=arithmetic, pooled=pooled)
 
     def advance(self, live: Live) -> Live:
         """Carry one call through the stretch, in place."""

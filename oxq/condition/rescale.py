@@ -23,6 +23,8 @@ def rescale(source: Graph, rescalings: Sequence[Rescaling]) -> Graph:
             _enter(graph, rescaling, tensor, inside)
         for tensor in group.exits:
             _leave(graph, rescaling, tensor, inside)
+        for tensor in group.axes.keys() - {*group.entries, *group.exits}:
+            _note(graph, rescaling, tensor, tensor)
         for gate in group.gates:
             _feed_gate(graph, rescaling, gate)
     _absorb(graph, rescalings)
@@ -40,6 +42,12 @@ def _vectors(graph: Graph, rescaling: Rescaling, tensor: str) -> tuple[Array, Ar
     return gains, shifts
 
 
+def _note(graph: Graph, rescaling: Rescaling, tensor: str, scaled: str) -> None:
+    if lineage := graph.lineage.get(tensor):
+        gains, shifts = _vectors(graph, rescaling, tensor)
+        graph.lineage[scaled] = lineage.rescaled(gains, 0 if shifts is None else shifts)
+
+
 def _float_builder(graph: Graph, beside: Node) -> Builder:
     build = Builder(graph, beside)
     build.held = _REASON
@@ -53,6 +61,7 @@ def _enter(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) ->
     centred = tensor if shifts is None else build.op("Add", tensor, -shifts)
     scaled = build.op("Mul", centred, 1 / gains)
     graph.types[scaled] = graph.type(tensor)
+    _note(graph, rescaling, tensor, scaled)
     graph.redirect(tensor, scaled, readers)
 
 
@@ -62,6 +71,7 @@ def _leave(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) ->
     gains, shifts = _vectors(graph, rescaling, tensor)
     scaled = graph.fresh(f"{producer.label}/scaled")
     graph.types[scaled] = graph.type(tensor)
+    _note(graph, rescaling, tensor, scaled)
     graph.update(producer, outputs=tuple(scaled if name == tensor else name for name in producer.outputs))
     build = _float_builder(graph, producer)
     if shifts is None:

@@ -13,6 +13,9 @@ from oxq.graph.grid import TOP_CODE
 from oxq.graph.ops import GATES, ON_CODES, WEIGHT_OPS, activations, final_readers, source_of
 from oxq.plan import Placement, hold, place
 from oxq.plan.channels import Group, channel_groups
+from oxq.plan.edges import rounded_tensors
+from oxq.plan.pins import bits_of, is_settled
+from oxq.targets import Target
 
 #: A part that spans fewer codes than this is taken as destroyed.
 _FEWEST_CODES = 8
@@ -25,8 +28,8 @@ _MOST_QUIET_IN_OUTPUT, _MOST_QUIET_INSIDE = 0.1, 0.4
 _PICKING = ("Softmax", "LogSoftmax", "MaxPool", "GlobalMaxPool", "ReduceMax", "ArgMax", "TopK", "Exp")
 
 
-def keep_destroyed_in_float(graph: Graph, statistics: Statistics) -> Graph:
-    while found := destroyed(graph, placement := place(graph), statistics):
+def keep_destroyed_in_float(graph: Graph, statistics: Statistics, target: Target) -> Graph:
+    while found := destroyed(graph, placement := place(graph), statistics, target):
         for tensor, reason in found.items():
             source = source_of(graph, tensor, ON_CODES)
             # A Gemm can stay integer and still hand over floats.
@@ -38,17 +41,21 @@ def keep_destroyed_in_float(graph: Graph, statistics: Statistics) -> Graph:
     return graph
 
 
-def destroyed(graph: Graph, placement: Placement, statistics: Statistics) -> dict[str, str]:
+def destroyed(graph: Graph, placement: Placement, statistics: Statistics, target: Target) -> dict[str, str]:
     """The quantized tensors that a single scale would ruin, each with the reason."""
-    quantized = set(placement.quantized) - graph.pins.keys()
-    found = {name: "it meets NaN or infinite values" for name in placement.quantized if statistics[name].wild}
-    found |= {name: "no sample gave it any values" for name in placement.quantized if not statistics[name].values}
+    found: dict[str, str] = {}
     for node in graph.nodes:
         if node in placement.integer:
             found.update(_small_parts(graph, node, statistics))
     for group in channel_groups(graph, placement):
         found.update(_quiet_channels(graph, group, statistics))
-    return {name: reason for name, reason in found.items() if name in quantized}
+    found = {name: reason for name, reason in found.items() if bits_of(graph, placement, name) == 8}
+    for name in placement.quantized:
+        if statistics[name].wild or not statistics[name].values:
+            fault = "it meets NaN or infinite values" if statistics[name].values else "no sample gave it any values"
+            found.setdefault(name, fault)
+    rounded = rounded_tensors(graph, placement, target)
+    return {name: why for name, why in found.items() if name in rounded and not is_settled(graph, placement, name)}
 
 
 def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[tuple[str, str]]:
@@ -59,8 +66,10 @@ def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[t
         whole, parts = node.output, activations(graph, node)
     else:
         return
+    if whole not in statistics:
+        return
     step = step_of(*statistics[whole].channel_ranges)
-    for part in parts:
+    for part in filter(statistics.__contains__, parts):
         own = step_of(*statistics[part].channel_ranges)
         if 0 < own * TOP_CODE < _FEWEST_CODES * step and not _is_residual(graph, node):
             yield (

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from oxq.emit.integer_ops import write_integer
+from oxq.emit.pins import write_exit, write_pin
+from oxq.emit.plain import write_plain
 from oxq.emit.weights import write_stored
 from oxq.emit.writer import Writer
+from oxq.graph.qdq import Q
 from oxq.plan import Plan
+from oxq.plan.derived import is_on_kernels
 
 
 def write(plan: Plan) -> Writer:
-    """The quantized graph, with float inputs and outputs."""
+    """The quantized graph, with the inputs and outputs of the plan's."""
     writer = Writer(plan)
     for node in plan.graph.nodes:
-        if node in plan.placement.integer:
-            write_integer(writer, node)
+        if node.pin:
+            write_pin(writer, node)
+        elif node in plan.placement.integer:
+            on_kernels = is_on_kernels(plan.graph, plan.placement, node, plan.grids, plan.target)
+            (write_integer if on_kernels else write_plain)(writer, node)
         elif node in plan.placement.stored:
             write_stored(writer, node)
+        elif node.op == Q:
+            write_exit(writer, node)
         else:
             writer.copy(node)
     for name in plan.graph.outputs:

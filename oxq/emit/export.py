@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,9 +10,12 @@ import onnx
 
 from oxq.emit import write
 from oxq.emit.interface import make_interface_integer
-from oxq.graph import Graph
-from oxq.graph.integer_io import METADATA_KEY, Coding, write_codings
+from oxq.emit.writer import Writer
+from oxq.graph import Graph, integer_io, lineage
+from oxq.graph.integer_io import Coding, write_codings
+from oxq.graph.ops import CLAMPS, self_gate
 from oxq.graph.protos import fed_inputs, write_model
+from oxq.graph.qdq import grid_of, quantizer_of
 from oxq.plan import Plan
 
 # The newest that every supported onnxruntime loads.
@@ -26,7 +29,8 @@ class Exporter:
     #: With integer `io`: what the pinned inputs' uint8 codes stand for.
     inputs: Mapping[str, Coding] = field(default_factory=dict)
 
-    def __call__(self, plan: Plan) -> onnx.ModelProto:
+    def __call__(self, plan: Plan, stamp: Mapping[str, str] | None = None) -> onnx.ModelProto:
+        """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs)
         model = _compact(writer.graph)
@@ -34,9 +38,30 @@ class Exporter:
         for value in (*model.graph.input, *model.graph.output):
             if value.name in codings:
                 value.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(self.io))
-        if codings:
-            model.metadata_props.add(key=METADATA_KEY, value=write_codings(codings))
+        added = {integer_io.METADATA_KEY: write_codings(codings)} if codings else {}
+        if stamp is not None:
+            added |= {**stamp, lineage.METADATA_KEY: lineage.write_lineage(_lineages(writer, codings))}
+        model.metadata_props.extend(entry for entry in self.original.metadata_props if entry.key not in added)
+        model.metadata_props.extend(onnx.StringStringEntryProto(key=key, value=value) for key, value in added.items())
         return model
+
+
+def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.Lineage]:
+    """By the name of each tensor's values, or of its codes where those are all that the model has."""
+    plan, found = writer.plan, {}
+    written = {name for node in writer.graph.nodes for name in node.outputs}
+    swishes = filter(None, (self_gate(plan.graph, node) for node in plan.graph.nodes))
+    inner = {node.output for gated in swishes for node in gated.nodes[:-1]}
+    for node in plan.graph.nodes:
+        for name in node.outputs:
+            known, codes = plan.graph.lineage.get(name), writer.coded.get(name, "")
+            if not known or not plan.graph.is_float(name) or name in inner or plan.graph.sole_reader(name, *CLAMPS):
+                continue
+            if name in written and name not in coded_ends:
+                found[name] = known
+            elif codes in written and grid_of(writer.graph, quantizer_of(writer.graph, codes)) == plan.grids[name]:
+                found[codes] = known
+    return found
 
 
 def _compact(graph: Graph) -> onnx.ModelProto:
@@ -61,7 +86,6 @@ def _copy_description(original: onnx.ModelProto, model: onnx.ModelProto) -> None
     for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if original.HasField(name):
             setattr(model, name, getattr(original, name))
-    model.metadata_props.extend(original.metadata_props)
     graph = model.graph
     graph.name, graph.doc_string = original.graph.name or graph.name, original.graph.doc_string
     graph.metadata_props.extend(original.graph.metadata_props)

@@ -6,35 +6,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from oxq.emit.weights import integer_operands
+from oxq.emit.plain import operand, write_plain, write_rounding
 from oxq.emit.writer import Writer
 from oxq.graph import Builder, Grid, Node
-from oxq.graph.grid import TOP_CODE
-from oxq.graph.ops import ON_CODES, activations, clamp_bounds, data_inputs, gate_span
-from oxq.plan.relabelling import TANH_SIGMOID_GRID, relabelled
+from oxq.graph.grid import TOP_CODE, UNIT_GRID
+from oxq.graph.ops import ON_CODES, activations, clamp_bounds, gate_span
+from oxq.plan.derived import TANH_GRID, TANH_SIGMOID_GRID, relabelled
 
 
 def write_integer(writer: Writer, node: Node) -> None:
     graph, grids = writer.plan.graph, writer.plan.grids
     build = Builder(writer.graph, node)
     x = activations(graph, node)[0]
-    if bounds := clamp_bounds(graph, node):
+    if node.op in ON_CODES and any(grids[name] != grids[x] for name in node.outputs):
+        write_plain(writer, node)
+    elif bounds := clamp_bounds(graph, node):
         writer.define(node.output, _clipped(build, writer.codes(x), grids[x], bounds))
     elif node.op in ON_CODES:
         _write_on_codes(writer, build, node)
-    elif grid := relabelled(graph, node, grids):
+    elif (grid := relabelled(graph, node, grids)) and grid == grids[node.output]:
         bounds = (0.0, 1.0) if node.op == "HardSigmoid" else (-np.inf, np.inf)
         writer.define(node.output, _clipped(build, writer.codes(x), grid, bounds))
-    elif node.op == "HardSigmoid":
+    elif node.op == "HardSigmoid" and grids[node.output] == UNIT_GRID:
         # Shift the lower corner to zero, and let a grid that ends at the upper corner do the clipping.
         shut, open_ = gate_span(node)
         shifted = build.op("Add", writer.rounded(x), writer.constant(build, np.array(-shut)))
         writer.define(node.output, writer.quantize(build, shifted, Grid((open_ - shut) / TOP_CODE, 0)))
-    elif node.op == "Tanh":
+    elif node.op == "Tanh" and grids[node.output] == TANH_GRID:
         doubled = writer.dequantize(build, writer.codes(x), replace(grids[x], scale=2 * grids[x].scale))
         writer.define(node.output, writer.quantize(build, build.op("Sigmoid", doubled), TANH_SIGMOID_GRID))
+    elif node.op == "Sub":
+        terms = operand(writer, build, node, node.inputs[0]), _negated(writer, build, node.inputs[1])
+        write_rounding(writer, build, replace(node, op="Add", inputs=terms))
     else:
-        _write_between_dq_and_q(writer, build, node)
+        write_plain(writer, node)
 
 
 def _clipped(build: Builder, codes: str, grid: Grid, bounds: tuple[float, float]) -> str:
@@ -55,31 +60,6 @@ def _write_on_codes(writer: Writer, build: Builder, node: Node) -> None:
     writer.graph.add(replace(node, op=op, attrs=attrs, inputs=(writer.codes(x), *rest), outputs=outputs))
     for tensor, codes in zip(node.outputs, outputs, strict=True):
         writer.define(tensor, codes)
-
-
-def _write_between_dq_and_q(writer: Writer, build: Builder, node: Node) -> None:
-    plan = writer.plan
-    data = data_inputs(node)
-    shared = plan.grids[node.output] if node.op in ("Concat", "Where") else None
-
-    def operand(name: str) -> str:
-        if name not in data:
-            return writer.real(name)
-        value = plan.graph.constants.get(name)
-        return writer.rounded(name) if value is None else writer.constant(build, value, shared)
-
-    if node.output in plan.weights:
-        node = replace(node, inputs=(operand(node.inputs[0]), *integer_operands(writer, build, node)))
-    elif node.op == "Sub":
-        node = replace(node, op="Add", inputs=(operand(node.inputs[0]), _negated(writer, build, node.inputs[1])))
-    else:
-        node = replace(node, inputs=tuple(map(operand, node.inputs)))
-    if node.output not in plan.placement.quantized:
-        writer.graph.add(node)
-        return
-    real = writer.graph.fresh(f"{build.stem}/real")
-    writer.graph.add(replace(node, outputs=(real,)))
-    writer.define(node.output, writer.quantize(build, real, plan.grids[node.output]))
 
 
 def _negated(writer: Writer, build: Builder, tensor: str) -> str:

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import msgspec
-import numpy as np
-from onnx import TensorProto
 
+from oxq.emit.pins import HALF, as_signed, as_unsigned
 from oxq.emit.writer import Writer
 from oxq.errors import OxqError
 from oxq.graph import Builder
 from oxq.graph.integer_io import Coding
 
-_HALF = np.uint8(128)
-
 
 def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Coding]) -> dict[str, Coding]:
-    """The body is uint8. int8 ends differ from it by a Cast and a wrapping Add, which need no Q or DQ."""
+    """What the codes of each end stand for."""
     graph, plan = writer.graph, writer.plan
     signed = dtype == "int8"
     codings = dict(inputs)
@@ -26,6 +23,8 @@ def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Codi
         name for name in outputs if name in graph.constants or any(name in n.captures for n in graph.readers(name))
     ]:
         raise OxqError(f"Output {fixed[0]!r} is a constant, or is read inside a subgraph, so it must stay float.")
+    if wide := [name for name in outputs if plan.grids[name].bits != 8]:
+        raise OxqError(f"Output {wide[0]!r} is 16-bit, so it cannot be {dtype}. Leave out --io, or keep it in 8 bits.")
     for name, codes in outputs.items():
         producer = graph.producer(name)
         assert producer is not None
@@ -34,7 +33,7 @@ def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Codi
         graph.redirect(name, real, graph.readers(name))
         build = Builder(graph, producer)
         if signed:
-            build.op("Cast", build.op("Add", codes, _HALF), to=TensorProto.INT8, out=name)
+            as_signed(build, codes, name)
         else:
             build.op("Identity", codes, out=name)
         codings[name] = Coding("uint8", [plan.grids[name].scale], [plan.grids[name].zero_point])
@@ -42,12 +41,12 @@ def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Codi
         readers, build = graph.readers(name), Builder(graph)
         quantizer = graph.producer(writer.coded.get(name, ""))
         graph.types.pop(name)
-        codes = build.op("Add", build.op("Cast", name, to=TensorProto.UINT8), _HALF) if signed else name
+        codes = as_unsigned(build, name) if signed else name
         if floats := [node for node in readers if node is not quantizer and node.op not in ("Shape", "Size")]:
             graph.redirect(name, writer.dequantize(build, codes, plan.grids[name]), floats)
         if quantizer:
             graph.redirect(quantizer.output, codes, graph.readers(quantizer.output))
-    shift = int(_HALF) * signed
+    shift = int(HALF) * signed
     return {
         name: msgspec.structs.replace(coding, dtype=dtype, zero_point=[point - shift for point in coding.zero_point])
         for name, coding in codings.items()

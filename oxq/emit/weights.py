@@ -10,19 +10,29 @@ from oxq.plan import Weights
 
 
 def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]:
-    if node in writer.plan.placement.stored:
-        scales = weights.scales.reshape(-1, *[1] * (weights.codes.ndim - 1))
-        return {"codes": weights.codes, "scales": scales, "bias": weights.bias}
-    grid = writer.plan.grids[node.inputs[0]]
-    weights = weights.reading(grid)
+    stored = node in writer.plan.placement.stored
+    grid = None if stored else writer.plan.grids[node.inputs[0]]
+    weights = weights.reading(grid) if grid and not writer.plan.target.float_bias else weights
+    column = (-1, *[1] * (weights.codes.ndim - 1))
+    codes, zeros = weights.codes, np.zeros(len(weights.scales), np.int8)
+    if weights.zero_points is not None:
+        codes, zeros = (codes + weights.zero_points.reshape(column)).astype(np.uint8), weights.zero_points
+    if not grid:
+        rows = len(codes) if node.op == "Gather" else len(weights.scales)
+        scales, offsets = np.resize(weights.scales, rows).reshape(column), -zeros.astype(np.float32).reshape(column)
+        return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias}
+    shape = () if len(weights.scales) == 1 else (-1,)
     # The kernels add the bias as it is, so its scale must be exactly this product.
     bias_scales = np.float32(grid.scale) * weights.scales
+    whole_bias = not writer.plan.target.float_bias
     return {
-        "codes": weights.codes,
-        "scales": weights.scales,
-        "zeros": np.zeros(len(weights.codes), np.int8),
-        "bias": np.rint(weights.bias / bias_scales.astype(np.float64)).astype(np.int32),
-        "bias_scales": bias_scales,
+        "codes": codes.swapaxes(0, 1) if node.op == "ConvTranspose" else codes,
+        "scales": weights.scales.reshape(shape),
+        "zeros": zeros.reshape(shape),
+        "bias": np.rint(weights.bias / bias_scales.astype(np.float64)).astype(np.int32)
+        if whole_bias
+        else weights.bias.astype(np.float32),
+        "bias_scales": bias_scales.reshape(shape),
     }
 
 
@@ -39,11 +49,13 @@ def replace_weights(writer: Writer, node: Node, weights: Weights) -> None:
 
 
 def integer_operands(writer: Writer, build: Builder, node: Node) -> list[str]:
-    names = _declare(writer, build, node)
-    operands = [build.op("DequantizeLinear", names["codes"], names["scales"], names["zeros"], axis=0)]
-    if writer.plan.weights[node.output].bias.any():
-        operands.append(build.op("DequantizeLinear", names["bias"], names["bias_scales"], axis=0))
-    return operands
+    names, axis = _declare(writer, build, node), int(node.op == "ConvTranspose")
+    operands = [build.op("DequantizeLinear", names["codes"], names["scales"], names["zeros"], axis=axis)]
+    if not writer.plan.weights[node.output].bias.any():
+        return operands
+    if writer.plan.target.float_bias:
+        return [*operands, names["bias"]]
+    return [*operands, build.op("DequantizeLinear", names["bias"], names["bias_scales"], axis=0)]
 
 
 def write_stored(writer: Writer, node: Node) -> None:
@@ -54,6 +66,9 @@ def write_stored(writer: Writer, node: Node) -> None:
         codes, scales = (build.op("Gather", names[key], node.inputs[1]) for key in ("codes", "scales"))
         build.op("Mul", build.op("Cast", codes, to=1), scales, out=node.output)
         return
-    weights = build.op("Mul", build.op("Cast", names["codes"], to=1), names["scales"])
+    steps = build.op("Cast", names["codes"], to=1)
+    if writer.plan.weights[node.output].zero_points is not None:
+        steps = build.op("Add", steps, names["offsets"])
+    weights = build.op("Mul", steps, names["scales"])
     bias = [names["bias"]] if writer.plan.weights[node.output].bias.any() else []
     build.op(node.op, writer.real(node.inputs[0]), weights, *bias, out=node.output, **node.attrs)

@@ -7,8 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from oxq.graph import Array, Builder, Grid, Node, TensorType
+from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.ops import ON_CODES, source_of
+from oxq.graph.protos import names_in_use
 from oxq.plan import Plan
+from oxq.plan.edges import rounded_tensors
 
 # Between a DQ and a Q, onnxruntime would fuse these on its own, and quantize their weights crudely.
 _FUSED_UNASKED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "Softmax")
@@ -21,6 +24,12 @@ class Writer:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.graph = plan.graph.blank()
+        # New names must follow from the plan alone, so that a saved one gives the same bytes.
+        self.graph.names = names_in_use(plan.graph)
+        self.graph.constants = {k: v for k, v in self.graph.constants.items() if k in self.graph.names}
+        self.graph.types = {k: v for k, v in self.graph.types.items() if k in self.graph.names}
+        #: The tensors that the target wants rounded.
+        self.edges = rounded_tensors(plan.graph, plan.placement, plan.target)
         #: The name of each tensor's codes.
         self.coded: dict[str, str] = {}
         #: For each layer's output, the names of the constants that hold its weights.
@@ -29,7 +38,11 @@ class Writer:
         self._dequantized: dict[str, str] = {}
 
     def parameters(self, build: Builder, grid: Grid) -> tuple[str, str]:
-        return build.constant(np.float32(grid.scale)), build.constant(np.uint8(grid.zero_point))
+        zero_point = np.array(grid.zero_point, f"uint{grid.bits}")
+        return build.constant(np.float32(grid.scale)), build.constant(self._stored(zero_point))
+
+    def _stored(self, codes: Array) -> Array:
+        return np.asarray(codes.astype(np.int16) - 128, np.int8) if self.plan.target.symmetric else codes
 
     def quantize(self, build: Builder, real: str, grid: Grid) -> str:
         return build.op("QuantizeLinear", real, *self.parameters(build, grid))
@@ -39,20 +52,29 @@ class Writer:
 
     def constant(self, build: Builder, value: Array, grid: Grid | None = None) -> str:
         """A constant operand. It fuses only as uint8 behind a DQ."""
-        grid = grid or Grid.covering(value.min(initial=0), value.max(initial=0))
+        if not grid and value.size == 1 and abs(value.item()) > LEAST_SCALE and build.style.bits == 8:
+            grid = Grid(abs(float(value.item())), int(value.item() < 0))
+        grid = grid or Grid.covering(value.min(initial=0), value.max(initial=0), build.style.bits)
         return self.dequantize(build, build.constant(grid.codes(value)), grid)
 
     def define(self, tensor: str, codes: str) -> None:
         self.coded[tensor] = codes
         self._made_as_codes.add(tensor)
-        self.graph.types[codes] = TensorType(np.dtype(np.uint8), self.plan.graph.shape(tensor))
+        dtype = np.int8 if self.plan.target.symmetric else f"uint{self.plan.grids[tensor].bits}"
+        self.graph.types[codes] = TensorType(np.dtype(dtype), self.plan.graph.shape(tensor))
+
+    def is_coded(self, tensor: str) -> bool:
+        """Whether it was computed as codes, rather than as floats."""
+        return tensor in self._made_as_codes
 
     def codes(self, tensor: str) -> str:
         if tensor not in self.coded:
-            build = self._beside(tensor)
-            real = build.op("Min", tensor, _NEARLY_INFINITE) if self._needs_shield(tensor) else tensor
-            self.coded[tensor] = self.quantize(build, real, self.plan.grids[tensor])
+            self.coded[tensor] = self.quantize_float(self._beside(tensor), tensor, self.plan.grids[tensor])
         return self.coded[tensor]
+
+    def quantize_float(self, build: Builder, tensor: str, grid: Grid) -> str:
+        shielded = self.plan.target.on_cpu_kernels and self._needs_shield(tensor)
+        return self.quantize(build, build.op("Min", tensor, _NEARLY_INFINITE) if shielded else tensor, grid)
 
     def rounded(self, tensor: str) -> str:
         """The DQ output that an integer op must read in order to fuse."""
@@ -66,7 +88,7 @@ class Writer:
         return self.rounded(tensor) if tensor in self._made_as_codes else tensor
 
     def copy(self, node: Node) -> None:
-        if node.op in ("Shape", "Size") and node.inputs[0] in self._made_as_codes:
+        if node.op in ("Shape", "Size") and self.is_coded(node.inputs[0]) and self.plan.target.on_cpu_kernels:
             node = replace(node, inputs=(self.coded[node.inputs[0]],))
         for name in node.reads:
             self.real(name)

@@ -13,5 +13,5 @@ from oxq.targets import Target
 def fit(graph: Graph, statistics: Statistics, target: Target, *, search: bool) -> Plan:
     """A plan with every weight rounded to nearest. `search` lets ranges clip where that lowers the error."""
     placement = place(graph)
-    grids = fit_grids(graph, placement, statistics, search=search)
-    return Plan(graph, placement, grids, nearest_weights(graph, placement, target))
+    grids, calibrated = fit_grids(graph, placement, statistics, target, search=search)
+    return Plan(graph, placement, grids, nearest_weights(graph, placement, target), target, calibrated)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.fit.rounding import TOP_PAIR, TOP_WEIGHT, row_scales
+from oxq.fit.rounding import Limits, row_scales
 from oxq.graph import Array
+from oxq.graph.layers import TOP_PAIR
 
 # Longer rows are fitted in pieces, since memory goes with the square of the length and time with its cube.
 _LONGEST_PIECE = 2304
@@ -21,7 +22,7 @@ _LONGEST_SEARCHED, _STRETCHES = 100, np.linspace(1, 1.1, 12)
 _OWN_DAMPING, _SHARED_DAMPING, _LEAST_DAMPING = 1.5, 0.1, 0.003
 
 
-def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, *, paired: bool) -> tuple[Array, Array]:
+def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, limits: Limits) -> tuple[Array, Array]:
     """Codes and scales whose product with `inputs` is close to that of `weights` with `inputs + drift`.
 
     `evidence` is about how many independent positions there are: with few, the weights stay near their own values.
@@ -39,10 +40,15 @@ def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, *,
         refitted[:, :, piece] += change.transpose(0, 2, 1)
         if len(pieces) > 1:
             missing -= x @ change
-    scales = row_scales(refitted.reshape(-1, length), paired=paired).reshape(len(weights), 1, -1, 1)
-    scales = scales * np.array(_STRETCHES if length <= _LONGEST_SEARCHED else [_ROOM], np.float32)[:, None, None]
+    scales = row_scales(refitted.reshape(-1, length), limits).reshape(len(weights), 1, -1, 1)
+    scales = (
+        scales
+        * np.array(_STRETCHES if length <= _LONGEST_SEARCHED and not limits.per_tensor else [_ROOM], np.float32)[
+            :, None, None
+        ]
+    )
     steps = (refitted[:, None] / scales).reshape(len(weights), -1, length)
-    parts = [_round_in_turn(steps[:, :, piece], factor, paired) for piece, factor in zip(pieces, factors, strict=True)]
+    parts = [_round_in_turn(steps[:, :, piece], factor, limits) for piece, factor in zip(pieces, factors, strict=True)]
     codes = np.concatenate(parts, axis=2)
     best = np.zeros((len(weights), 1, weights.shape[1], 1), int)
     if scales.shape[1] > 1:
@@ -83,7 +89,7 @@ class _Factor:
         return np.asarray(solution[:, np.argsort(self.order)])
 
 
-def _round_in_turn(steps: Array, factor: _Factor, paired: bool) -> Array:
+def _round_in_turn(steps: Array, factor: _Factor, limits: Limits) -> Array:
     """Round the strongest input's weights first, and let each later weight make up for the errors so far."""
     order, length = factor.order, steps.shape[2]
     turn = np.argsort(order)
@@ -95,9 +101,9 @@ def _round_in_turn(steps: Array, factor: _Factor, paired: bool) -> Array:
         aimed = wanted[:, start:end] + feedback[:, end:, start:end].transpose(0, 2, 1) @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
             code = np.rint(aimed[:, k - start] + (feedback[:, None, k + 1 : end, k] @ errors[:, k + 1 : end])[:, 0])
-            if paired and (partner := order[k] ^ 1) < length and turn[partner] > k:
+            if limits.paired and (partner := order[k] ^ 1) < length and turn[partner] > k:
                 other = codes[:, turn[partner]]
                 code = np.minimum(np.maximum(code, -TOP_PAIR - other), TOP_PAIR - other)
-            codes[:, k] = np.minimum(np.maximum(code, -TOP_WEIGHT), TOP_WEIGHT)
+            codes[:, k] = np.minimum(np.maximum(code, -limits.top), limits.top)
             errors[:, k] = wanted[:, k] - codes[:, k]
     return codes[:, turn].transpose(0, 2, 1).astype(np.int8)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from oxq.calibrate import Statistics
-from oxq.fit.ranges import full_range, least_error_range
-from oxq.graph import Graph, Grid, Node
-from oxq.graph.grid import TOP_CODE, UNIT_GRID
-from oxq.graph.ops import AVERAGES, CLAMPS, ON_CODES, REARRANGEMENTS, gate_span, self_gate, source_of
+from oxq.fit.ranges import full_range, least_error_range, percentile_range
+from oxq.graph import Graph, Grid
+from oxq.graph.grid import TOP_CODE
+from oxq.graph.ops import AVERAGES, CLAMPS, ON_CODES, REARRANGEMENTS, final_readers, gate_span, source_of
+from oxq.graph.style import Style
 from oxq.plan import Placement
-from oxq.plan.relabelling import TANH_GRID, relabelled
+from oxq.plan.derived import derived_grid, relabelled
+from oxq.plan.pins import bits_of, pin_ahead
 from oxq.plan.windows import EVERYTHING, hull, windows
+from oxq.targets import Target
 
 # How much coarser a grid may become so that a hard-sigmoid can run on its codes.
 _MOST_STRETCH = 1.15
@@ -19,32 +23,69 @@ _MOST_STRETCH = 1.15
 _FINEST_POOL = 128
 
 
-def fit_grids(graph: Graph, placement: Placement, statistics: Statistics, *, search: bool) -> dict[str, Grid]:
+def fit_grids(
+    graph: Graph, placement: Placement, statistics: Statistics, target: Target, *, search: bool
+) -> tuple[dict[str, Grid], bool]:
+    """The grids, and whether any that the model needs comes from the statistics."""
     limits = windows(graph)
     # Clipping an input or an output changes the question or the answer itself.
     ends = {source_of(graph, name, ON_CODES) for name in graph.outputs} | set(graph.inputs)
     grids = dict(graph.pins)
+    looked_at = set()
+
+    def span(tensor: str, bits: int) -> tuple[float, float]:
+        looked_at.add(tensor)
+        low, high = (float(bound) for bound in hull(limits.get(tensor, EVERYTHING)))
+        style = _style_of(graph, tensor)
+        if style.range_method == "percentile":
+            return percentile_range(statistics[tensor], style.percentile)
+        clips = style.range_method == "search" if style.range_method else search and tensor not in ends and bits == 8
+        return (least_error_range if clips else full_range)(statistics[tensor], (low, high))
 
     def observed(tensor: str) -> Grid:
+        bits = bits_of(graph, placement, tensor)
         tensor = _joined(graph, placement, tensor)
-        if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3:
+        if bits != 8 or not target.on_cpu_kernels:
+            return Grid.covering(*span(tensor, bits), bits, symmetric=target.symmetric)
+        if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3 and not _style_of(graph, tensor).range_method:
+            looked_at.add(tensor)
             return _picture_grid(*statistics[tensor].range)
-        low, high = hull(limits.get(tensor, EVERYTHING))
-        choose = least_error_range if search and tensor not in ends else full_range
-        return _aligned(graph, placement, tensor, *choose(statistics[tensor], (float(low), float(high))))
+        return _aligned(graph, placement, tensor, *span(tensor, bits))
 
-    for tensor in (*placement.quantized, *(name for name in graph.outputs if name in statistics)):
+    def pinned(tensor: str) -> Grid | None:
+        node = pin_ahead(graph, placement, tensor)
+        if not node or not node.pin or node.style.bits != bits_of(graph, placement, tensor):
+            return None
+        if node.pin.grid:
+            return node.pin.grid
+        lows, highs = zip(*(span(n.output, n.style.bits) for n in placement.integer if n.pin == node.pin), strict=True)
+        return Grid.covering(min(lows), max(highs), node.style.bits, symmetric=target.symmetric)
+
+    for tensor in placement.quantized:
+        node = graph.producer(tensor)
         if tensor in grids:
             continue
-        node = graph.producer(tensor)
         if node is None or node not in placement.integer:
-            grids[tensor] = observed(tensor)
+            grids[tensor] = pinned(tensor) or observed(tensor)
             continue
-        grids[tensor] = grid = _derived(graph, node, grids) or observed(tensor)
-        if node.op in AVERAGES:
-            source = grids[node.inputs[0]].scale
-            grids[tensor] = Grid(min(max(grid.scale, source / _FINEST_POOL), source * _FINEST_POOL), grid.zero_point)
-    return grids
+        # A pin's grid is the one to round to, except after an op that only reads its input's codes another way.
+        follows = not node.pin and node.op in (*ON_CODES, "Tanh", "HardSigmoid", "Mul", "Add")
+        derived = None if node.pin else derived_grid(graph, placement, node, grids, target)
+        grids[tensor] = grid = (derived if follows else None) or pinned(tensor) or derived or observed(tensor)
+        if node.op in AVERAGES and (source := grids[node.inputs[0]]).bits == grid.bits:
+            scale = min(max(grid.scale, source.scale / _FINEST_POOL), source.scale * _FINEST_POOL)
+            grids[tensor] = replace(grid, scale=scale)
+    calibrated = bool(looked_at)
+    # Integer outputs need these too.
+    grids |= {name: observed(name) for name in graph.outputs if name in statistics and name not in grids}
+    return grids, calibrated
+
+
+def _style_of(graph: Graph, tensor: str) -> Style:
+    """A range method counts for the tensors that its nodes write, and for an input that they read."""
+    around = [graph.producer(tensor), graph.sole_reader(tensor, *CLAMPS)]
+    around += final_readers(graph, tensor) if tensor in graph.inputs else []
+    return next((node.style for node in around if node and node.style.range_method), Style())
 
 
 def _picture_grid(low: float, high: float) -> Grid:
@@ -56,21 +97,12 @@ def _picture_grid(low: float, high: float) -> Grid:
     return Grid.covering(low * room, high * room)
 
 
-def _derived(graph: Graph, node: Node, grids: dict[str, Grid]) -> Grid | None:
-    if node.op in ON_CODES:
-        return grids[node.inputs[0]]
-    if node.op == "Tanh":
-        return TANH_GRID
-    if relabel := relabelled(graph, node, grids):
-        return relabel
-    is_swish_gate = any((gated := self_gate(graph, r)) and gated.gate is node for r in graph.readers(node.output))
-    return UNIT_GRID if is_swish_gate or node.op in ("HardSigmoid", "Softmax") else None
-
-
 def _joined(graph: Graph, placement: Placement, tensor: str) -> str:
     """A tensor that only goes into a Concat takes the Concat's grid, so that it is rounded once and copied."""
     end = tensor
     while (reader := graph.sole_reader(end, *REARRANGEMENTS, *CLAMPS, "Concat")) and reader in placement.integer:
+        if reader.pin:
+            break
         end = reader.output
         tensor = end if reader.op == "Concat" else tensor
     return tensor

@@ -42,3 +42,12 @@ def least_error_range(stats: Stats, window: tuple[float, float]) -> tuple[float,
     errors = counts.sum() * stats.active_share.mean() * steps**2 / 12 + caution * (below[:, None] + above[None, :])
     best = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best[0]]), float(highs[best[1]])
+
+
+def percentile_range(stats: Stats, percentile: float) -> tuple[float, float]:
+    """Up to that percentile, and as far down from the other end."""
+    values, counts = stats.distribution()
+    order = np.argsort(values)
+    shares = np.cumsum(counts[order]) / max(counts.sum(), 1)
+    places = np.searchsorted(shares, [1 - percentile / 100, percentile / 100], side="right").clip(max=len(order) - 1)
+    return (float(values[order[places[0]]]), float(values[order[places[1]]])) if percentile < 100 else stats.range

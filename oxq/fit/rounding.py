@@ -2,48 +2,89 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from oxq.graph import Array, Graph, Node
 from oxq.graph.grid import LEAST_SCALE
-from oxq.graph.layers import Layer, as_layer, from_rows, to_rows
+from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
+from oxq.graph.style import WeightGrid
+from oxq.normalize.weight_grids import codes_on
 from oxq.plan import Placement, Weights
 from oxq.targets import Target
 
-TOP_WEIGHT = 127
-#: 255 times this fits in 16 bits. Kernels pair the elements of a row in order: (0, 1), (2, 3) and so on.
-TOP_PAIR = 128
+
+@dataclass(frozen=True)
+class Limits:
+    """What a layer's codes must keep to."""
+
+    top: int = 127
+    paired: bool = False
+    per_tensor: bool = False
 
 
-def must_pair(layer: Layer, placement: Placement, target: Target) -> bool:
-    return target.pair_safe and layer.node in placement.integer and not layer.is_depthwise
+def limits_of(graph: Graph, node: Node, placement: Placement, target: Target) -> Limits:
+    layer = as_layer(graph, node)
+    at_risk = target.pair_safe and node in placement.integer and not (layer and layer.is_depthwise)
+    # Other runtimes pad an odd number of channels, which pairs other weights. Within 7 bits, any two are safe.
+    if at_risk and not target.on_cpu_kernels and (not layer or layer.weights.shape[1] % 2):
+        return Limits(TOP_PAIR // 2, per_tensor=node.style.per_tensor)
+    return Limits(paired=at_risk, per_tensor=node.style.per_tensor)
 
 
-def row_scales(rows: Array, *, paired: bool) -> Array:
-    scales = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / TOP_WEIGHT
-    if paired and (even := rows.shape[1] // 2 * 2):
+def row_scales(rows: Array, limits: Limits) -> Array:
+    scales = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / limits.top
+    if limits.paired and (even := rows.shape[1] // 2 * 2):
         scales = np.maximum(scales, np.abs(rows[:, 0:even:2] + rows[:, 1:even:2]).max(axis=1) / TOP_PAIR)
     # An empty row still carries its bias, in units of its scale.
-    finest = scales[scales > 0].min(initial=1 / TOP_WEIGHT)
-    return np.asarray(np.maximum(np.where(scales > 0, scales, finest), LEAST_SCALE), np.float32)
+    finest = scales[scales > 0].min(initial=1 / limits.top)
+    scales = np.asarray(np.maximum(np.where(scales > 0, scales, finest), LEAST_SCALE), np.float32)
+    return np.full_like(scales, scales.max()) if limits.per_tensor else scales
 
 
-def round_rows(rows: Array, scales: Array, *, paired: bool) -> Array:
-    codes = np.clip(np.rint(rows / scales[:, None]), -TOP_WEIGHT, TOP_WEIGHT).astype(np.int16)
-    if paired and (even := rows.shape[1] // 2 * 2):
+def round_rows(rows: Array, scales: Array, limits: Limits) -> Array:
+    codes = np.clip(np.rint(rows / scales[:, None]), -limits.top, limits.top).astype(np.int16)
+    if limits.paired and (even := rows.shape[1] // 2 * 2):
         first = codes[:, 0:even:2]
         codes[:, 1:even:2] = np.clip(codes[:, 1:even:2], -TOP_PAIR - first, TOP_PAIR - first)
     return codes.astype(np.int8)
 
 
 def nearest_weights(graph: Graph, placement: Placement, target: Target) -> dict[str, Weights]:
-    def rounded(node: Node) -> Weights:
-        layer = as_layer(graph, node)
-        values = layer.weights if layer else graph.constants[node.inputs[0]]
-        rows, paired = to_rows(values), layer is not None and must_pair(layer, placement, target)
-        scales = row_scales(rows, paired=paired)
-        codes = from_rows(round_rows(rows, scales, paired=paired), values.shape)
-        return Weights(codes, scales, layer.bias if layer else np.zeros(len(rows), np.float32))
+    found = {}
+    for node in graph.nodes:
+        if (node in placement.stored or node in placement.integer) and (held := _held_by(graph, node, placement)):
+            found[node.output] = _rounded(*held, limits_of(graph, node, placement, target), node.style.weights)
+    return found
 
-    holders = [n for n in graph.nodes if n in placement.stored or (n in placement.integer and as_layer(graph, n))]
-    return {node.output: rounded(node) for node in holders}
+
+def _held_by(graph: Graph, node: Node, placement: Placement) -> tuple[Array, Array] | None:
+    """A node's weights, with a row per output, and its bias."""
+    if layer := as_layer(graph, node):
+        return layer.weights, layer.bias
+    if node in placement.stored:
+        table = graph.constants[node.inputs[0]]
+        return table, np.zeros(len(table), np.float32)
+    if node.op == "ConvTranspose" and all(name in graph.constants for name in node.inputs[1:] if name):
+        weights = graph.constants[node.inputs[1]].swapaxes(0, 1)
+        return weights, graph.constants.get(node.input(2), np.zeros(len(weights), np.float32))
+    return None
+
+
+def _rounded(values: Array, bias: Array, limits: Limits, given: WeightGrid | None) -> Weights:
+    rows = to_rows(values)
+    if given and (codes := codes_on(rows, given)) is not None:
+        count = len(rows) if given.scales.size > 1 else 1
+        scales, points = np.resize(given.scales, count), np.resize(given.zero_points, count)
+        # As uint8 the same values cannot saturate, but they miss the fastest kernels.
+        unsafe = (limits.paired and can_saturate(codes)) or (limits.top < 127 and np.abs(codes).max() > limits.top)
+        if given.signed and (points == 128).all() and not unsafe:
+            return Weights(from_rows(codes.astype(np.int8), values.shape), scales, bias)
+        return Weights(from_rows(codes, values.shape), scales, bias, points.astype(np.uint8))
+    # A grouped ConvTranspose has more outputs than rows.
+    limits = replace(limits, per_tensor=True) if len(bias) != len(rows) else limits
+    scales = row_scales(rows, limits)
+    return Weights(
+        from_rows(round_rows(rows, scales, limits), values.shape), scales[: 1 if limits.per_tensor else None], bias
+    )

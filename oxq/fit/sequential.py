@@ -15,7 +15,7 @@ from oxq.emit.weights import replace_weights
 from oxq.fit.bias import Response, bias_shift, response_of
 from oxq.fit.compensation import compensated
 from oxq.fit.patches import Patches
-from oxq.fit.rounding import must_pair
+from oxq.fit.rounding import Limits, limits_of
 from oxq.graph import Array, Feed, Graph, Grid
 from oxq.graph.layers import Layer, as_layer, from_rows, to_rows
 from oxq.graph.shapes import element_counts
@@ -42,10 +42,10 @@ class _Inputs:
     evidence: float
 
 
-def refine(plan: Plan, calls: Sequence[Feed], target: Target, *, rounding: bool, bias: bool) -> Plan:
+def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> Plan:
     """`rounding` refits and rounds the weights; `bias` matches each layer's mean output to float's."""
-    graph, writer, limits = plan.graph, write(plan), windows(plan.graph)
-    layers = [layer for node in graph.nodes if node.output in plan.weights and (layer := as_layer(graph, node))]
+    graph, target, writer, seen = plan.graph, plan.target, write(plan), windows(plan.graph)
+    layers = refinable_layers(plan)
     names = [writer.coded.get(layer.x, layer.x) for layer in layers]
     exact_stretches = cut(graph, [[layer.x] for layer in layers])
     rough_stretches = cut(writer.graph, [[name] for name in names])
@@ -66,12 +66,20 @@ def refine(plan: Plan, calls: Sequence[Feed], target: Target, *, rounding: bool,
         # A layer with no bias gets none. Its weights then answer for the mean as well.
         biased = bias and bool(layer.bias.any())
         if rounding:
-            weights[output] = _rounded(layer, inputs, centred=biased, paired=must_pair(layer, plan.placement, target))
+            weights[output] = _rounded(
+                layer, inputs, limits_of(graph, layer.node, plan.placement, target), centred=biased
+            )
         if biased:
-            weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, limits[output]))
+            weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, seen[output]))
         replace_weights(writer, layer.node, weights[output])
         del inputs
     return replace(plan, weights=weights)
+
+
+def refinable_layers(plan: Plan) -> list[Layer]:
+    """Weights that a quantized model came with stay as they are."""
+    nodes = [node for node in plan.graph.nodes if node.output in plan.weights and not node.style.weights]
+    return [layer for node in nodes if (layer := as_layer(plan.graph, node))]
 
 
 def _affordable(stretches: list[Stretch], sizes: Mapping[str, int]) -> int:
@@ -87,7 +95,7 @@ def _return_freed_memory() -> None:
 
 
 def _advance(graph: Graph, stretch: Stretch, calls: list[Live], target: Target) -> None:
-    runner = Runner(graph, stretch, calls[0], exact=not target.pair_safe)
+    runner = Runner(graph, stretch, calls[0], arithmetic=target.arithmetic)
     for _ in in_parallel(runner.advance, calls):
         pass
 
@@ -104,7 +112,7 @@ def _sample(layer: Layer, pairs: list[tuple[Array, Array]], grid: Grid | None) -
     patches = {key: Patches(layer, key[0], wanted // len(pairs) + 1, rng) for key in dict.fromkeys(keys)}
     drift, rough = (
         np.concatenate([patches[key].of(pair[side], padding) for key, pair in zip(keys, pairs, strict=True)], axis=1)
-        for side, padding in ((0, 0), (1, grid.zero_point if grid else 0))
+        for side, padding in ((0, 0), (1, grid.zero_point_for(pairs[0][1]) if grid else 0))
     )
     rough = grid.values(rough) if grid else rough
     drift -= rough
@@ -121,12 +129,12 @@ def _grouped(layer: Layer, weights: Array) -> Array:
     return to_rows(weights).reshape(layer.groups, -1, weights[0].size)
 
 
-def _rounded(layer: Layer, inputs: _Inputs, *, centred: bool, paired: bool) -> Weights:
+def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool) -> Weights:
     rough, drift = (
         x - _trust(inputs) * x.mean(axis=1, keepdims=True) if centred else x for x in (inputs.rough, inputs.drift)
     )
-    codes, scales = compensated(_grouped(layer, layer.weights), rough, drift, inputs.evidence, paired=paired)
-    return Weights(from_rows(codes, layer.weights.shape), scales, layer.bias)
+    codes, scales = compensated(_grouped(layer, layer.weights), rough, drift, inputs.evidence, limits)
+    return Weights(from_rows(codes, layer.weights.shape), scales[: 1 if limits.per_tensor else None], layer.bias)
 
 
 def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Response) -> Weights:

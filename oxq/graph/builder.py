@@ -10,6 +10,7 @@ import numpy as np
 
 from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.shapes import infer_outputs
+from oxq.graph.style import Pin, Style
 
 #: A tensor's name, or the value of a new constant.
 Operand = str | Array | np.generic | float | Sequence[int]
@@ -27,6 +28,7 @@ class Builder:
         self.stem = sources[0].label if sources else "oxq"
         self.origins = tuple(dict.fromkeys(origin for source in sources for origin in source.origins))
         self.held = next((source.held for source in sources if source.held), "")
+        self.style = sources[0].style if sources else Style()
 
     def constant(self, value: Operand) -> str:
         if isinstance(value, str):
@@ -40,11 +42,21 @@ class Builder:
         """Add one node and return its output: a new tensor, or `out`, which it then defines anew."""
         name = self.graph.fresh(f"{self.stem}/{op}")
         inputs = tuple(map(self.constant, operands))
-        node = Node(name, op, inputs, (out or name,), attrs, self.origins, held=self.held)
+        # As a file will hold them, so that a graph means the same once it has been saved.
+        attrs = {key: float(np.float32(value)) if isinstance(value, float) else value for key, value in attrs.items()}
+        node = Node(name, op, inputs, (out or name,), attrs, self.origins, held=self.held, style=self.style)
         if not out:
             self.graph.types.update(infer_outputs(self.graph, node))
+        elif op == "Transpose" and "perm" in attrs and (lineage := self.graph.lineage.get(out)):
+            self.graph.lineage.setdefault(inputs[0], lineage.before_transpose(attrs["perm"]))
         self.graph.add(node)
         return node.output
+
+    def pin(self, x: str, pin: Pin, out: str = "") -> str:
+        """In float a pin only clips, so that calibration sees what the nodes after it will."""
+        result = self.op("Clip", x, *(pin.grid.range if pin.grid else ()), out=out, pin=pin)
+        self.graph.types.setdefault(result, self.graph.type(x))
+        return result
 
     def channels_last(self, x: str) -> str:
         return self.op("Transpose", x, perm=[0, *range(2, self.graph.rank(x) or 0), 1])
@@ -56,6 +68,8 @@ class Builder:
 
 def bypass(graph: Graph, node: Node, source: str) -> bool:
     """Have the readers of `node` take `source`, which holds the same values."""
+    if lineage := graph.lineage.get(node.output):
+        graph.lineage.setdefault(source, lineage)
     if not graph.is_exposed(node.output):
         graph.redirect(node.output, source, graph.readers(node.output))
     elif (before := graph.producer(source)) and len(before.outputs) == 1 and not graph.is_exposed(source):

@@ -10,6 +10,7 @@ import onnx
 
 from oxq.errors import OxqError, cause
 from oxq.graph.ir import Array
+from oxq.graph.protos import metadata
 
 METADATA_KEY = "oxq.io"
 
@@ -41,7 +42,7 @@ def write_codings(codings: Mapping[str, Coding]) -> str:
 
 
 def read_codings(model: onnx.ModelProto) -> dict[str, Coding]:
-    text = next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), "{}")
+    text = metadata(model, METADATA_KEY) or "{}"
     try:
         codings = msgspec.json.decode(text, type=dict[str, Coding])
     except msgspec.DecodeError as error:

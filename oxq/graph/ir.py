@@ -10,6 +10,8 @@ import numpy as np
 import numpy.typing as npt
 
 from oxq.graph.grid import Grid
+from oxq.graph.lineage import Lineage
+from oxq.graph.style import Pin, Style
 
 Array = npt.NDArray[Any]
 Feed = dict[str, Array]
@@ -37,6 +39,7 @@ class Node:
     captures: tuple[str, ...] = ()
     #: Why it must stay float; empty if it need not.
     held: str = ""
+    style: Style = field(default_factory=Style)
 
     @property
     def output(self) -> str:
@@ -50,6 +53,10 @@ class Node:
     def label(self) -> str:
         """The name by which the user knows this node."""
         return self.origins[0] if self.origins else self.name
+
+    @property
+    def pin(self) -> Pin | None:
+        return self.attrs.get("pin") if self.op == "Clip" else None
 
     def input(self, index: int) -> str:
         """The name of an optional input, or an empty string."""
@@ -68,8 +75,9 @@ class Graph:
         self.opsets = dict(opsets)
         self.constants: dict[str, Array] = {}
         self.types: dict[str, TensorType] = {}
-        #: Tensors whose grid is settled before calibration.
+        #: Inputs that will arrive as codes.
         self.pins: dict[str, Grid] = {}
+        self.lineage: dict[str, Lineage] = {}
         self.names: set[str] = {*self.inputs, *self.outputs}
         self._producers: dict[str, Node] = {}
         self._readers: dict[str, tuple[Node, ...]] = {}
@@ -83,7 +91,7 @@ class Graph:
         """The same interface, constants and taken names, with no nodes."""
         twin = Graph(self.inputs, self.outputs, self.opsets)
         twin.constants, twin.types, twin.names = dict(self.constants), dict(self.types), set(self.names)
-        twin.pins = dict(self.pins)
+        twin.pins, twin.lineage = dict(self.pins), dict(self.lineage)
         return twin
 
     @property
@@ -178,6 +186,9 @@ class Graph:
         changed = replace(node, **changes)
         self.add(changed)
         return changed
+
+    def restyle(self, node: Node, **changes: Any) -> Node:
+        return self.update(node, style=replace(node.style, **changes))
 
     def freeze(self, tensor: str, value: Array) -> None:
         """Make a computed tensor a constant."""

@@ -10,6 +10,9 @@ import numpy as np
 from oxq.graph.builder import Builder
 from oxq.graph.ir import Array, Graph, Node
 
+#: 255 times this fits in the 16 bits in which x86 without VNNI adds two neighbouring products.
+TOP_PAIR = 128
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -115,3 +118,9 @@ def to_rows(weights: Array) -> Array:
 
 def from_rows(rows: Array, shape: tuple[int, ...]) -> Array:
     return np.ascontiguousarray(np.moveaxis(rows.reshape(shape[0], *shape[2:], shape[1]), -1, 1))
+
+
+def can_saturate(rows: Array) -> bool:
+    """Kernels pair the elements of a row in order: (0, 1), (2, 3) and so on."""
+    even = rows.shape[-1] // 2 * 2
+    return bool((np.abs(rows[..., 0:even:2].astype(np.int16) + rows[..., 1:even:2]) > TOP_PAIR).any())

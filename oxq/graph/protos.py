@@ -10,6 +10,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from oxq.graph.ir import Graph, Node, TensorType
+from oxq.graph.lineage import Lineage
+from oxq.graph.style import Pin
 
 _PLAIN_ATTRIBUTES = (onnx.AttributeProto.INT, onnx.AttributeProto.FLOAT)
 
@@ -75,7 +77,24 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     live = graph.blank()
     for node in graph.nodes:
         live.add(node)
+        live.lineage.update({name: Lineage(name) for name in node.outputs})
     return live
+
+
+def names_in_use(graph: Graph) -> set[str]:
+    """Unlike `graph.names`, this forgets the names that rewrites have used and dropped."""
+    names = {*graph.inputs, *graph.outputs}
+    for node in graph.nodes:
+        names.update([node.name, *node.reads, *node.outputs])
+        inner = (
+            subgraphs(write_node(node)) if any(isinstance(a, onnx.AttributeProto) for a in node.attrs.values()) else []
+        )
+        names.update(*(_defined(each) for body in inner for each in all_graphs(body)))
+    return names
+
+
+def metadata(model: onnx.ModelProto, key: str) -> str | None:
+    return next((entry.value for entry in model.metadata_props if entry.key == key), None)
 
 
 def _defined(graph: onnx.GraphProto) -> set[str]:
@@ -107,6 +126,7 @@ def write_node(node: Node) -> onnx.NodeProto:
     proto.attribute.extend(
         value if isinstance(value, onnx.AttributeProto) else helper.make_attribute(key, value)
         for key, value in sorted(node.attrs.items())
+        if not isinstance(value, Pin)
     )
     return proto
 

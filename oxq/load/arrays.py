@@ -9,7 +9,6 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -27,8 +26,7 @@ def read_arrays(path: str | os.PathLike[str]) -> Array | Feed:
         with zipfile.ZipFile(path) as archive:
             return {name.removesuffix(".npy"): _unpacked(archive, name, path) for name in archive.namelist()}
     except OSError as error:
-        reason = "it is a folder" if Path(path).is_dir() else error.strerror or cause(error)
-        raise OxqError(f"Cannot read {path}: {reason}. Give an .npy or .npz file.") from error
+        raise OxqError(f"Cannot read {path}: {error.strerror or cause(error)}. Check the path.") from error
     except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise OxqError(
             f"Expected an .npy or .npz file, but {path} is truncated or in another format. Write it with numpy.save."

@@ -47,6 +47,13 @@ def by_input(data: Array | Mapping[str, Any], inputs: Inputs, where: str) -> Fee
                 "Give an .npz or feed dicts keyed by those names."
             )
         return dict.fromkeys(inputs, data)
+    # TensorFlow's names end in ":0" in some places and not in others.
+    spellings = {
+        other: name for name in inputs for other in (name.removesuffix(":0"), f"{name}:0") if other not in inputs
+    }
+    if len(renamed := {spellings.get(key, key): value for key, value in data.items()}) < len(data):
+        raise OxqError(f"An input is given twice in {where}, with and without ':0'. Keep one.")
+    data = renamed
     if unknown := [name for name in data if name not in inputs]:
         hint = did_you_mean(str(unknown[0]), inputs) or " Key the arrays by those names."
         raise OxqError(f"Got {unknown[0]!r} in {where}, but the model's inputs are {expected}.{hint}")

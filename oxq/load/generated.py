@@ -5,37 +5,55 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
 
+from oxq.config import Config
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array, Feed, TensorType
+from oxq.graph.protos import read_graph
 from oxq.load.arrays import Spool
 from oxq.load.feeds import Inputs, describe, fits
+from oxq.load.input_range import shown_range, takes_indices
 from oxq.load.model import Source
-from oxq.load.samples import Call, Samples
+from oxq.load.pixels import COLOURS, Pixels, pixels_of
+from oxq.load.samples import Call, InputRange, Samples
 
-DEFAULT_RANGE = (-1.0, 1.0)
 _COUNT = 64
-_COLOURS = (1, 3, 4)
+# Only where the values mean nothing anyway. Most networks can halve it five times.
+_ANY_SIZE = 64
 
 
-def generate_samples(source: Source, shapes: Mapping[str, Sequence[int]], span: tuple[float, float] | None) -> Samples:
-    inputs = source.inputs
-    for name, kind in inputs.items():
-        if not _can_generate(source.proto, name, kind):
-            raise OxqError(
-                f"Input {name!r} ({describe(kind)}) looks like token ids, indices or flags, which cannot be made up. "
-                "Give real samples with --data."
-            )
-    settled = _settled(inputs, shapes)
+def generate_samples(source: Source, config: Config, *, anything: bool = False, count: int = _COUNT) -> Samples:
+    """`anything` also makes up token ids and free sizes, for a model that only has to be seen to run."""
+    inputs, graph = source.inputs, read_graph(source.proto)
+    indices = [name for name in inputs if takes_indices(graph, name, inputs[name])]
+    if indices and not anything:
+        raise OxqError(
+            f"Input {indices[0]!r} ({describe(inputs[indices[0]])}) looks like token ids, indices or flags, which "
+            "cannot be made up. Give real samples with --data."
+        )
+    shapes = _settled(inputs, config.input_shape, _ANY_SIZE if anything else 0)
+    pixels = None if config.input_range else pixels_of(config)
+    ranges = {}
+    for name in (name for name in inputs if name not in indices):
+        is_float = np.dtype(inputs[name].dtype).kind == "f"
+        if given := config.input_range or (is_float and pixels and _extremes(pixels)):
+            ranges[name] = InputRange(float(given[0]), float(given[1]), "given")
+        else:
+            shown = shown_range(graph, name, inputs[name])
+            ranges[name] = InputRange(*shown, "inferred") if shown else InputRange(-1, 1, "assumed")
 
     def draw(index: int) -> Feed:
         rng = np.random.default_rng(index)
-        return {name: _draw(rng, settled[name], kind, span) for name, kind in inputs.items()}
+        return {name: _draw(rng, shapes[name], kind, ranges.get(name), pixels) for name, kind in inputs.items()}
 
-    spool = Spool()
-    size = max((shape[0] for shape in settled.values() if len(shape) > 1), default=1)
-    return Samples(tuple(Call(spool.keep(draw(index)), size) for index in range(_COUNT)), _COUNT * size, generated=True)
+    spool, count = Spool(), min(count, config.samples or count)
+    size = max((shape[0] for shape in shapes.values() if len(shape) > 1), default=1)
+    calls = tuple(Call(spool.keep(draw(i)), tuple(range(i * size, (i + 1) * size))) for i in range(count))
+    return Samples(calls, count * size, generated=True, ranges=ranges)
+
+
+def _extremes(pixels: Pixels) -> tuple[float, float]:
+    return -max(pixels.mean) / min(pixels.std), (255 - min(pixels.mean)) / min(pixels.std)
 
 
 def check_shapes(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -47,15 +65,7 @@ def check_shapes(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> None:
             raise OxqError(f"--input-shape gives {name!r} the shape {list(shape)}, but it is {describe(inputs[name])}.")
 
 
-def _can_generate(model: onnx.ModelProto, name: str, kind: TensorType) -> bool:
-    if kind.dtype is None or kind.dtype.kind != "f":
-        return kind.dtype == np.uint8 and len(kind.shape or ()) >= 3
-    # Keras takes token ids as floats, and casts them.
-    casts = [node.attribute for node in model.graph.node if node.op_type == "Cast" and node.input[0] == name]
-    return not any(a.name == "to" and a.i in (onnx.TensorProto.INT32, onnx.TensorProto.INT64) for c in casts for a in c)
-
-
-def _settled(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+def _settled(inputs: Inputs, shapes: Mapping[str, Sequence[int]], usual: int) -> dict[str, tuple[int, ...]]:
     """A free first axis is a batch of one. Any other free axis must be given, here or under its name elsewhere."""
     named = {
         d: n
@@ -66,7 +76,8 @@ def _settled(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> dict[str, t
     settled = {name: tuple(shape) for name, shape in shapes.items()}
     for name, kind in inputs.items():
         dims = [
-            d if isinstance(d, int) else named.get(d or "", 0 if axis else 1) for axis, d in enumerate(kind.shape or ())
+            d if isinstance(d, int) else named.get(d or "", usual if axis else 1)
+            for axis, d in enumerate(kind.shape or ())
         ]
         if name not in shapes and (kind.shape is None or not all(dims)):
             example = ",".join(str(dim or 224) for dim in dims) or "1,3,224,224"
@@ -79,16 +90,18 @@ def _settled(inputs: Inputs, shapes: Mapping[str, Sequence[int]]) -> dict[str, t
 
 
 def _draw(
-    rng: np.random.Generator, shape: tuple[int, ...], kind: TensorType, span: tuple[float, float] | None
+    rng: np.random.Generator, shape: tuple[int, ...], kind: TensorType, span: InputRange | None, pixels: Pixels | None
 ) -> Array:
-    low, high = span or ((0, 255) if kind.dtype == np.uint8 else DEFAULT_RANGE)
-    if len(shape) == 4 and shape[1] in _COLOURS:
-        unit = _pictures(rng, shape)
-    elif len(shape) == 4 and shape[3] in _COLOURS:
-        unit = np.moveaxis(_pictures(rng, (shape[0], shape[3], *shape[1:3])), 1, -1)
-    else:
+    if span is None:
+        return np.ones(shape, kind.dtype)
+    axis = next((axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in COLOURS), None)
+    if axis is None:
         unit = rng.random(shape)
-    return np.array(low + (high - low) * unit, kind.dtype, order="C")
+    else:
+        unit = np.moveaxis(_pictures(rng, np.moveaxis(np.empty(shape, bool), axis, 1).shape), 1, axis)
+    mapped = pixels and np.dtype(kind.dtype).kind == "f"
+    values = pixels.apply(255 * unit, axis) if pixels and mapped else span.low + (span.high - span.low) * unit
+    return np.array(values, kind.dtype, order="C")
 
 
 def _pictures(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

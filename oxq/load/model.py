@@ -1,30 +1,33 @@
-"""Read a model, and bring it to an opset that can hold per-channel scales."""
+"""Read a model, and check that it is one."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, version_converter
+from onnx import external_data_helper
 
-from oxq.config import OPSETS
+from oxq.config import Config
 from oxq.errors import OxqError, cause
-from oxq.graph import Graph, TensorType
+from oxq.graph import Feed, TensorType
 from oxq.graph.integer_io import read_codings
-from oxq.graph.protos import all_graphs, all_nodes, fed_inputs, read_graph, read_type
+from oxq.graph.protos import all_graphs, all_nodes, fed_inputs, read_type
+from oxq.load import tensorflow
+from oxq.load.quantized import check_parameters
 
-ModelLike = str | os.PathLike[str] | onnx.ModelProto
+#: Also a live Keras model.
+ModelLike = str | os.PathLike[str] | onnx.ModelProto | Callable[..., Any]
 
 # Protobuf's limit, less room for the nodes that oxq adds.
 _MOST_BYTES = 2000 << 20
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "MatMulNBits")
-_TENSORFLOW_SUFFIXES = (".h5", ".keras", ".pb", ".tflite")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Source:
     size: int
     #: The files that it was read from.
     files: tuple[Path, ...] = ()
+    #: Runs the TensorFlow model that it was converted from.
+    original: Callable[[Feed], Feed] | None = None
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -60,7 +65,12 @@ class Source:
         return any(node.op_type.startswith(_QUANTIZED_OPS) or "Integer" in node.op_type for node in nodes)
 
 
-def load_model(model: ModelLike) -> Source:
+def load_model(model: ModelLike, config: Config) -> Source:
+    if tensorflow.is_tensorflow(model):
+        name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the Keras model"
+        proto, original = tensorflow.convert(model, name, config)
+        files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
+        return _checked(Source(proto, name, proto.ByteSize(), files, original))
     if isinstance(model, onnx.ModelProto):
         if external := _external_tensors(model):
             raise OxqError(
@@ -70,7 +80,9 @@ def load_model(model: ModelLike) -> Source:
         _check_size("The model", sum(tensor.ByteSize() for tensor in model.graph.initializer))
         return _checked(Source(model, "the model", model.ByteSize()))
     if not isinstance(model, str | os.PathLike):
-        raise OxqError(f"Expected a path or an onnx.ModelProto as the model, got {type(model).__name__}.")
+        raise OxqError(
+            f"Expected a path, an onnx.ModelProto or a Keras model as the model, got {type(model).__name__}."
+        )
     path = Path(model)
     proto = _parse(path)
     files = _files(path, proto)
@@ -85,6 +97,8 @@ def load_model(model: ModelLike) -> Source:
 
 def files_of(path: Path) -> tuple[Path, ...]:
     """The model's file and its external data."""
+    if tensorflow.is_tensorflow(path):
+        return tuple(file.absolute() for file in (path.rglob("*") if path.is_dir() else [path]))
     return _files(path, _parse(path))
 
 
@@ -97,7 +111,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         _check_size(str(path), path.stat().st_size)
         return onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
-        raise OxqError(f"Cannot read the model {path}: {error.strerror}. Give the path of an .onnx file.") from error
+        raise OxqError(f"Cannot read the model {path}: {error.strerror}. Check the path.") from error
     except DecodeError as error:
         raise _not_onnx(str(path)) from error
 
@@ -109,12 +123,15 @@ def _checked(source: Source) -> Source:
         if not value.type.HasField("tensor_type"):
             kind = str(value.type.WhichOneof("value")).removesuffix("_type")
             raise OxqError(f"Input {value.name!r} of {source.name} is of type {kind}. oxq can feed only tensors.")
+    if source.is_quantized:
+        check_parameters(source.proto)
     return source
 
 
 def _not_onnx(name: str) -> OxqError:
-    advice = "Convert it with tf2onnx first." if name.endswith(_TENSORFLOW_SUFFIXES) else "Export or copy it again."
-    return OxqError(f"Expected an ONNX model, but {name} is empty, truncated or in another format. {advice}")
+    return OxqError(
+        f"Expected an ONNX model, but {name} is empty, truncated or in another format. Export or copy it again."
+    )
 
 
 def _check_size(name: str, size: int) -> None:
@@ -143,42 +160,3 @@ def _data_file(model: Path, tensor: onnx.TensorProto) -> Path:
     if not file.is_file():
         raise OxqError(f"{model} keeps {tensor.name!r} in {location!r}, which is missing. Put it beside the model.")
     return file
-
-
-def float_graph(source: Source, opset: int | None = None, least_opset: int = OPSETS[0]) -> Graph:
-    """The graph to quantize: functions inlined, at `opset` or else as near to its own as can hold the result."""
-    model = source.proto
-    _refuse_unless_float32(source)
-    own = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
-    wanted = opset or min(max(own or 0, least_opset), OPSETS[-1])
-    try:
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model, convert_version=True)
-        if own and own != wanted:
-            model = version_converter.convert_version(model, wanted)
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise OxqError(
-            f"Cannot convert {source.name} from opset {own} to {wanted}: {cause(error)}. Export it at opset {wanted}."
-        ) from error
-    graph = read_graph(model)
-    graph.opsets[""] = wanted
-    return graph
-
-
-def _refuse_unless_float32(source: Source) -> None:
-    if source.is_quantized:
-        raise OxqError(
-            f"{source.name} is already quantized. Quantize its float original; `oxq inspect` shows how this one runs."
-        )
-    graph = source.proto.graph
-    if graph.sparse_initializer:
-        raise OxqError(f"{source.name} has sparse initializers, which oxq does not read. Export it with dense ones.")
-    tensors = [*graph.initializer, *(node.attribute[0].t for node in graph.node if node.op_type == "Constant")]
-    types = {tensor.name or "a Constant": tensor.data_type for tensor in tensors if len(tensor.dims) > 1}
-    widened = {node.input[0] for node in graph.node if node.op_type == "Cast"}
-    for name, kind in types.items():
-        if kind in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16) and name not in widened:
-            raise OxqError(
-                f"{source.name} computes in {onnx.TensorProto.DataType.Name(kind).lower()} (its weight {name!r}, "
-                "for one), and oxq quantizes float32. Export the model in float32."
-            )

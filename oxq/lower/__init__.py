@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 
-from oxq.graph import Feed, Graph, Rule, rewrite
+from oxq.graph import Feed, Graph, Node, Rule, rewrite
 from oxq.graph.shapes import element_counts
 from oxq.lower.broadcast import scale_and_shift_as_conv, spread_constants, spread_gate
 from oxq.lower.channel_padding import pad_channels
@@ -26,17 +26,26 @@ OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as
 def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
     """The lowered graph, and how often each rewrite applied. `example` tells how large the free axes tend to be."""
     graph = source.copy()
+    if any(node.style.weights for node in graph.nodes):
+        # The other rewrites would rearrange the weights that it came with, or round values that it does not.
+        applied = rewrite(graph, [conv_transpose_as_conv])
+        rewrite(graph, [merge_transposes, merge_reshapes])
+        return graph, applied
     applied = rewrite(graph, [conv_transpose_as_conv, conv_before_resize])
 
     def on_integer_nodes(rule: Rule) -> None:
         if rule.__name__ not in without:
-            integer = place(graph).integer
+            integer = _on_kernels(graph)
             applied[rule.__name__] += sum(rule(graph, n) for n in graph.nodes if n in integer and n in graph)
 
     on_integer_nodes(scale_and_shift_as_conv)
     if pad_channels.__name__ not in without:
-        applied[pad_channels.__name__] = pad_channels(graph, place(graph).integer, element_counts(graph, example))
+        applied[pad_channels.__name__] = pad_channels(graph, _on_kernels(graph), element_counts(graph, example))
     for rule in (pack_pixels, resize_as_gathers, spread_gate, pool_channels_last):
         on_integer_nodes(rule)
     rewrite(graph, [merge_transposes, merge_reshapes])
     return graph, +applied
+
+
+def _on_kernels(graph: Graph) -> set[Node]:
+    return {node for node in place(graph).integer if node.style.bits == 8}

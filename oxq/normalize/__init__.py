@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 from oxq.graph import Graph, rewrite
+from oxq.graph.qdq import DQ
 from oxq.graph.shapes import infer_all
-from oxq.normalize import activations, affine, dense, padding, pooling, reshapes, spelling, transposes
+from oxq.normalize import (
+    activations,
+    affine,
+    dense,
+    dilation,
+    lifting,
+    padding,
+    pooling,
+    reshapes,
+    spelling,
+    transposes,
+)
 from oxq.normalize.constants import fold_constants
 from oxq.normalize.foreign_types import infer_foreign
+from oxq.normalize.weight_grids import note_weight_grids, settle_weight_grids
 
+_LIFTING = (lifting.hoist_dequantize, lifting.pair_as_pin, lifting.per_channel_pair_as_pin)
 _SPELLING = (
+    lifting.merge_pins,
     spelling.drop_no_op,
     spelling.arithmetic_as_mul_and_add,
     spelling.batch_norm_as_mul_and_add,
@@ -18,6 +33,7 @@ _SPELLING = (
     transposes.merge_transposes,
     transposes.unit_transpose_as_reshape,
     transposes.sink_transpose,
+    dilation.space_to_batch_as_dilation,
     activations.split_compound,
     activations.plain_rectifier,
     activations.merge_clamps,
@@ -33,6 +49,7 @@ _FOLDING = (
     affine.fold_into_readers,
     padding.explicit_pads,
     padding.fold_pad,
+    dilation.fold_crop,
     pooling.mean_as_global_pool,
     pooling.plain_average_pool,
     dense.final_conv_as_gemm,
@@ -43,9 +60,19 @@ _FOLDING = (
 def normalize(source: Graph) -> Graph:
     graph = source.copy()
     infer_all(graph)
+    if imported := any(node.op == DQ for node in graph.nodes):
+        rewrite(graph, [lifting.drop_dynamic_quantization])
+        note_weight_grids(graph)
     while fold_constants(graph):
         infer_all(graph)
     infer_foreign(graph)
+    if imported:
+        rewrite(graph, _LIFTING)
+        rewrite(graph, [lifting.pin_integer_ends])
     rewrite(graph, _SPELLING)
+    if imported:
+        settle_weight_grids(graph, final=False)
     rewrite(graph, _SPELLING + _FOLDING)
+    if imported:
+        settle_weight_grids(graph, final=True)
     return graph

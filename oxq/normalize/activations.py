@@ -36,7 +36,7 @@ def merge_clamps(graph: Graph, node: Node) -> bool:
     before = graph.producer(node.input(0))
     if not before or not graph.is_float(node.output) or not (outer := clamp_bounds(graph, node)):
         return False
-    if not (inner := clamp_bounds(graph, before)):
+    if node.pin or before.pin or not (inner := clamp_bounds(graph, before)):
         return False
     low, high = (float(bound) for bound in np.clip(inner, *outer))
     Builder(graph, node, before).op("Clip", before.inputs[0], low, high, out=node.output)
@@ -46,7 +46,7 @@ def merge_clamps(graph: Graph, node: Node) -> bool:
 def clip_as_hard_sigmoid(graph: Graph, node: Node) -> bool:
     """`Clip(a * x + b, 0, top)` is `top * HardSigmoid(x)`. With `b` half of `top`, that is what its author meant."""
     bounds = clamp_bounds(graph, node)
-    if not bounds or bounds[0] != 0 or not 0 < (top := bounds[1]) < np.inf:
+    if node.pin or not bounds or bounds[0] != 0 or not 0 < (top := bounds[1]) < np.inf:
         return False
     x, factor, offset = node.inputs[0], 1.0, 0.0
     steps: list[Node] = []

@@ -8,7 +8,7 @@ from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.axes import axis_across
 from oxq.graph.builder import bypass
 from oxq.graph.layers import Layer, as_layer
-from oxq.graph.ops import AVERAGES, RESHAPES, along, gated_operand, per_channel, with_constant
+from oxq.graph.ops import AVERAGES, RESHAPES, along, gated_operand, per_channel, permutation, with_constant
 
 # Past this size, an offset is a mask or a trick that relies on where the rounding happens.
 _LARGEST_CONSTANT = 1e12
@@ -73,7 +73,19 @@ def fold_into_producer(graph: Graph, node: Node) -> bool:
         layer.rebuild(build, layer.weights * layer.by_output(factor), layer.bias * factor + offset)
     elif not _scale_conv_transpose(build, source, factor, offset):
         return False
+    _hand_lineage_back(graph, node, [source, *path])
     return bypass(graph, node, x)
+
+
+def _hand_lineage_back(graph: Graph, step: Node, path: list[Node]) -> None:
+    """The results along the path now hold the step's values."""
+    lineage = graph.lineage.get(step.output)
+    for node in reversed(path):
+        graph.lineage.pop(node.output, None)
+        if lineage:
+            graph.lineage[node.output] = lineage
+            perm = permutation(graph, node) if node.op == "Transpose" else None
+            lineage = lineage.before_transpose(perm) if perm else None
 
 
 def _scale_conv_transpose(build: Builder, node: Node, factor: Array, offset: Array) -> bool:
@@ -96,10 +108,15 @@ def fold_into_readers(graph: Graph, node: Node) -> bool:
     if _ends_a_float_idiom(graph, x) or any(_spreads(graph, x, value)):
         return False
     layers: dict[str, tuple[Layer, Array]] = {}
-    if not _reaches_only_layers(graph, node.output, value, node.op, layers):
+    passed: dict[str, Array] = {}
+    if not _reaches_only_layers(graph, node.output, value, node.op, layers, passed):
         return False
+    for tensor in passed.keys() & graph.lineage.keys():
+        factors = (passed[tensor], 0) if node.op == "Mul" else (1, passed[tensor])
+        graph.lineage[tensor] = graph.lineage[tensor].rescaled(*factors)
     for output, (layer, values) in layers.items():
         build = Builder(graph, graph.producer(output) or layer.node, node)
+        build.held = layer.node.held
         if node.op == "Mul":
             layer.rebuild(build, layer.weights * layer.by_input(values), layer.bias)
         else:
@@ -122,10 +139,13 @@ def _ends_a_float_idiom(graph: Graph, x: str) -> bool:
 
 
 def _reaches_only_layers(
-    graph: Graph, tensor: str, value: Array, op: str, layers: dict[str, tuple[Layer, Array]]
+    graph: Graph, tensor: str, value: Array, op: str, layers: dict[str, tuple[Layer, Array]], passed: dict[str, Array]
 ) -> bool:
-    """Whether every path from `tensor` commutes with the step and ends in a layer. Collects those layers."""
-    rank = graph.rank(tensor)
+    """Whether every path from `tensor` commutes with the step and ends in a layer.
+
+    Collects those layers, and the tensors on the way, each with the constant as it applies there.
+    """
+    rank, passed[tensor] = graph.rank(tensor), value
     if graph.is_exposed(tensor) or rank is None:
         return False
     for reader in graph.value_readers(tensor):
@@ -135,9 +155,11 @@ def _reaches_only_layers(
             values = per_channel(value, rank, 1, layer.in_channels)
             if values is None or (op == "Add" and layer.is_padded):
                 return False
+            if op == "Mul" and reader.style.weights and not layer.is_depthwise and np.ptp(values):
+                return False  # It would take the weights off their grid.
             layers[reader.output] = layer, values
         elif (moved := _past(graph, reader, tensor, value, op)) is None or not _reaches_only_layers(
-            graph, reader.output, moved, op, layers
+            graph, reader.output, moved, op, layers, passed
         ):
             return False
     return True

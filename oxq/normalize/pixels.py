@@ -9,16 +9,15 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Builder, Feed, Graph, Grid
 from oxq.graph.integer_io import Coding
+from oxq.load.pixels import Pixels
 
 _PIXELS = Grid(1.0, 0)
 # Resizing can overshoot a little. Samples that land further outside 0 to 255 were normalized some other way.
 _OVERSHOOT = 32
 
 
-def with_integer_inputs(
-    source: Graph, calls: Sequence[Feed], mean: Sequence[float] | float | None, std: Sequence[float] | float | None
-) -> tuple[Graph, dict[str, Coding]]:
-    """Pin each float input to a grid. With `mean` or `std`, that is the pixels', and the graph normalizes them.
+def with_integer_inputs(source: Graph, calls: Sequence[Feed], pixels: Pixels | None) -> tuple[Graph, dict[str, Coding]]:
+    """Pin each float input to a grid. Given `pixels`, that is theirs, and the graph normalizes them.
 
     Also gives the uint8 coding of each such input, in the units of the original model.
     """
@@ -27,14 +26,14 @@ def with_integer_inputs(
     for name in names:
         if graph.is_exposed(name):
             raise OxqError(f"Input {name!r} is also an output, or is read inside a subgraph, so it must stay float.")
-    if mean is None and std is None:
+    if pixels is None:
         for name in names:
             extremes = np.array([(feed[name].min(), feed[name].max()) for feed in calls])
             graph.pins[name] = Grid.covering(extremes.min(), extremes.max())
         return graph, {name: Coding("uint8", [grid.scale], [grid.zero_point]) for name, grid in graph.pins.items()}
     if len(names) != 1:
         raise OxqError(f"mean and std describe one image, but the model has {len(names)} float inputs.")
-    coding = _pixel_coding(graph, names[0], mean, std)
+    coding = _pixel_coding(graph, names[0], pixels)
     _check_pixels(coding, names[0], calls)
     scale, offset = coding.parameters(graph.rank(names[0]) or 0)
     readers = graph.readers(names[0])
@@ -50,10 +49,8 @@ def as_pinned(graph: Graph, codings: Mapping[str, Coding], feed: Feed) -> Feed:
     return feed | {name: graph.pins[name].values(coding.encode(feed[name])) for name, coding in codings.items()}
 
 
-def _pixel_coding(
-    graph: Graph, name: str, mean: Sequence[float] | float | None, std: Sequence[float] | float | None
-) -> Coding:
-    means, stds = np.ravel(0.0 if mean is None else mean), np.ravel(1.0 if std is None else std)
+def _pixel_coding(graph: Graph, name: str, pixels: Pixels) -> Coding:
+    means, stds = np.array(pixels.mean), np.array(pixels.std)
     count, rank = max(len(means), len(stds)), graph.rank(name) or 0
     axes = [axis for axis in dict.fromkeys((1, rank - 1)) if count > 1 and axis > 0 and graph.size(name, axis) == count]
     if {len(means), len(stds)} - {1, count} or (count > 1 and len(axes) != 1):

@@ -12,6 +12,8 @@ from oxq.graph.ops import BINARY, UNARY, data_inputs, integers, permutation
 from oxq.normalize.reshapes import fixed_target
 
 _REDUCTIONS = ("ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum")
+#: tf2onnx writes SpaceToBatch as a SpaceToDepth between two of these.
+SWAP_BATCH = [1, 0, 2, 3]
 
 
 def merge_transposes(graph: Graph, node: Node) -> bool:
@@ -50,7 +52,7 @@ def _moves_nothing(graph: Graph, tensor: str, perm: list[int] | None) -> bool:
 
 def sink_transpose(graph: Graph, node: Node) -> bool:
     """`op(Transpose(x))` becomes `Transpose(op(x))`."""
-    if node.op not in (*UNARY, *BINARY, *_REDUCTIONS, "Concat", "Pad", "Softmax", "Resize"):
+    if node.op not in (*UNARY, *BINARY, *_REDUCTIONS, "Concat", "Pad", "Softmax", "Resize", "Slice"):
         return False
     data = data_inputs(node)
     transposes = [found for name in data if (found := graph.producer(name, "Transpose"))]
@@ -100,6 +102,10 @@ def _moved_settings(
         if node.input(3) or node.inputs[1] not in graph.constants:
             return None
         settings[0] = graph.constants[node.inputs[1]].reshape(2, -1)[:, back].ravel()
+    elif node.op == "Slice":
+        # Only the crop of a BatchToSpace. Elsewhere a Slice is at least as cheap in the layout that it has.
+        if perm != SWAP_BATCH or not (axes := integers(graph, node, "axes", 3)) or min(axes) < 2:
+            return None
     elif node.op == "Resize":
         if "axes" in attrs or any(name and name not in graph.constants for name in node.inputs[1:]):
             return None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oxq.graph import Graph, Node
 from oxq.patterns import activations, arithmetic, layers, movement, normalization, pooling, squeeze_excite
-from oxq.patterns.claims import Claim, Miss, Need, Pattern
+from oxq.patterns.claims import Claim, Miss, Pattern
 
-__all__ = ["REGISTRY", "Claim", "Matches", "Miss", "Need", "Pattern", "match"]
+__all__ = ["REGISTRY", "Claim", "Matches", "Miss", "Pattern", "match"]
 
 #: Where two patterns overlap, the earlier one wins. A later one may lie wholly inside it.
 REGISTRY: tuple[Pattern, ...] = (
@@ -43,6 +43,8 @@ class Matches:
     misses: list[Miss]
     #: For each claimed node, its claims from the outermost in.
     around: dict[Node, list[Claim]]
+    #: Claims that lost to an earlier one.
+    overlaps: list[Miss]
 
     @property
     def outermost(self) -> list[Claim]:
@@ -50,7 +52,7 @@ class Matches:
 
 
 def match(graph: Graph, patterns: Sequence[Pattern] = REGISTRY) -> Matches:
-    matches = Matches([], [], {})
+    matches = Matches([], [], {}, [])
     nodes = [node for node in graph.nodes if node.outputs[0] and graph.is_float(node.output)]
     for pattern in patterns:
         for node in nodes:
@@ -58,7 +60,10 @@ def match(graph: Graph, patterns: Sequence[Pattern] = REGISTRY) -> Matches:
             if isinstance(found, str):
                 matches.misses.append(Miss(pattern.name, node, found))
             elif found and len({tuple(matches.around.get(member, ())) for member in found.nodes}) == 1:
-                matches.claims.append(found)
-                for member in found.nodes:
-                    matches.around.setdefault(member, []).append(found)
+                matches.claims.append(claim := replace(found, name=found.name or pattern.name))
+                for member in claim.nodes:
+                    matches.around.setdefault(member, []).append(claim)
+            elif found:
+                winner = next(claims[-1] for member in found.nodes if (claims := matches.around.get(member)))
+                matches.overlaps.append(Miss(pattern.name, node, f"it overlaps a {winner.name}, which comes first"))
     return matches

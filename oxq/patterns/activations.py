@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.ops import CLAMPS, clamp_bounds, self_gate
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.patterns.claims import Claim, pattern
 
 # Over more classes than this, a typical probability is only a few 8-bit steps.
 _LONGEST_SOFTMAX = 16
@@ -14,30 +14,30 @@ _LONGEST_SOFTMAX = 16
 def self_gated(graph: Graph, node: Node) -> Claim | None:
     if not (gated := self_gate(graph, node)):
         return None
-    return Claim("swish" if gated.gate.op == "Sigmoid" else "hard-swish", gated.nodes, Need.EAGER)
+    return Claim(gated.nodes, Need.EAGER, name="swish" if gated.gate.op == "Sigmoid" else "hard-swish")
 
 
 @pattern("relu", *CLAMPS)
 def clamp(graph: Graph, node: Node) -> Claim | str:
-    return Claim("relu", (node,), Need.FOLLOWS) if clamp_bounds(graph, node) else "its bounds are not constants"
+    if node.pin:
+        return Claim((node,), Need.ALWAYS, name="pin")
+    return Claim((node,), Need.FOLLOWS) if clamp_bounds(graph, node) else "its bounds are not constants"
 
 
 @pattern("hard-sigmoid", "HardSigmoid")
 def hard_sigmoid(graph: Graph, node: Node) -> Claim | str:
-    return (
-        Claim("hard-sigmoid", (node,), Need.EAGER) if node.attrs.get("alpha", 0.2) > 0 else "its slope is not positive"
-    )
+    return Claim((node,), Need.EAGER) if node.attrs.get("alpha", 0.2) > 0 else "its slope is not positive"
 
 
 @pattern("activation", "Sigmoid", "Tanh", "LeakyRelu")
 def table(graph: Graph, node: Node) -> Claim:
     """Functions that onnxruntime looks up in a table of 256 entries."""
-    return Claim("activation", (node,), Need.BETWEEN)
+    return Claim((node,), Need.BETWEEN)
 
 
 @pattern("softmax", "Softmax")
 def softmax(graph: Graph, node: Node) -> Claim:
     length = graph.size(node.output, node.attrs.get("axis", -1))
     if length is None or length > _LONGEST_SOFTMAX:
-        return Claim("softmax", (node,), Need.NEVER, "8 bits cannot hold small probabilities")
-    return Claim("softmax", (node,), Need.BETWEEN)
+        return Claim((node,), Need.NEVER, "8 bits cannot hold small probabilities")
+    return Claim((node,), Need.BETWEEN)

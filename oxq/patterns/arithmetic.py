@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.ops import REARRANGEMENTS, activations, data_inputs, source_of
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.patterns.claims import Claim, pattern
 
 
 def _constant_fault(graph: Graph, node: Node) -> str:
@@ -16,32 +16,32 @@ def _constant_fault(graph: Graph, node: Node) -> str:
     return "" if activations(graph, node) else "it has no activation to quantize"
 
 
-def _elementwise(graph: Graph, node: Node, name: str) -> Claim | str:
+def _elementwise(graph: Graph, node: Node) -> Claim | str:
     if fault := _constant_fault(graph, node):
         return fault
     if len(sources := activations(graph, node)) == 2:
-        return Claim(name, (node,), Need.EAGER)
+        return Claim((node,), Need.EAGER)
     origin = source_of(graph, sources[0], REARRANGEMENTS)
     if origin in graph.inputs and origin not in graph.pins:
-        return Claim(name, (node,), Need.NEVER, "it prepares a float input, before the first rounding")
-    return Claim(name, (node,), Need.FOLLOWS)
+        return Claim((node,), Need.NEVER, "it prepares a float input, before the first rounding")
+    return Claim((node,), Need.FOLLOWS)
 
 
 @pattern("mul", "Mul")
 def mul(graph: Graph, node: Node) -> Claim | str:
-    return _elementwise(graph, node, "mul")
+    return _elementwise(graph, node)
 
 
 @pattern("add", "Add", "Sub")
 def add(graph: Graph, node: Node) -> Claim | str:
-    return _elementwise(graph, node, "add")
+    return _elementwise(graph, node)
 
 
 @pattern("concat", "Concat")
 def concat(graph: Graph, node: Node) -> Claim | str:
-    return _constant_fault(graph, node) or Claim("concat", (node,), Need.EAGER)
+    return _constant_fault(graph, node) or Claim((node,), Need.EAGER)
 
 
 @pattern("where", "Where")
 def where(graph: Graph, node: Node) -> Claim | str:
-    return _constant_fault(graph, node) or Claim("where", (node,), Need.BETWEEN)
+    return _constant_fault(graph, node) or Claim((node,), Need.BETWEEN)

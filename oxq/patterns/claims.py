@@ -2,35 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
-from oxq.graph import Graph, Node
-
-
-class Need(Enum):
-    """When the claimed nodes run in integers."""
-
-    ALWAYS = auto()
-    #: Whenever their inputs can be had as codes.
-    EAGER = auto()
-    #: When the nodes before them are integer, unless those would rather hand over floats.
-    FOLLOWS = auto()
-    #: Only between integer nodes, to spare a round trip.
-    BETWEEN = auto()
-    #: They compute in float on weights that are stored in 8 bits.
-    STORED = auto()
-    NEVER = auto()
+from oxq.graph import Builder, Graph, Need, Node
 
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    pattern: str
-    nodes: tuple[Node, ...]
-    need: Need
+    """Nodes that belong together, the one that gives their result last."""
+
+    nodes: Sequence[Node]
+    need: Need = Need.PARTS
     #: Why they stay float, if they do.
     reason: str = ""
+    _: KW_ONLY
+    #: What to call it, if not by its pattern's name.
+    name: str = ""
+    #: By tensor: a fixed `(low, high)`, or the tensor whose scale it shares.
+    ranges: Mapping[str, tuple[float, float] | str] = field(default_factory=dict)
+    #: Adds nodes that compute the same, and returns the tensor that takes the result's place.
+    replacement: Callable[[Builder], str] | None = None
 
 
 @dataclass(frozen=True)

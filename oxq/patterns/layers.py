@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.layers import as_layer
 from oxq.graph.ops import REARRANGEMENTS, activations, final_readers, source_of
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.patterns.claims import Claim, pattern
 
 # A smaller table saves too few bytes to be worth any error.
 _LEAST_TABLE = 1024
 
 
-def _layer(graph: Graph, node: Node, name: str) -> Claim | str:
+def _layer(graph: Graph, node: Node) -> Claim | str:
     if not (layer := as_layer(graph, node)):
         return "its weights or bias are computed at run time"
     if not (np.isfinite(layer.weights).all() and np.isfinite(layer.bias).all()):
         return "its weights are not all finite"
-    return Claim(name, (node,), Need.ALWAYS)
+    return Claim((node,), Need.ALWAYS)
 
 
 @pattern("conv", "Conv")
 def conv(graph: Graph, node: Node) -> Claim | str:
-    return _layer(graph, node, "conv")
+    return _layer(graph, node)
 
 
 @pattern("gemm", "Gemm")
 def gemm(graph: Graph, node: Node) -> Claim | str:
-    return _layer(graph, node, "gemm")
+    return _layer(graph, node)
 
 
 @pattern("conv-transpose", "ConvTranspose")
@@ -45,8 +45,8 @@ def product(graph: Graph, node: Node) -> Claim | str:
     weighs = any(graph.producer(source_of(graph, x), "Softmax") for x in node.inputs)
     after = final_readers(graph, node.output, (*REARRANGEMENTS, "Mul", "Div", "Add", "Where"))
     if weighs or (after and all(reader.op == "Softmax" for reader in after)):
-        return Claim("attention", (node,), Need.NEVER, "attention needs more than 8 bits around its Softmax")
-    return Claim("matmul", (node,), Need.EAGER)
+        return Claim((node,), Need.NEVER, "attention needs more than 8 bits around its Softmax", name="attention")
+    return Claim((node,), Need.EAGER)
 
 
 @pattern("embedding", "Gather")
@@ -58,4 +58,4 @@ def embedding(graph: Graph, node: Node) -> Claim | str | None:
     peaks = np.abs(table).max(axis=0)
     if np.median(peaks) * 32 < peaks.max():
         return "the columns of its table differ too much to share a scale"
-    return Claim("embedding", (node,), Need.STORED, "its table is stored in 8 bits, and only the rows read are widened")
+    return Claim((node,), Need.STORED, "its table is stored in 8 bits, and only the rows read are widened")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.ops import REARRANGEMENTS, SELECTIONS, scalar
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.patterns.claims import Claim, pattern
 
 
 @pattern("layout", *REARRANGEMENTS, *SELECTIONS)
@@ -15,14 +15,14 @@ def layout(graph: Graph, node: Node) -> Claim | str | None:
         return "it also gives indices, which rounding would change"
     if node.op == "GlobalMaxPool" and graph.rank(node.output) is None:
         return "the rank of its input is unknown"
-    return Claim("layout", (node,), Need.FOLLOWS)
+    return Claim((node,), Need.FOLLOWS)
 
 
 @pattern("pad", "Pad")
 def pad(graph: Graph, node: Node) -> Claim | str:
     if node.input(2) and scalar(graph, node.input(2)) != 0:
         return "it pads with something other than zero"
-    return Claim("pad", (node,), Need.FOLLOWS)
+    return Claim((node,), Need.FOLLOWS)
 
 
 @pattern("resize", "Resize")
@@ -32,4 +32,4 @@ def resize(graph: Graph, node: Node) -> Claim | str:
         return "onnxruntime has no cubic or antialiased Resize for 8 bits"
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return "it can fill with a value that is not on the grid"
-    return Claim("resize", (node,), Need.FOLLOWS)
+    return Claim((node,), Need.FOLLOWS)

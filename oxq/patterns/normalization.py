@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.ops import RESHAPES, activations, scalar, source_of
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.patterns.claims import Claim, pattern
 
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _MEANS = ("ReduceMean", "GlobalAveragePool")
@@ -21,7 +21,7 @@ def normalization(graph: Graph, node: Node) -> Claim | None:
     stream = graph.producer(source_of(graph, x, _LAYOUT), "Add")
     members = [stream, *nodes] if stream and len(activations(graph, stream)) == 2 else nodes
     reason = "normalization, and the residual stream that it reads, need more than 8 bits"
-    return Claim("normalization", tuple(members), Need.NEVER, reason)
+    return Claim(tuple(members), Need.NEVER, reason)
 
 
 def _written_out(graph: Graph, root: Node) -> tuple[str, list[Node]]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from oxq.graph import Graph, Node
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.graph import Graph, Need, Node
+from oxq.patterns.claims import Claim, pattern
 
 _MOST_PIXELS = 1 << 23
 
@@ -15,7 +15,7 @@ def global_pool(graph: Graph, node: Node) -> Claim | str:
     sizes = (graph.shape(node.inputs[0]) or ())[2:]
     if math.prod(size for size in sizes if isinstance(size, int)) >= _MOST_PIXELS:
         return "its sum could overflow 32 bits"
-    return Claim("global-pool", (node,), Need.EAGER)
+    return Claim((node,), Need.EAGER)
 
 
 @pattern("average-pool", "AveragePool")
@@ -24,4 +24,4 @@ def average_pool(graph: Graph, node: Node) -> Claim | str:
         return "onnxruntime's integer AveragePool takes no dilations"
     if node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad"):
         return "onnxruntime's integer AveragePool is wrong with both ceil_mode and count_include_pad"
-    return Claim("average-pool", (node,), Need.BETWEEN)
+    return Claim((node,), Need.BETWEEN)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.layers import as_layer
 from oxq.graph.ops import CLAMPS, GATES, REARRANGEMENTS, activations, self_gate
-from oxq.patterns.claims import Claim, Need, pattern
+from oxq.patterns.claims import Claim, pattern
 
 _PASSES = (*REARRANGEMENTS, *CLAMPS, *GATES, "LeakyRelu", "Tanh", "Mul", "Add")
 
@@ -18,7 +18,7 @@ def squeeze_excite(graph: Graph, node: Node) -> Claim | str | None:
     attempts = [_branch(graph, gate) for gate in node.inputs]
     for branch in attempts:
         if isinstance(branch, list):
-            return Claim("squeeze-excite", (*branch, node), Need.ALWAYS)
+            return Claim((*branch, node), Need.ALWAYS)
     return next((reason for reason in attempts if isinstance(reason, str)), None)
 
 

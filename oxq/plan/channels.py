@@ -82,9 +82,13 @@ def _grow(
         elif graph.is_exposed(tensor) or any(reader not in placement.integer for reader in readers):
             group.exits.append(tensor)
         group.fixed |= tensor in graph.pins
+        # Gains are chosen for weights that have a scale per channel.
+        group.fixed |= any(node and node.style.per_tensor for node in [producer, *readers])
         for node in [producer, *readers]:
             if node is None or node not in placement.integer or node in group.links:
                 continue
+            # What a quantized model came with, and what a user fixed, must keep its values.
+            group.fixed |= bool(node.pin or node.style.weights)
             if node in layers:
                 group.fixed |= group.axes[tensor] != 1
                 (group.writers if node is producer else group.readers).extend(

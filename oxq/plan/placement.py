@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Need, Node
 from oxq.graph.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
-from oxq.patterns import Claim, Matches, Need, match
+from oxq.graph.qdq import DQ
+from oxq.patterns import Claim, Matches, match
 
 # These kernels can give their result in float at no cost, so their readers need not be integer.
 _FLOAT_RESULT = ("Gemm", "MatMul")
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
-#: Held nodes whose reason starts so still keep their weights in 8 bits.
-FASTER_IN_FLOAT = "float is faster"
 
 
 @dataclass(frozen=True)
@@ -33,12 +32,12 @@ class Placement:
         return sum(node.op in WEIGHT_OPS for node in self.integer)
 
 
-def hold(graph: Graph, nodes: Iterable[Node], reason: str) -> Graph:
-    """A copy of the graph in which these nodes must stay float."""
+def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = False) -> Graph:
+    """A copy of the graph in which these nodes must stay float. With `stored`, their weights are still 8-bit."""
     held = graph.copy()
     for stale in nodes:
-        if (node := held.producer(stale.output)) and not node.held:
-            held.update(node, held=reason)
+        if (node := held.producer(stale.output)) and not node.held and not node.pin:
+            held.update(held.restyle(node, stored=stored), held=reason)
     return held
 
 
@@ -47,14 +46,20 @@ def place(graph: Graph) -> Placement:
     nodes = graph.nodes
     misses = {miss.node: miss.reason for miss in matches.misses}
     reasons = {}
+    directed = {
+        node: need for node in nodes if (need := Need.ALWAYS if node.pin else not node.held and node.style.need)
+    }
     for node in nodes:
         claims = matches.around.get(node, [])
         floating = next((claim for claim in claims if claim.need in (Need.NEVER, Need.STORED)), None)
+        if node in directed:
+            continue
         if node.held or floating:
             reasons[node] = node.held or (floating.reason if floating else "")
-        elif not claims or (claims[-1].pattern == "squeeze-excite" and node in misses):
+        elif not claims or (claims[-1].name == "squeeze-excite" and node in misses):
             reasons[node] = misses.get(node, _unclaimed(graph, node))
-    units = [(claim, [node for node in claim.nodes if node not in reasons]) for claim in matches.outermost]
+    units = [(c, [node for node in c.nodes if node not in reasons and node not in directed]) for c in matches.outermost]
+    units += [(Claim([node], need), [node]) for node, need in directed.items() if graph.is_float(node.output)]
     integer = {node for _, members in units for node in members}
     while True:
         firm = _firm_tensors(graph, nodes, integer)
@@ -64,9 +69,9 @@ def place(graph: Graph) -> Placement:
         for members in idle:
             integer.difference_update(members)
             reasons.update(dict.fromkeys(members, _NO_GAIN))
-    stored = {claim.nodes[0] for claim in matches.claims if _is_stored(claim)}
+    stored = {claim.nodes[0] for claim in matches.claims if _is_stored(claim)} - integer
     shown = {node: reasons[node] for node in nodes if node in reasons and _computes_floats(graph, node)}
-    return Placement(matches, frozenset(integer), frozenset(stored), shown, _quantized(graph, nodes, integer))
+    return Placement(matches, frozenset(integer), frozenset(stored), shown, _quantized(graph, nodes, integer, matches))
 
 
 def _unclaimed(graph: Graph, node: Node) -> str:
@@ -77,13 +82,13 @@ def _unclaimed(graph: Graph, node: Node) -> str:
 
 def _computes_floats(graph: Graph, node: Node) -> bool:
     dtypes = [graph.type(name).dtype for name in node.outputs if name]
-    return any(dtype is None or dtype.kind == "f" for dtype in dtypes)
+    return node.op != DQ and any(dtype is None or dtype.kind == "f" for dtype in dtypes)
 
 
 def _is_stored(claim: Claim) -> bool:
     node = claim.nodes[0]
     if node.held:
-        return node.held.startswith(FASTER_IN_FLOAT) and claim.pattern in ("conv", "gemm", "embedding")
+        return node.style.stored and claim.name in ("conv", "gemm", "embedding")
     return claim.need is Need.STORED
 
 
@@ -91,7 +96,7 @@ def _firm_tensors(graph: Graph, nodes: list[Node], integer: set[Node]) -> set[st
     """Tensors that exist as codes whatever reads them: the results of Convs, and what is made from those."""
     firm = set(graph.pins)
     for node in nodes:
-        from_conv = node.op == "Conv" or not firm.isdisjoint(data_inputs(node))
+        from_conv = node.op == "Conv" or node.pin or not firm.isdisjoint(data_inputs(node))
         if from_conv and node in integer and node.op not in _FLOAT_RESULT:
             firm.update(node.outputs)
     return firm
@@ -124,15 +129,20 @@ def _wants_codes(graph: Graph, reader: Node, tensor: str, integer: set[Node]) ->
     """A change of layout takes either form, so it is the readers after it that decide."""
     if reader not in integer or tensor not in data_inputs(reader):
         return False
+    if reader.pin:
+        return graph.sole_reader(tensor) is reader
     if reader.op not in REARRANGEMENTS:
         return True
     return any(_wants_codes(graph, after, reader.output, integer) for after in graph.readers(reader.output))
 
 
-def _quantized(graph: Graph, nodes: list[Node], integer: set[Node]) -> tuple[str, ...]:
+def _quantized(graph: Graph, nodes: list[Node], integer: set[Node], matches: Matches) -> tuple[str, ...]:
+    """A pin takes floats as well as codes. Of an op that no pattern knows, every float input counts as data."""
     tensors = list(graph.pins)
     for node in nodes:
         if node in integer:
-            tensors += activations(graph, node)
-            tensors += node.outputs if node.op not in _FLOAT_RESULT else ()
+            reads = () if node.pin else data_inputs(node) if node in matches.around else node.inputs
+            results = node.outputs if node.op not in _FLOAT_RESULT else ()
+            named = [name for name in (*reads, *results) if name and name not in graph.constants]
+            tensors += named if node in matches.around else filter(graph.is_float, named)
     return tuple(dict.fromkeys(tensors))

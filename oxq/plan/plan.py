@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oxq.graph import Array, Graph, Grid
 from oxq.graph.grid import TOP_CODE
 from oxq.plan.placement import Placement
+from oxq.targets import Target
 
 #: What an accumulator may reach, a little short of int32's limit.
 ACCUMULATOR_LIMIT = 0.95 * 2**31
@@ -17,21 +18,28 @@ ACCUMULATOR_LIMIT = 0.95 * 2**31
 
 @dataclass(frozen=True)
 class Weights:
-    """int8 codes with one scale per row, and the float bias that goes with them."""
+    """Steps from zero with a scale per row, or one for all, and the float bias that goes with them.
+
+    Rows are outputs, so a ConvTranspose's first two axes are swapped.
+    """
 
     codes: Array
     scales: Array
     bias: Array
+    #: With these, they are stored as uint8. Without, as int8.
+    zero_points: Array | None = None
 
     def reading(self, grid: Grid) -> Weights:
         """These weights, with coarser steps in any row whose accumulator could overflow on that input."""
         rows = np.abs(self.codes.reshape(len(self.codes), -1), dtype=np.int16)
-        reach = np.abs(self.bias) / (grid.scale * self.scales.astype(np.float64)) + TOP_CODE * rows.sum(axis=1)
+        sums = np.resize(rows.sum(axis=1), len(self.bias))
+        reach = np.abs(self.bias) / (grid.scale * self.scales.astype(np.float64)) + TOP_CODE * sums
         if (reach <= ACCUMULATOR_LIMIT).all():
             return self
         coarser = np.where(reach > ACCUMULATOR_LIMIT, np.maximum(2 * reach / ACCUMULATOR_LIMIT, 2), 1)
+        coarser = coarser if len(self.scales) == len(coarser) else coarser.max(keepdims=True)
         codes = np.rint(self.codes / coarser.reshape(-1, *[1] * (self.codes.ndim - 1)))
-        return Weights(codes.astype(np.int8), (self.scales * coarser).astype(np.float32), self.bias)
+        return replace(self, codes=codes.astype(self.codes.dtype), scales=(self.scales * coarser).astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -42,3 +50,6 @@ class Plan:
     grids: Mapping[str, Grid]
     #: By the output of the node that holds them.
     weights: Mapping[str, Weights]
+    target: Target
+    #: Whether any grid comes from the samples.
+    calibrated: bool = True

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import msgspec
 
 from oxq.graph.integer_io import Coding
+from oxq.load.samples import InputRange
+from oxq.report.layer_facts import Layers
 
 SCHEMA_VERSION = 1
 
@@ -67,9 +70,12 @@ class Kernels:
 @dataclass(frozen=True)
 class Block:
     pattern: str
+    #: What a glob can address it by.
     name: str
     #: The user's nodes that it covers.
     nodes: list[str]
+    #: The name of the block around it.
+    parent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,8 +95,10 @@ class FloatNode:
 @dataclass(frozen=True)
 class SampleUse:
     generated: bool
-    #: The range of generated float inputs.
-    input_range: tuple[float, float] | None
+    #: Of generated inputs, by name.
+    input_ranges: dict[str, InputRange]
+    #: False where every scale came with the model or from a plan.
+    calibrated: bool
     given: int
     fit: int
     choose: int
@@ -121,37 +129,52 @@ class Tuning:
 class _Facts:
     schema_version: int = SCHEMA_VERSION
     warnings: list[str] = field(default_factory=list)
+    #: How anything that was open to interpretation was read.
+    notices: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
         """Strict JSON: an infinite or undefined figure is `null`."""
-        return msgspec.json.format(msgspec.json.encode(self).decode(), indent=2) + "\n"
+        return json.dumps(self.to_dict(), indent=2) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(json.loads(self.to_json()))
+        return dict(json.loads(msgspec.json.encode(self)))
 
     def __str__(self) -> str:
-        from oxq.report.text import render
-
-        return render(self)
+        return str(import_module("oxq.report.text").render(self))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(_Facts):
+class _Comparison(_Facts):
+    #: Of all outputs together.
+    sqnr_db: float
+    outputs: list[OutputFidelity]
+    kernels: Kernels
+    size: Size
+    #: With the `layers` option.
+    layers: Layers | None = None
+
+    def to_html(self) -> str:
+        """One page that needs no network. With the `layers` option it shows where the error comes from."""
+        return str(import_module("oxq.report.html").render(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(_Comparison):
     """What `quantize` did, and how the result runs."""
 
     target: str
     opset: int
     patterns: dict[str, int]
+    blocks: list[Block]
     rewrites: dict[str, int]
     #: The accuracy steps that the result kept.
     steps: list[str]
     float_nodes: list[FloatNode]
     samples: SampleUse
-    sqnr_db: float
-    outputs: list[OutputFidelity]
-    kernels: Kernels
-    size: Size
-    speed: Speed
+    #: What the figures rest on: a run on the target's own runtime, or a simulation.
+    proof: str
+    #: None where that runtime was not run.
+    speed: Speed | None
     #: What the codes of integer inputs and outputs stand for.
     io: dict[str, Coding]
     budget: BudgetOutcome | None
@@ -159,19 +182,16 @@ class Report(_Facts):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diff(_Facts):
+class Diff(_Comparison):
     """How a second model differs from a first."""
 
     samples: int
     generated: bool
-    #: Of all outputs together.
-    sqnr_db: float
-    outputs: list[OutputFidelity]
     labels: LabelScore | None
     speed: Speed
-    size: Size
     float_kernels: Kernels
-    kernels: Kernels
+    #: Each of `min_sqnr`, `min_agreement` and `min_speedup` that is missed, with the value reached.
+    shortfalls: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

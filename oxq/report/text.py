@@ -2,63 +2,63 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from oxq.errors import printable
-from oxq.report.facts import (
-    BudgetOutcome,
-    Diff,
-    FloatNode,
-    Inspection,
-    Kernels,
-    OutputFidelity,
-    Report,
-    SampleUse,
-    Size,
-    Speed,
-)
+from oxq.report import wording
+from oxq.report.facts import Block, Diff, Inspection, Report
+from oxq.report.layer_facts import Layers
+from oxq.report.wording import short
 
 Row = tuple[str, str]
-_WIDTH, _MARGIN, _MOST_LINES, _LONGEST_NAME = 100, 12, 5, 48
-_QUIET_PATTERNS = ("layout", "relu")
+_WIDTH, _MARGIN, _MOST_LINES, _MOST_LISTED = 100, 12, 5, 24
+# Single ops are counted under "Patterns". Listing each would bury the blocks.
+_SINGLE = {"conv-bn", "conv", "gemm", "matmul", "relu", "swish", "hard-swish", "hard-sigmoid", "activation", "softmax"}
+_SINGLE |= {"mul", "add", "concat", "where", "global-pool", "average-pool", "layout", "pad", "resize", "pin"}
 
 
-def render(facts: object) -> str:
-    if isinstance(facts, Report):
-        rows = _report(facts)
-    elif isinstance(facts, Diff):
-        rows = _diff(facts)
-    else:
-        assert isinstance(facts, Inspection)
-        rows = _inspection(facts)
-    lines = []
+def render(facts: Report | Diff | Inspection) -> str:
+    layers = None if isinstance(facts, Inspection) else facts.layers
+    rows = [*summary(facts), *(_culprits(layers) if layers else ())]
+    lines = [*_table(layers), ""] if layers else []
     previous = ""
-    for title, text in (*rows, *_few("Warning", facts.warnings)):
+    for title, text in (*rows, *_few("Notice", facts.notices), *_few("Warning", facts.warnings)):
         head = (title if title != previous or title == "Warning" else "").ljust(_MARGIN)
+        # An option is there to be copied, so it stays on one line.
+        width = _WIDTH if not text.startswith("  mend") else 10_000
+        indent = " " * (_MARGIN + 2)
         lines += textwrap.wrap(
-            printable(text), _WIDTH, initial_indent=head, subsequent_indent=" " * (_MARGIN + 2), break_on_hyphens=False
+            printable(text), width, initial_indent=head, subsequent_indent=indent, break_on_hyphens=False
         )
         previous = title
     return "\n".join(lines)
 
 
+def summary(facts: Report | Diff | Inspection) -> Iterator[Row]:
+    if isinstance(facts, Report):
+        return _report(facts)
+    return _diff(facts) if isinstance(facts, Diff) else _inspection(facts)
+
+
 def _report(report: Report) -> Iterator[Row]:
-    yield "Patterns", _counts(report.patterns)
-    yield "Size", _size(report.size)
-    yield "Kernels", _kernels(report.kernels)
-    yield from _few("Float", _by_reason(report.float_nodes) or ["nothing stays float"])
-    yield "Steps", ", ".join(report.steps) or "plain ranges"
-    yield from _few("Fidelity", [_fidelity(output) for output in report.outputs])
-    yield "Samples", _samples(report.samples, budgeted=report.budget is not None)
-    yield "Speed", _speed(report.speed)
+    yield "Patterns", wording.counts(report.patterns)
+    yield "Size", wording.size_change(report.size)
+    if report.target != "cpu":
+        yield "Target", f"{report.target}: {report.proof}"
+    yield "Kernels", wording.kernel_counts(report.kernels)
+    yield from _few("Float", wording.by_reason(report.float_nodes) or ["nothing stays float"])
+    if report.samples.calibrated or report.steps:
+        yield "Steps", ", ".join(report.steps) or "plain ranges"
+    yield from _few("Fidelity", [wording.fidelity(output) for output in report.outputs])
+    yield "Samples", wording.sample_use(report.samples, budgeted=report.budget is not None)
+    if report.speed:
+        yield "Speed", wording.speed_change(report.speed, "the original" if "pin" in report.patterns else "float")
     for name, coding in report.io.items():
         scale, zero_point = (", ".join(f"{value:.6g}" for value in v) for v in (coding.scale, coding.zero_point))
-        yield "Integer I/O", f"{_name(name)}: {coding.dtype}, scale {scale}, zero point {zero_point}"
+        yield "Integer I/O", f"{short(name)}: {coding.dtype}, scale {scale}, zero point {zero_point}"
     if report.budget:
-        yield "Budget", _budget(report.budget)
+        yield "Budget", wording.budget_outcome(report.budget)
     if tuning := report.tuning:
         gains = f"{tuning.speedup_over_default:.2f}× the default's speed and {tuning.speedup_over_float:.2f}× float's"
         yield "Tuned", f"{tuning.chosen}: {gains}, the best of {tuning.alternatives} on {tuning.cpu}"
@@ -66,106 +66,69 @@ def _report(report: Report) -> Iterator[Row]:
 
 def _diff(diff: Diff) -> Iterator[Row]:
     for output in diff.outputs:
-        yield "Fidelity", f"{_fidelity(output)}, largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
+        yield "Fidelity", f"{wording.fidelity(output)}, largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
     if len(diff.outputs) > 1:
-        yield "Fidelity", f"all outputs together: {_decibels(diff.sqnr_db)}"
+        yield "Fidelity", f"all outputs together: {wording.decibels(diff.sqnr_db)}"
     if (score := diff.labels) and score.metric == "accuracy":
         yield "Accuracy", f"float {score.float_value:.2f}%, int8 {score.int8_value:.2f}%"
     elif score:
         yield "Label RMSE", f"float {score.float_value:.5g}, int8 {score.int8_value:.5g}"
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)
-    yield "Speed", _speed(diff.speed)
-    yield "Size", _size(diff.size)
-    yield "Kernels", f"int8: {_kernels(diff.kernels)}"
-    yield "Kernels", f"float: {_kernels(diff.float_kernels)}"
+    yield "Speed", wording.speed_change(diff.speed)
+    yield "Size", wording.size_change(diff.size)
+    yield "Kernels", f"int8: {wording.kernel_counts(diff.kernels)}"
+    yield "Kernels", f"float: {wording.kernel_counts(diff.float_kernels)}"
+    yield from (("Missed", text) for text in diff.shortfalls)
 
 
 def _inspection(inspection: Inspection) -> Iterator[Row]:
     for title, ends in (("Inputs", inspection.inputs), ("Outputs", inspection.outputs)):
-        yield from _few(title, [f"{_name(name)}: {kind}" for name, kind in ends.items()])
+        yield from _few(title, [f"{short(name)}: {kind}" for name, kind in ends.items()])
     if inspection.kernels:
-        yield "Kernels", _kernels(inspection.kernels)
-        yield "Runs as", _counts(inspection.kernels.by_op)
+        yield "Kernels", wording.kernel_counts(inspection.kernels)
+        yield "Runs as", wording.counts(inspection.kernels.by_op)
     else:
-        yield "Patterns", _counts(inspection.patterns)
-        excites = [block for block in inspection.blocks if block.pattern == "squeeze-excite"]
-        yield from _few(
-            "Blocks", [f"{block.pattern} {_name(block.name)}, {len(block.nodes)} nodes" for block in excites], 20
+        yield "Patterns", wording.counts(inspection.patterns)
+        yield from _few("Blocks", list(_blocks(inspection.blocks)), _MOST_LISTED)
+        misses = [f"{miss.pattern} at {short(miss.name)}: {miss.reason}" for miss in inspection.near_misses]
+        yield from _few("Near misses", misses or ["none"], _MOST_LISTED // 2)
+    yield from _few("Float", wording.by_reason(inspection.float_nodes) or ["nothing stays float"], _MOST_LISTED)
+
+
+def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
+    listed = [block for block in blocks if block.pattern not in _SINGLE]
+    for block in listed:
+        if block.parent not in {other.name for other in listed}:
+            inner = ", ".join(other.name for other in listed if other.parent == block.name)
+            yield f"{block.name}{f' with {inner}' * bool(inner)}, from {short(block.nodes[0], 32)}"
+
+
+def _table(layers: Layers) -> Iterator[str]:
+    yield "Layer".ljust(39) + "  So far    Own   Harm  Clipped Codes Kernel Float ms int8 ms"
+    block = None
+    for row in layers.rows:
+        if row.block != block and (block := row.block):
+            yield printable(block)
+        name = ("  " if row.block else "") + short(printable(row.name), 36)
+        clipped, codes = ("-", "-") if row.clipped is None else (f"{row.clipped:.2f}%", row.codes_used)
+        errors = f"{row.sqnr_db:8.1f}{row.own_sqnr_db:7.1f}{row.harm_db:7.1f}"
+        kernel = "int" if row.integer else "float"
+        yield f"{name:<39}{errors}{clipped:>9}{codes:>6}{kernel:>7}{row.float_ms:9.3f}{row.int8_ms:8.3f}"
+    yield f"SQNR in dB, on {layers.samples} samples. Harm is that of the outputs with only this layer's own error."
+
+
+def _culprits(layers: Layers) -> Iterator[Row]:
+    for rank, culprit in enumerate(layers.culprits, 1):
+        yield "Culprits", f"{rank}. {short(culprit.name)}, {culprit.harm_db:.1f} dB: {culprit.cause}"
+        yield "Culprits", f"  mend: {culprit.mend}"
+    if layers.unpaired:
+        names = ", ".join(map(short, layers.unpaired[:3])) + ", ..." * (len(layers.unpaired) > 3)
+        yield (
+            "Unpaired",
+            f"{len(layers.unpaired)} layers have no tensor in both models, and count with the next: {names}",
         )
-        yield from _few(
-            "Near misses",
-            [f"{m.pattern} at {_name(m.name)}: {m.reason}" for m in inspection.near_misses] or ["none"],
-            20,
-        )
-    yield from _few("Float", _by_reason(inspection.float_nodes) or ["nothing stays float"], 20)
 
 
 def _few(title: str, lines: Sequence[str], most: int = _MOST_LINES) -> Iterator[Row]:
     shown = lines if len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most} more: --json has them all"]
     return ((title, line) for line in shown)
-
-
-def _name(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
-
-
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in counts.items() if name not in _QUIET_PATTERNS) or "none"
-
-
-def _by_reason(nodes: Iterable[FloatNode]) -> list[str]:
-    groups: dict[str, list[FloatNode]] = {}
-    for node in nodes:
-        groups.setdefault(node.reason, []).append(node)
-    lines = []
-    for reason, group in groups.items():
-        what = f"{group[0].op} {_name(group[0].name)}" if len(group) == 1 else _counts(Counter(n.op for n in group))
-        lines.append(f"{what}: {reason}")
-    return lines
-
-
-def _size(size: Size) -> str:
-    before, after = (
-        f"{n / 1e6:.2f} MB" if n >= 1e6 else f"{n / 1e3:.1f} kB" for n in (size.float_bytes, size.int8_bytes)
-    )
-    return f"{before} -> {after} ({100 * size.int8_bytes / size.float_bytes:.0f}%)"
-
-
-def _kernels(kernels: Kernels) -> str:
-    return (
-        f"{kernels.integer} of {kernels.total} weight kernels run in integers, with {kernels.round_trips} Q/DQ kernels"
-    )
-
-
-def _decibels(value: float) -> str:
-    return "identical" if value == math.inf else f"SQNR {value:.1f} dB"
-
-
-def _fidelity(output: OutputFidelity) -> str:
-    agreement = "" if output.agreement is None else f", top-1 agreement {output.agreement:.1f}%"
-    return f"{_name(output.name)}: {_decibels(output.sqnr_db)}, cosine {output.cosine:.4f}{agreement}"
-
-
-def _samples(use: SampleUse, *, budgeted: bool) -> str:
-    measured = {
-        "eval-data": f"{use.report} evaluation samples",
-        "held-out": f"{use.report} held-out samples",
-        "in-sample": "the same samples (in-sample), so it is optimistic",
-    }[use.report_source]
-    among = f" of the {use.given} given" if use.fit + use.choose + use.report < use.given else ""
-    fitted = f"{use.fit}{' generated' * use.generated}{among} set the scales"
-    chose = f", {use.choose} chose between candidates" if use.choose else ""
-    return f"{fitted}{chose}; fidelity is measured on {measured}{', which the budget was also held to' * budgeted}"
-
-
-def _speed(speed: Speed) -> str:
-    threads = f"{speed.threads} thread{'s' * (speed.threads > 1)}"
-    times = f"{speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms"
-    return f"{speed.speedup:.2f}× float: {times} ({threads}, batch {speed.batch}, {speed.cpu})"
-
-
-def _budget(budget: BudgetOutcome) -> str:
-    if not budget.met:
-        return "missed: " + "; ".join(budget.shortfalls)
-    names = ", ".join(f"{block.pattern} {_name(block.name)}" for block in budget.floated)
-    return f"met, with {len(budget.floated)} back in float: {names}" if names else "met with nothing more in float"

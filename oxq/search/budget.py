@@ -10,15 +10,15 @@ from functools import cached_property
 from oxq.config import Config
 from oxq.errors import OxqError
 from oxq.fit import fit
-from oxq.graph import Graph
+from oxq.graph import Graph, Need
 from oxq.graph.shapes import element_counts
 from oxq.load.split import Split
-from oxq.patterns import Claim, Need
+from oxq.patterns import Claim
 from oxq.plan import Plan, hold
 from oxq.plan.cost import node_cost
 from oxq.progress import announce, track
 from oxq.report.facts import BudgetOutcome
-from oxq.report.findings import block_of
+from oxq.report.findings import block_of, shortfalls
 from oxq.search.judge import Judge
 from oxq.search.steps import Draft
 
@@ -48,18 +48,7 @@ class Budget:
             others = samples.fit[:_CHECKED_FIT_CALLS] + samples.choose[: len(samples.choose) * samples.can_choose]
             for part in (samples.report, others) if samples.report_source != "in-sample" else (samples.report,):
                 outputs = self.judge.compare(runnable, part).outputs
-                if config.min_agreement is not None and all(output.agreement is None for output in outputs):
-                    raise OxqError(
-                        "min_agreement needs an output with one row of class scores per sample. Use min_sqnr."
-                    )
-                for output in outputs:
-                    if config.min_sqnr is not None and output.sqnr_db < config.min_sqnr:
-                        missed.append(f"{output.name!r} has {output.sqnr_db:.1f} dB, not {config.min_sqnr:g}")
-                    if output.agreement is not None and output.agreement < (config.min_agreement or 0):
-                        missed.append(
-                            f"{output.name!r} agrees on {output.agreement:.1f}%, not {config.min_agreement:g}"
-                        )
-                if missed:
+                if missed := shortfalls(outputs, config.min_sqnr, config.min_agreement):
                     return missed
         if config.metric and config.max_drop is not None:
             drop = self._float_score - float(config.metric(model))
@@ -123,7 +112,11 @@ def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]
     """The blocks and their costs, most harm for its cost first. Harm is the error with that block alone in 8 bits."""
     plan, judge = draft.plan, budget.judge
     quantized = plan.placement.integer | plan.placement.stored
-    claims = [claim for claim in plan.placement.matches.outermost if not quantized.isdisjoint(claim.nodes)]
+    claims = [
+        claim
+        for claim in plan.placement.matches.outermost
+        if not quantized.isdisjoint(claim.nodes) and claim.name != "pin"
+    ]
     # The ops after a layer follow it into float, so layers are what is ranked, wherever there are any.
     units = [claim for claim in claims if claim.need in (Need.ALWAYS, Need.STORED)] or claims
     calls = budget.samples.choose[:_RANKING_CALLS]

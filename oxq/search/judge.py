@@ -29,11 +29,11 @@ class Judge:
 
     def inside(self, samples: Samples, graph: Graph) -> Samples:
         """The samples as a plan's graph takes them, which differs where its inputs are pinned."""
+        samples = samples.mapped(self.reference.encode) if self.reference.codings else samples
         return samples.mapped(partial(as_pinned, graph, self.export.inputs)) if self.export.inputs else samples
 
     def load(self, model: onnx.ModelProto) -> Runnable:
-        """With the target's arithmetic: on another CPU, a search would otherwise learn to avoid saturation."""
-        return Runnable(model, "the int8 model", exact=not self.target.pair_safe)
+        return Runnable(model, "the int8 model", arithmetic=self.target.arithmetic)
 
     def compare(self, model: Runnable, samples: Samples) -> Comparison:
         return Comparison(zip(outputs_of(self.reference, samples), outputs_of(model, samples), strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 from oxq.calibrate import Statistics, observe
 from oxq.condition import condition, keep_destroyed_in_float
 from oxq.fit import fit
-from oxq.fit.sequential import refine
+from oxq.fit.sequential import refinable_layers, refine
 from oxq.graph import Array, Graph
 from oxq.load.split import Split
 from oxq.lower import lower, spread_constants
@@ -41,7 +41,7 @@ class Draft:
         plan = fit(graph, self.statistics, judge.target, search="range-search" in self.steps)
         rounding, bias = "rounding" in self.steps, "bias-correction" in self.steps
         if rounding or bias:
-            plan = refine(plan, judge.inside(samples.fit, graph), judge.target, rounding=rounding, bias=bias)
+            plan = refine(plan, judge.inside(samples.fit, graph), rounding=rounding, bias=bias)
         return replace(self, plan=plan)
 
 
@@ -50,12 +50,15 @@ def best_draft(
 ) -> Draft:
     """Lower, match and plan, then condition and fit. `without` names lowerings to leave out."""
     calls = judge.inside(samples.fit, graph)
-    lowered, rewrites = lower(graph, calls[0], without)
+    target = judge.target
+    lowered, rewrites = lower(graph, calls[0], without) if target.on_cpu_kernels else (graph, Counter[str]())
 
     def calibrated(graph: Graph, done: frozenset[str]) -> Draft:
-        statistics = observe(graph, place(graph), calls, detailed=bool(steps - _SEQUENTIAL))
-        graph = spread_constants(keep_destroyed_in_float(graph, statistics))
-        return Draft(fit(graph, statistics, judge.target, search=False), statistics, done, rewrites)
+        detailed = bool(steps - _SEQUENTIAL) or any(node.style.range_method for node in graph.nodes)
+        statistics = observe(graph, place(graph), calls, detailed=detailed)
+        graph = keep_destroyed_in_float(graph, statistics, target)
+        graph = spread_constants(graph) if target.on_cpu_kernels else graph
+        return Draft(fit(graph, statistics, target, search=False), statistics, done, rewrites)
 
     @cache
     def errors(draft: Draft) -> Array:
@@ -70,8 +73,13 @@ def best_draft(
         return before if np.mean(errors(after) > errors(before)) >= _MOST_CALLS else after
 
     draft = plain = calibrated(lowered, frozenset())
+    steps -= frozenset() if refinable_layers(plain.plan) else _SEQUENTIAL
+    if not plain.plan.calibrated and not steps & _SEQUENTIAL:
+        return plain
     if steps & _RESCALING:
-        conditioned = condition(lowered, plain.statistics, calls, equalize="equalize" in steps, gains="gains" in steps)
+        conditioned = condition(
+            lowered, plain.statistics, calls, target, equalize="equalize" in steps, gains="gains" in steps
+        )
         if conditioned.steps:
             draft = unless_it_hurts(calibrated(conditioned.graph, conditioned.steps), plain)
     if "range-search" in steps:

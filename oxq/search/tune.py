@@ -14,7 +14,6 @@ from oxq.load.split import Split
 from oxq.lower import OPTIONAL
 from oxq.plan import hold
 from oxq.plan.cost import node_cost
-from oxq.plan.placement import FASTER_IN_FLOAT
 from oxq.progress import announce, track
 from oxq.report.facts import BudgetOutcome, Tuning
 from oxq.search.judge import Judge
@@ -54,7 +53,7 @@ def tune(
 
     def held(alternative: _Alternative) -> Graph:
         nodes = [node for index in alternative.floats for node in regions[index]]
-        return hold(graph, nodes, f"{FASTER_IN_FLOAT} for it on this CPU, so only its weights are 8-bit")
+        return hold(graph, nodes, "float is faster for it on this CPU, so only its weights are 8-bit", stored=True)
 
     def timed(draft: Draft) -> Runnable:
         return Runnable(judge.export(draft.plan), "an alternative", threads=threads)

@@ -10,11 +10,11 @@ import onnx
 from oxq.graph import Graph, Node
 from oxq.graph.ops import AVERAGES, CLAMPS, ON_CODES, WEIGHT_OPS, clamp_bounds, data_inputs
 from oxq.graph.protos import read_graph
+from oxq.graph.qdq import DQ, Q
 from oxq.graph.shapes import infer_all
 from oxq.report.facts import FloatNode
 from oxq.runtime import optimized
 
-_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _FUSABLE = ("Conv", "Gemm", "MatMul", "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "Concat", "Where", *AVERAGES)
 # onnxruntime's own float kernels, by the standard op that they started as.
 _ALIASES = {
@@ -38,7 +38,7 @@ def unfused(model: onnx.ModelProto, what: str) -> list[FloatNode]:
         on_codes = kind.startswith(("QLinear", "Quantize", "DynamicQuantizeLinear")) or (
             kind == "QGemm" and node.input(7)
         )
-        if kind in (_DQ, "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul") and not on_codes:
+        if kind in (DQ, "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul") and not on_codes:
             floats.update(node.outputs)
         elif not on_codes and (
             graph.is_float(node.output)
@@ -67,7 +67,7 @@ def _obstacles(graph: Graph, node: Node, op: str) -> Iterator[str]:
     if "activation" in node.attrs or ((after := graph.sole_reader(node.output)) and clamp_bounds(graph, after)):
         yield "the Relu or Clip after it stays, since the next Q's range is not inside its own"
     readers = graph.readers(node.output)
-    if not any(reader.op.endswith(_Q) and not reader.op.endswith(_DQ) for reader in readers):
+    if not any(reader.op.endswith(Q) and not reader.op.endswith(DQ) for reader in readers):
         yield "its result does not go to a QuantizeLinear"
     if len(readers) > 1 or node.output in graph.outputs:
         yield "its result has another reader beside its QuantizeLinear"
@@ -80,7 +80,7 @@ def _obstacles(graph: Graph, node: Node, op: str) -> Iterator[str]:
 
 
 def _operand_obstacles(graph: Graph, name: str, *, is_weight: bool) -> Iterator[str]:
-    source = graph.producer(name, _DQ, f"com.microsoft:{_DQ}")
+    source = graph.producer(name, DQ, f"com.microsoft:{DQ}")
     if not source:
         what = (
             "its weights are" if is_weight else "its constant operand is" if name in graph.constants else "an input is"

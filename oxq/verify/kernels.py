@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from oxq.fit.rounding import TOP_PAIR
-from oxq.graph.layers import to_rows
-from oxq.graph.protos import all_nodes
+from oxq.graph import Builder, Graph, TensorType
+from oxq.graph.layers import can_saturate, to_rows
+from oxq.graph.protos import all_nodes, write_model
 from oxq.report.facts import Kernels
+from oxq.runtime import Session
 
 # Each integer kernel with weights, and which input holds them.
 _INTEGER = {
@@ -23,7 +24,7 @@ _INTEGER = {
     "MatMulIntegerToFloat": 1,
     "DynamicQuantizeMatMul": 1,
 }
-FLOAT_WEIGHT_KERNELS = (
+_FLOAT = (
     "Conv",
     "FusedConv",
     "NhwcFusedConv",
@@ -41,7 +42,7 @@ def count_kernels(optimized: onnx.ModelProto) -> Kernels:
     integer = sum(ops[op] for op in _INTEGER)
     return Kernels(
         integer=integer,
-        total=integer + sum(ops[op] for op in FLOAT_WEIGHT_KERNELS),
+        total=integer + sum(ops[op] for op in _FLOAT),
         round_trips=ops["QuantizeLinear"] + ops["DequantizeLinear"],
         saturating=_saturating(optimized),
         by_op=dict(ops.most_common()),
@@ -64,6 +65,20 @@ def _saturating(optimized: onnx.ModelProto) -> int:
             rows = weights[:, :0].reshape(len(weights), 0) if depthwise else to_rows(weights)
         else:
             rows = weights if attrs.get("transB") or weights.ndim < 2 else weights.swapaxes(-1, -2)
-        even = rows.shape[-1] // 2 * 2
-        count += bool((np.abs(rows[..., 0:even:2].astype(np.int16) + rows[..., 1:even:2]) > TOP_PAIR).any())
+        count += can_saturate(rows)
     return count
+
+
+def this_cpu_saturates() -> bool:
+    graph = Graph(["x"], ["y"], {"": 13})
+    graph.types["x"] = TensorType(np.dtype(np.uint8), (1, 2))
+    Builder(graph).op("MatMulInteger", "x", np.full((2, 1), 127, np.int8), out="y")
+    return bool(Session(write_model(graph)).run({"x": np.full((1, 2), 255, np.uint8)})["y"] != 2 * 255 * 127)
+
+
+def is_integer_kernel(op: str) -> bool:
+    return op in _INTEGER or op.startswith("QLinear")
+
+
+def is_float_layer(op: str) -> bool:
+    return op in _FLOAT

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,24 +14,19 @@ from oxq.verify.fidelity import Outputs, decisions, is_classifier
 
 
 class LabelScorer:
-    """Takes calls in the order of the labels, which belong to the first output that they fit."""
+    """The labels, a row per given sample, belong to the first output that they fit."""
 
-    def __init__(self, labels: Array, samples: int) -> None:
-        if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
-            raise OxqError(
-                f"Expected finite numbers as labels, got {labels.dtype} values or NaN. Give class indices or targets."
-            )
-        if labels.shape[:1] != (samples,):
-            raise OxqError(f"Got labels of shape {list(labels.shape)} for {samples} samples. Give one per sample.")
-        self._labels = labels.reshape(samples, -1)
+    def __init__(self, labels: Array) -> None:
+        self._labels = labels
         self._output, self._kind = "", ""
         self._done = 0
         self._sums = np.zeros(2)
 
-    def add(self, expected: Outputs, actual: Outputs, samples: int) -> None:
+    def add(self, expected: Outputs, actual: Outputs, indices: Sequence[int]) -> None:
+        samples = len(indices)
         if not self._kind:
             self._output, self._kind = self._subject(expected, samples)
-        truth = self._labels[self._done : self._done + samples]
+        truth = self._labels[list(indices)]
         self._done += samples
         for index, y in enumerate((expected[self._output], actual[self._output])):
             if self._kind == "accuracy":

@@ -12,8 +12,10 @@ from oxq.load.samples import Samples
 from oxq.report.facts import Kernels, Speed
 from oxq.runtime import optimized
 from oxq.targets import Target
+from oxq.verify import openvino
 from oxq.verify.fidelity import Comparison, outputs_of
-from oxq.verify.kernels import count_kernels
+from oxq.verify.kernels import count_kernels, this_cpu_saturates
+from oxq.verify.rules import CHECKED_RUNTIMES, broken_rules, marked_kernels, qdq_graph
 from oxq.verify.runnable import Runnable
 from oxq.verify.soundness import check_format, check_fusion
 from oxq.verify.timing import measure_speed
@@ -24,31 +26,68 @@ _TIMING_SECONDS = 0.15
 
 @dataclass(frozen=True)
 class Proof:
+    #: What the kernels and figures rest on.
+    basis: str
     kernels: Kernels
     fidelity: Comparison
-    speed: Speed
-    checker_warning: str
+    speed: Speed | None
+    warnings: list[str]
 
 
-def prove(
-    original: onnx.ModelProto,
-    reference: Runnable,
-    model: onnx.ModelProto,
-    target: Target,
-    samples: Samples,
-    feed: Feed,
-    batch: int,
-    threads: int,
-) -> Proof:
-    warning = check_format(model, original)
-    kernels = count_kernels(optimized(model, _NAME))
-    if target.pair_safe and kernels.saturating:
-        raise OxqError(
-            f"{kernels.saturating} kernels of the result could saturate. This is a fault in oxq: please report it."
+@dataclass(frozen=True)
+class Prover:
+    original: onnx.ModelProto
+    reference: Runnable
+    target: Target
+    samples: Samples
+    #: What is timed, and how.
+    feed: Feed
+    batch: int
+    threads: int
+
+    def prove(self, model: onnx.ModelProto) -> Proof:
+        warnings = [*filter(None, [check_format(model, self.original)])]
+        if self.target.on_cpu_kernels:
+            return self._on_onnxruntime(model, warnings)
+        if self.target.runtime == "OpenVINO" and openvino.is_installed():
+            pair = [
+                openvino.Compiled(m, what, self.threads) for m, what in ((self.original, "the model"), (model, _NAME))
+            ]
+            fidelity = Comparison((self.reference.run(feed), pair[1].run(feed)) for feed in self.samples)
+            return Proof("run on OpenVINO", pair[1].kernels, fidelity, self.speed(pair), warnings)
+        graph, runtime = qdq_graph(model), self.target.runtime
+        if runtime in CHECKED_RUNTIMES:
+            basis = f"checked against {runtime}'s documented rules and simulated on onnxruntime; not run on {runtime}"
+            warnings += [f"For {runtime}: {fault}." for fault in broken_rules(graph, runtime)]
+        else:
+            basis = "simulated on onnxruntime; install the openvino package to have it run on OpenVINO"
+        return Proof(
+            basis, marked_kernels(graph), self._fidelity(Runnable(model, _NAME, arithmetic="literal")), None, warnings
         )
-    fused = Runnable(model, _NAME, exact=not target.pair_safe)
-    check_fusion(reference, fused, Runnable(model, _NAME, level="none"), samples)
-    fidelity = Comparison(zip(outputs_of(reference, samples), outputs_of(fused, samples), strict=True))
-    if threads > 1 or not target.pair_safe:
-        reference, fused = (Runnable(m, "the model", threads=threads) for m in (original, model))
-    return Proof(kernels, fidelity, measure_speed(reference, fused, feed, batch, threads, _TIMING_SECONDS), warning)
+
+    def speed(self, pair: list[Runnable] | list[openvino.Compiled]) -> Speed:
+        return measure_speed(pair, self.feed, self.batch, self.threads, _TIMING_SECONDS)
+
+    def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
+        return [Runnable(model, "the model", threads=self.threads) for model in models]
+
+    def _fidelity(self, model: Runnable) -> Comparison:
+        return Comparison(zip(outputs_of(self.reference, self.samples), outputs_of(model, self.samples), strict=True))
+
+    def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
+        kernels = count_kernels(optimized(model, _NAME))
+        inherited = self.reference.session.arithmetic == "literal"
+        if kernels.saturating and self.target.pair_safe and not inherited:
+            raise OxqError(
+                f"{kernels.saturating} kernels of the result could saturate. This is a fault in oxq: please report it."
+            )
+        if kernels.saturating and this_cpu_saturates():
+            warnings.append(
+                f"This CPU would saturate in {kernels.saturating} kernels and give wrong results, as any x86 without "
+                "VNNI does. The fidelity figure is that of a CPU that does not. --target cpu is right on all."
+            )
+        fused = Runnable(model, _NAME, arithmetic="exact" if kernels.saturating else "native")
+        check_fusion(self.reference, fused, Runnable(model, _NAME, level="none"), self.samples)
+        as_deployed = self.threads == 1 and not kernels.saturating and not inherited
+        pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
+        return Proof("run on onnxruntime", kernels, self._fidelity(fused), self.speed(pair), warnings)

@@ -8,6 +8,7 @@ import onnx
 
 from oxq.graph import Feed
 from oxq.graph.integer_io import read_codings
+from oxq.load.model import Source
 from oxq.runtime import Session
 
 
@@ -22,3 +23,8 @@ class Runnable:
     def run(self, feed: Feed) -> dict[str, Any]:
         outputs = self.session.run(self.encode(feed))
         return {name: self.codings[name].decode(y) if name in self.codings else y for name, y in outputs.items()}
+
+
+def reference_of(source: Source) -> Runnable:
+    """What the model means. One that is already quantized could saturate in this CPU's kernels."""
+    return Runnable(source.proto, source.name, arithmetic="literal" if source.is_quantized else "native")

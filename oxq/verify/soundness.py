@@ -16,6 +16,8 @@ _MOST_GAP_DB = 3.0
 # Closer to float than this, a gap is float's own rounding.
 _CLOSE_ENOUGH_DB = 60.0
 _TRIALS = 12
+# Floats, and codes that stand for them. Other integers are indices, where any error is a large one.
+_MEASURED = ("float16", "float32", "float64", "int8", "uint8")
 _PLEASE_REPORT = "This is a fault in oxq or onnxruntime. Nothing was written; please report it with the model."
 
 
@@ -37,6 +39,11 @@ def _checker_fault(model: onnx.ModelProto) -> str:
 
 
 def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> None:
+    if gap := fusion_gap(reference, fused, literal, samples):
+        raise OxqError(f"{gap}, so one of them is wrong. {_PLEASE_REPORT}")
+
+
+def fusion_gap(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> str:
     """A wrong fusion leaves the fused run further from float than the graph run node by node.
 
     The two round differently, so either can be unlucky on a call. A fault shows on nearly all of them.
@@ -51,7 +58,11 @@ def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, sample
         return feed | {name: np.asarray(x * rng.uniform(0.9, 1, x.shape), x.dtype) for name, x in floats.items()}
 
     def decibels(feed: Feed) -> list[float]:
-        want = {name: y for name, y in reference.run(feed).items() if isinstance(y, np.ndarray) and y.dtype.kind == "f"}
+        want = {
+            name: y
+            for name, y in reference.run(feed).items()
+            if isinstance(y, np.ndarray) and y.dtype.name in _MEASURED
+        }
         errors = [Comparison([(want, model.run(feed))]).error for model in (fused, literal)]
         return [min(-10 * float(np.log10(max(error, 1e-30))), _CLOSE_ENOUGH_DB) for error in errors]
 
@@ -60,9 +71,6 @@ def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, sample
         if got < allowed - _MOST_GAP_DB:
             worse.append((got, allowed))
         elif (fine := fine + 1) > _TRIALS // 4:
-            return
+            return ""
     got, allowed = np.median(worse, axis=0)
-    raise OxqError(
-        f"onnxruntime's fused kernels give {got:.1f} dB where the same graph run node by node gives {allowed:.1f} dB, "
-        f"so one of them is wrong. {_PLEASE_REPORT}"
-    )
+    return f"onnxruntime's fused kernels give {got:.1f} dB where the same graph run node by node gives {allowed:.1f} dB"

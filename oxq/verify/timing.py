@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from oxq.errors import OxqError
 from oxq.graph import Array, Feed
 from oxq.load.feeds import Inputs, describe
 from oxq.report.facts import Speed
+from oxq.verify.openvino import Compiled
 from oxq.verify.runnable import Runnable
 
 _TURN_SECONDS = 0.004
@@ -36,17 +38,22 @@ def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, in
     return feed, own
 
 
-def race(models: Sequence[Runnable], feed: Feed, seconds: float) -> Array:
+def _call(model: Runnable | Compiled, feed: Feed) -> Callable[[], object]:
+    """Without the conversion of integer inputs and outputs, which a deployment would not do."""
+    return partial(model.session.run, model.encode(feed)) if isinstance(model, Runnable) else partial(model.run, feed)
+
+
+def race(models: Sequence[Runnable | Compiled], feed: Feed, seconds: float) -> Array:
     """Seconds per call, `(rounds, models)`, from about `seconds` of running."""
-    feeds = [model.encode(feed) for model in models]
+    runs = [_call(model, feed) for model in models]
 
     def turn(index: int, calls: int) -> float:
         # The first call of a turn refills the caches that the other models emptied.
         if calls > 1:
-            models[index].session.run(feeds[index])
+            runs[index]()
         start = time.perf_counter()
         for _ in range(calls):
-            models[index].session.run(feeds[index])
+            runs[index]()
         return (time.perf_counter() - start) / calls
 
     warm = [min(turn(index, 1), turn(index, 1)) for index in range(len(models))]
@@ -63,8 +70,9 @@ def speedups(times: Array) -> Array:
     return np.asarray(np.median(times[:, :1] / times, axis=0))
 
 
-def measure_speed(reference: Runnable, model: Runnable, feed: Feed, batch: int, threads: int, seconds: float) -> Speed:
-    times = race([reference, model], feed, seconds)
+def measure_speed(models: Sequence[Runnable | Compiled], feed: Feed, batch: int, threads: int, seconds: float) -> Speed:
+    """Of the second model, beside the first."""
+    times = race(models, feed, seconds)
     float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
     return Speed(float_ms, int8_ms, float(speedups(times)[1]), threads, batch, cpu_name())
 

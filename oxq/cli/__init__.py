@@ -1,0 +1,91 @@
+"""The `oxq` command. Exit status 1 is a missed quality gate, and 2 is bad input."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import oxq
+from oxq.cli.flags import with_flags
+from oxq.cli.outputs import Outputs
+from oxq.cli.progress import progress_bar
+from oxq.errors import BudgetError, OxqError, printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_FORMS = "An ONNX file, or with the tf extra a .keras, .h5, .pb or .tflite file or a SavedModel folder."
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help=_FORMS, show_default=False)]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"oxq {oxq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Quantize ONNX models to int8, and prove the result on onnxruntime."""
+
+
+@app.command(epilog="Example: oxq quantize model.onnx --data samples.npy")
+@with_flags("output", "json", "html", "save_plan")
+def quantize(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
+    """Write an int8 model, and say how faithful and how fast it is."""
+    stem = model.absolute().name if model.is_dir() else model.stem
+    outputs = Outputs([model], config, **{"output": model.parent / f"{stem}.int8.onnx"} | files)
+    try:
+        with progress_bar():
+            result = oxq.quantize(model, config=config)
+    except BudgetError as error:
+        outputs.show(error.result.report)
+        raise
+    outputs.save(result)
+
+
+@app.command(epilog="Example: oxq diff model.onnx model.int8.onnx --data samples.npy --labels labels.npy --layers")
+@with_flags("json", "html")
+def diff(
+    float_model: Annotated[Path, typer.Argument(metavar="FLOAT", help="The reference model.", show_default=False)],
+    int8_model: Annotated[
+        Path, typer.Argument(metavar="INT8", help="The model to hold against it.", show_default=False)
+    ],
+    config: oxq.Config,
+    files: dict[str, Any],
+) -> None:
+    """Compare two models with one interface, whoever quantized them."""
+    outputs = Outputs([float_model, int8_model], config, **files)
+    with progress_bar():
+        facts = oxq.diff(float_model, int8_model, config=config)
+    outputs.show(facts)
+    if facts.shortfalls:
+        _stop(f"Missed: {'; '.join(facts.shortfalls)}.", 1)
+
+
+@app.command(epilog="Example: oxq inspect model.onnx")
+@with_flags("json")
+def inspect(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
+    """List a float model's blocks, or what really fuses in a quantized one."""
+    outputs = Outputs([model], config, **files)
+    with progress_bar():
+        facts = oxq.inspect(model, config=config)
+    outputs.show(facts)
+
+
+def _stop(message: str, status: int) -> None:
+    print(f"oxq: {printable(message)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="oxq")
+    except OxqError as error:
+        _stop(str(error), 1 if isinstance(error, BudgetError) else 2)

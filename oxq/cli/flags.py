@@ -1,0 +1,86 @@
+"""Give a command a flag for each of its options in `Config`."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from oxq.cli.help import HELP
+from oxq.config import Config, about
+from oxq.config.file import WRITTEN_FILES, read_options
+from oxq.errors import OxqError
+
+Command = Callable[..., None]
+
+# How a flag's argument is read, by the way that its help shows it. The rest are strings.
+_TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "DB": float, "PERCENT": float, "X": float}
+_TYPES |= {"LOW HIGH": tuple[float, float], "PATH": Path, "FILE": Path}
+
+
+def with_flags(*written: str) -> Callable[[Command], Command]:
+    """The command takes its arguments, then a `config`, and as `files` those of `written` that were asked for."""
+
+    def decorate(command: Command) -> Command:
+        *arguments, _, _ = inspect.signature(command).parameters.values()
+        taken = [o for o in fields(Config) if command.__name__ in about(o).commands and o.name in HELP]
+        flags = [_flag(option.name, option.default) for option in taken]
+        flags[1:1] = [_flag(name, None) for name in (*written, "config")]
+
+        @wraps(command)
+        def run(**given: Any) -> None:
+            models = [given.pop(argument.name) for argument in arguments]
+            file = given.pop("config")
+            options = read_options(file) if file else {}
+            for name, value in given.items():
+                if value is not None and value is not False and value != []:
+                    value = _PARSERS[name](name, value) if name in _PARSERS else value
+                    options[name] = [*options.get(name, []), *value] if name in ("keep_float", "plugin") else value
+            files = {name: path for name in WRITTEN_FILES if (path := options.pop(name, None)) and name in written}
+            options |= {"layers": True} if "html" in files else {}
+            command(*models, Config(**options), files | {"config_file": file})
+
+        parameters = [*arguments, *flags]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _flag(name: str, default: Any) -> inspect.Parameter:
+    metavar, text = HELP[name]
+    kind = list[str] if default == () or name == "input_shape" else _TYPES.get(metavar, str)
+    names = [f"--{name.replace('_', '-')}", *["-o"] * (name == "output")]
+    text += f" [default: {default}]" if type(default) in (str, int) else ""
+    option = typer.Option(*names, help=text, metavar=metavar or None, show_default=False)
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _numbers(name: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise OxqError(f"--{name} is {text!r}. Expected one number, or one per channel with commas between.") from None
+
+
+def _names(_: str, texts: list[str]) -> list[str]:
+    return [name for text in texts for name in text.split(",")]
+
+
+def _shapes(_: str, texts: list[str]) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not name or not all(size.strip().isdecimal() for size in sizes.split(",")):
+            raise OxqError(f"--input-shape is {text!r}. Expected a name and sizes, such as image=1,3,48,192.")
+        shapes[name] = [int(size) for size in sizes.split(",")]
+    return shapes
+
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {"mean": _numbers, "std": _numbers, "input_shape": _shapes}
+_PARSERS |= dict.fromkeys(("skip", "inputs", "outputs"), _names)

@@ -1,0 +1,41 @@
+"""Each flag's argument and help. An option with no entry here has no flag."""
+
+from oxq.config import PRESETS, STEPS
+from oxq.targets import TARGETS
+
+HELP = {
+    "output": ("FILE", "Where to write. By default NAME.int8.onnx, beside the model."),
+    "json": ("FILE", "Also write the report as JSON. With -, write it alone to standard output."),
+    "html": ("FILE", "Also write a page that shows where the error comes from."),
+    "save_plan": ("FILE", "Also write everything that was decided, for --plan."),
+    "config": ("FILE", "A TOML file of options and overrides. Flags win over it."),
+    "data": ("PATH", "Samples: an .npy, an .npz, or a folder of those, of photos or of test_data_set_* folders."),
+    "eval_data": ("PATH", "Separate samples for the fidelity figure."),
+    "labels": ("PATH", "An .npy, a text or CSV file, or the folder whose subfolders are the classes."),
+    "samples": ("N", "Use at most this many, spread over the whole set."),
+    "preprocess": ("|".join(PRESETS), "How pixels become inputs, by name."),
+    "mean": ("M[,M,M]", "Or as (pixel - mean) / std, with pixels from 0 to 255."),
+    "std": ("S[,S,S]", "See --mean."),
+    "bgr": ("", "The model takes blue first."),
+    "resize": ("crop|stretch", "How photos are fitted to the input."),
+    "input_shape": ("NAME=1,3,48,192", "An input's shape, where no data settles it. Repeat for more."),
+    "input_range": ("LOW HIGH", "With no data: the range of the inputs."),
+    "inputs": ("NAME[,NAME]", "The inputs of a frozen .pb."),
+    "outputs": ("NAME[,NAME]", "The outputs of a frozen .pb."),
+    "target": ("|".join(TARGETS), "Where the model will run. cpu is right on every x86 and Arm CPU."),
+    "activation_bits": ("8|16", "16 is for qnn: onnxruntime's CPU kernels take only 8."),
+    "opset": ("N", "The result's opset. By default the model's, raised as far as needed."),
+    "io": ("float|uint8|int8", "The type of the inputs and outputs. With --mean and --std, the input is raw pixels."),
+    "fast": ("", "Ranges only, for quick iteration."),
+    "skip": ("STEP", f"Leave out an accuracy step: {', '.join(STEPS)}."),
+    "keep_float": ("GLOB", "Keep nodes in float, by name, op type or block. Repeat for more."),
+    "plugin": ("FILE", "Run a Python file, and use its patterns. Repeat for more."),
+    "plan": ("FILE", "Replay a saved plan. It needs no samples."),
+    "min_sqnr": ("DB", "The least SQNR of every output. Exit with 1 if it is not met."),
+    "min_agreement": ("PERCENT", "The same, for top-1 agreement with float."),
+    "min_speedup": ("X", "The same, for speed as a multiple of float's."),
+    "tune": ("", "Time alternatives on this CPU and keep the fastest."),
+    "threads": ("N", "Threads for the speed figure."),
+    "batch": ("N", "Batch size for the speed figure. By default 1, or the model's own."),
+    "layers": ("", "Show where the error comes from, layer by layer."),
+}

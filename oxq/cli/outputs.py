@@ -1,0 +1,52 @@
+"""What a command writes, and where."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from oxq.config import Config
+from oxq.errors import OxqError, printable
+from oxq.files import check_destination, write_atomically
+
+if TYPE_CHECKING:
+    from oxq.report.facts import Diff, Inspection, Report
+    from oxq.result import Result
+
+
+class Outputs:
+    """A destination that cannot be written fails here, before the work rather than after it."""
+
+    def __init__(self, models: list[Path], config: Config, config_file: Path | None, **files: Path) -> None:
+        from oxq.load.model import files_of
+        from oxq.saved import graph_path
+
+        self._files = files
+        if unwritable := [name for name, path in files.items() if str(path) == "-" and name != "json"]:
+            raise OxqError(
+                f"Only --json can go to standard output. Give --{unwritable[0].replace('_', '-')} a file name."
+            )
+        read = [config.data, config.eval_data, config.labels, config.plan, *config.plugin, config_file]
+        used = [*(file for model in models for file in files_of(model)), *(Path(path) for path in read if path)]
+        used += [graph_path(config.plan)] if config.plan else []
+        for path in (*files.values(), *([graph_path(files["save_plan"])] if "save_plan" in files else [])):
+            if str(path) != "-":
+                check_destination(path, used)
+                used.append(path)
+
+    def save(self, result: Result) -> None:
+        result.save(self._files["output"])
+        if plan := self._files.get("save_plan"):
+            result.save_plan(plan)
+        self.show(result.report, f"Wrote {self._files['output']}")
+
+    def show(self, facts: Report | Diff | Inspection, headline: str = "") -> None:
+        json, html = self._files.get("json"), self._files.get("html")
+        if html and hasattr(facts, "to_html"):
+            write_atomically(html, facts.to_html().encode())
+        if str(json) == "-":
+            print(facts.to_json(), end="")
+            return
+        if json:
+            write_atomically(json, facts.to_json().encode())
+        print(*filter(None, [printable(headline)]), facts, sep="\n")

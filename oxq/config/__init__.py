@@ -1,0 +1,65 @@
+"""Every option, in one typed place. Keywords, flags and the keys of a config file all follow from it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from oxq.config.checks import require
+from oxq.config.file import WRITTEN_FILES, read_options
+from oxq.config.options import OPSETS, PRESETS, STEPS, Config, Override, about
+from oxq.errors import OxqError, did_you_mean
+
+__all__ = [
+    "OPSETS",
+    "PRESETS",
+    "STEPS",
+    "Config",
+    "ConfigLike",
+    "Override",
+    "about",
+    "configure",
+    "deciding_options",
+    "steps_of",
+]
+
+ConfigLike = Config | str | os.PathLike[str]
+
+
+def configure(config: ConfigLike | None, options: Mapping[str, Any], command: str) -> Config:
+    """A config may serve several commands. A keyword that this one would ignore is a mistake."""
+    known = {option.name: about(option).commands for option in fields(Config)}
+    for name in options:
+        if name not in known:
+            raise OxqError(f"There is no option {name!r}.{did_you_mean(name, known)}")
+        if command not in known[name]:
+            raise OxqError(f"Option {name} is for {' and '.join(known[name])}, not for {command}.")
+    if isinstance(config, str | os.PathLike):
+        return Config(**{k: v for k, v in read_options(config).items() if k not in WRITTEN_FILES} | dict(options))
+    require("config", config, config is None or isinstance(config, Config), "an oxq.Config or the path of a TOML file")
+    return replace(config or Config(), **options)
+
+
+def steps_of(config: Config, *, generated: bool = False) -> frozenset[str]:
+    """Generated inputs say too little about each channel's range and tail to fit anything to those."""
+    usable = STEPS[-2:] if generated else STEPS
+    return frozenset() if config.fast else frozenset(usable) - set(config.skip)
+
+
+def deciding_options(config: Config) -> dict[str, Any]:
+    """The target, and each other option that shapes the result and is not at its default, as plain data."""
+    values = {option.name: _plain(getattr(config, option.name)) for option in fields(Config) if about(option).decides}
+    usual = Config()
+    return {name: value for name, value in values.items() if name == "target" or value != _plain(getattr(usual, name))}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Override):
+        return {option.name: _plain(v) for option in fields(value) if (v := getattr(value, option.name)) is not None}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item) for item in (value if isinstance(value, list | tuple) else sorted(value))]
+    return value.tolist() if hasattr(value, "tolist") else value

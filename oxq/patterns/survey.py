@@ -1,0 +1,58 @@
+"""Everything that was recognised in a graph, under names that a user can address."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from operator import is_not
+
+from oxq.graph import Graph, Node
+from oxq.patterns import REGISTRY, Claim, Miss, Pattern, match
+from oxq.patterns.blocks import KINDS, find_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    claim: Claim
+    #: Its kind, and its number among those of that kind from the input on.
+    name: str
+    parent: Named | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    #: In the order of the graph, each before the ones inside it.
+    blocks: list[Named]
+    misses: list[Miss]
+    #: The claims of the user's patterns that stand.
+    own: list[Claim]
+
+
+def survey(graph: Graph, own: Sequence[Pattern] = ()) -> Survey:
+    users, matches = match(graph, own), match(graph, (*own, *REGISTRY))
+    compound, block_misses = find_blocks(graph, match(graph))
+    # What a swish or a normalization is made of is not worth a name.
+    wholes = {"squeeze-excite", *(claim.name for claim in users.claims)}
+    simple = [
+        claim
+        for claim in matches.claims
+        if all(outer.name in wholes for outer in takewhile(partial(is_not, claim), matches.around[claim.nodes[0]]))
+    ]
+    order = {node: index for index, node in enumerate(graph.nodes)}
+    claims = sorted([*compound, *simple], key=lambda claim: (-len(claim.nodes), claim.name not in KINDS))
+    counts: Counter[str] = Counter()
+    names = {}
+    for claim in sorted(claims, key=lambda claim: order[claim.nodes[-1]]):
+        counts[claim.name] += 1
+        names[claim] = f"{claim.name}_{counts[claim.name]}"
+    innermost: dict[Node, Named] = {}
+    blocks = []
+    for claim in claims:
+        parents = {innermost.get(node) for node in claim.nodes}
+        blocks.append(Named(claim, names[claim], parents.pop() if len(parents) == 1 else None))
+        innermost.update(dict.fromkeys(claim.nodes, blocks[-1]))
+    blocks.sort(key=lambda block: min(order[node] for node in block.claim.nodes))
+    return Survey(blocks, [*users.overlaps, *matches.misses, *block_misses], users.claims)
