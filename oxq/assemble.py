@@ -99,7 +99,11 @@ def _warnings(job: Job, decided: Decided, proof: Proof, use: SampleUse) -> Itera
     if not (config.plan and job.samples.report.generated):
         yield from findings.fidelity_warnings(proof.fidelity.outputs, advice if plan.calibrated else "")
     tunable = plan.target.on_cpu_kernels and not config.tune and not job.source.is_quantized
-    yield from findings.speed_warnings(proof.speed, "--tune keeps in float whatever is faster so." * tunable)
+    yield from findings.speed_warnings(
+        proof.speed,
+        "--tune keeps in float whatever is faster so." * tunable,
+        "the original" if job.source.is_quantized else "float",
+    )
     if not proof.warnings:
         yield from findings.saturation_warnings(proof.kernels)
 

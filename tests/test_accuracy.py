@@ -100,7 +100,7 @@ def test_fast_is_every_step_skipped():
     images = np.load(SAMPLES)[:16]
     fast, skipped = oxq.quantize(FIXTURE, images, fast=True), oxq.quantize(FIXTURE, images, skip=STEPS)
     assert fast.report.steps == []
-    assert fast.model == skipped.model
+    assert fast.model.graph == skipped.model.graph
 
 
 @pytest.mark.parametrize(("count", "draws"), [(1, 4), (16, 2), (200, 1)])
@@ -185,7 +185,7 @@ def test_onnxruntime_does_not_quantize_a_floated_layer_again():
 def test_a_budget_that_is_already_met_changes_nothing():
     s, model = fragile()
     feeds = s.feeds()
-    assert oxq.quantize(model, feeds, min_sqnr=1).model == oxq.quantize(model, feeds).model
+    assert oxq.quantize(model, feeds, min_sqnr=1).model.graph == oxq.quantize(model, feeds).model.graph
 
 
 def test_an_impossible_budget_carries_the_best_result():

@@ -56,7 +56,6 @@ def test_samples_that_the_model_cannot_run():
         (np.where(np.arange(4)[:, None, None, None] == 2, np.nan, IMAGES), "NaN or infinite.*sample 2"),
         (IMAGES.astype(np.float64) * 1e300, "NaN or infinite"),
         (IMAGES[:, :20], r"\[4, 20, 28, 1\].*'image' is float32 \[\?, 28, 28, 1\]"),
-        (IMAGES.transpose(0, 3, 1, 2), "channels at the other end"),
         ([{"imag": IMAGES}], "Did you mean 'image'"),
         ([{}], "'image' is missing"),
         (IMAGES.astype(str), "Give numbers"),
@@ -64,7 +63,7 @@ def test_samples_that_the_model_cannot_run():
         (7, "got int"),
         ("missing.npy", "No such file"),
         (FIXTURE, "Expected an .npy or .npz"),
-        (FIXTURE.parent, "folder"),
+        (FIXTURE.parent, r"\[400\] in .*labels.npy"),
     ],
 )
 def test_bad_samples(data, message):
@@ -136,7 +135,7 @@ def test_a_model_past_the_limit_is_refused_unread(tmp_path):
         oxq.quantize(tmp_path / "model.onnx")
 
 
-def test_float16_and_quantized_models_are_refused(fixture_result):
+def test_a_float16_model_is_refused():
     model = tiny()
     for tensor in model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), tensor.name))
@@ -144,8 +143,6 @@ def test_float16_and_quantized_models_are_refused(fixture_result):
         value.type.tensor_type.elem_type = TensorProto.FLOAT16
     with pytest.raises(oxq.OxqError, match="float16"):
         oxq.quantize(model)
-    with pytest.raises(oxq.OxqError, match="already quantized"):
-        oxq.quantize(fixture_result.model)
 
 
 def test_an_input_that_is_no_tensor():
@@ -170,7 +167,11 @@ def test_an_input_that_is_no_tensor():
         ({"min_agreement": 101}, "0 to 100"),
         ({"min_sqnr": float("nan")}, "number of dB"),
         ({"max_drop": 1}, "go together"),
-        ({"mean": 127}, "--io"),
+        ({"mean": 127, "preprocess": "unit"}, "one or the other"),
+        ({"min_speedup": 2}, "is for diff"),
+        ({"target": "tensorrt", "activation_bits": 16}, "only 8-bit"),
+        ({"target": "qnn", "tune": True}, "CPU targets"),
+        ({"activation_bits": 16, "opset": 17}, "opset 21"),
         ({"io": "uint8", "std": 0}, "positive"),
     ],
 )

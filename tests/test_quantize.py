@@ -41,8 +41,9 @@ def test_the_interface_and_the_metadata_survive_and_the_input_is_untouched():
     result = oxq.quantize(model, s.feeds()).model
     assert model.SerializeToString() == before
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
-    for name in ("doc_string", "domain", "model_version", "producer_name", "metadata_props"):
+    for name in ("doc_string", "domain", "model_version", "producer_name"):
         assert getattr(result, name) == getattr(model, name)
+    assert [(e.key, e.value) for e in result.metadata_props if not e.key.startswith("oxq.")] == [("labels", "cat,dog")]
 
 
 def test_every_form_of_the_same_samples_gives_the_same_bytes(tmp_path):

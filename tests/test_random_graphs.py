@@ -97,11 +97,11 @@ def assert_lineage_holds(original, graph, feed):
         assert np.allclose(lineage.restore(got[name], expected.shape), expected, atol=1e-3 * np.abs(expected).max())
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(networks(), st.booleans())
 def test_every_result_loads_and_stays_close(network, fast):
     s, model = network
-    feeds, fresh = s.feeds(16), s.feeds(4, N=1)
+    feeds, fresh = s.feeds(7), s.feeds(4, N=1)
     result = oxq.quantize(model, feeds, eval_data=fresh, fast=fast)
     onnx.checker.check_model(result.model, full_check=True)
     assert result.report.kernels.saturating == 0

@@ -25,7 +25,7 @@ def test_a_tuned_model_is_small_faithful_and_explained(fixture_result):
 
 def test_a_float_region_stores_8_bits_that_onnxruntime_folds_at_load():
     stored = oxq.pattern("stored", "Conv", "Gemm")(lambda graph, node: oxq.Claim([node], oxq.Need.STORED))
-    model = oxq.quantize(FIXTURE, SAMPLES, fast=True, patterns=[stored], keep_float=["Mul", "*Pool"]).model
+    model = oxq.quantize(FIXTURE, SAMPLES, fast=True, patterns=[stored], keep_float=["Mul", "Sigmoid", "*Pool"]).model
     assert model.ByteSize() < 0.33 * FIXTURE.stat().st_size
     assert not {"Cast", "QuantizeLinear", "DequantizeLinear"} & kernels(model).keys()
     assert sqnr(onnx.load(FIXTURE), model, [{"image": np.load(SAMPLES)}]) > 38

@@ -49,5 +49,7 @@ def percentile_range(stats: Stats, percentile: float) -> tuple[float, float]:
     values, counts = stats.distribution()
     order = np.argsort(values)
     shares = np.cumsum(counts[order]) / max(counts.sum(), 1)
-    places = np.searchsorted(shares, [1 - percentile / 100, percentile / 100], side="right").clip(max=len(order) - 1)
+    # Idle channels, such as those added for speed, are no part of the tensor that the user means.
+    tail = (1 - percentile / 100) * np.mean((stats.low != 0) | (stats.high != 0))
+    places = np.searchsorted(shares, [tail, 1 - tail], side="right").clip(max=len(order) - 1)
     return (float(values[order[places[0]]]), float(values[order[places[1]]])) if percentile < 100 else stats.range

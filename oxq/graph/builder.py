@@ -76,6 +76,7 @@ def bypass(graph: Graph, node: Node, source: str) -> bool:
         # The name must live on, so the earlier node takes it over.
         graph.update(before, outputs=node.outputs[:1])
         graph.redirect(source, node.output, graph.readers(source))
+        graph.discard(before)
     elif node.op == "Identity" and node.inputs == (source,):
         return False
     else:

@@ -201,6 +201,11 @@ class Graph:
         for reader in list(readers):
             self.update(reader, inputs=tuple(new if name == old else name for name in reader.inputs))
 
+    def discard(self, node: Node) -> None:
+        """Remove a node that nothing reads. One that never had a reader is not removed by itself."""
+        if node in self:
+            self._release([node])
+
     def _release(self, nodes: Iterable[Node]) -> None:
         pending = list(nodes)
         while pending:

@@ -57,6 +57,13 @@ class Lineage:
         gain, shift = self.factors(shape)
         return np.asarray(turned[tuple(map(slice, shape))] * gain + shift)
 
+    def impose(self, original: _Array, value: _Array) -> _Array:
+        """The opposite of `restore`: a copy of `value` that stands for `original`."""
+        gain, shift = self.factors(original.shape)
+        copy = value.copy()
+        copy.transpose(self.perm or range(value.ndim))[tuple(map(slice, original.shape))] = (original - shift) / gain
+        return copy
+
     def factors(self, shape: Sequence[int]) -> tuple[_Array, _Array]:
         return _fitted(self.gain, shape, 1, crop=True), _fitted(self.shift, shape, 0, crop=True)
 

@@ -46,7 +46,7 @@ def channel_axis(name: str, kind: TensorType) -> int | None:
     """The axis of a picture input that holds its colours, if it has one."""
     shape = kind.shape or ()
     axes = [axis for axis in (len(shape) - 3, len(shape) - 1) if len(shape) in (3, 4) and shape[axis] in COLOURS]
-    axes = [axis for axis in axes if shape[axis] != 1] or axes
+    axes = [axis for axis in axes if shape[axis] == 3] or [axis for axis in axes if shape[axis] == 1] or axes
     if len(axes) > 1:
         raise OxqError(f"Input {name!r} is {describe(kind)}, which can be NCHW or NHWC. Give arrays, not pixels.")
     return axes[0] if axes else None

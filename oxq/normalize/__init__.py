@@ -16,6 +16,7 @@ from oxq.normalize import (
     reshapes,
     spelling,
     transposes,
+    upsampling,
 )
 from oxq.normalize.constants import fold_constants
 from oxq.normalize.foreign_types import infer_foreign
@@ -28,6 +29,8 @@ _SPELLING = (
     spelling.arithmetic_as_mul_and_add,
     spelling.batch_norm_as_mul_and_add,
     spelling.split_variadic,
+    upsampling.repeat_as_resize,
+    upsampling.merge_repeats,
     reshapes.fix_computed_shape,
     reshapes.merge_reshapes,
     transposes.merge_transposes,

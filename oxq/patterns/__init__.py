@@ -65,5 +65,7 @@ def match(graph: Graph, patterns: Sequence[Pattern] = REGISTRY) -> Matches:
                     matches.around.setdefault(member, []).append(claim)
             elif found:
                 winner = next(claims[-1] for member in found.nodes if (claims := matches.around.get(member)))
-                matches.overlaps.append(Miss(pattern.name, node, f"it overlaps a {winner.name}, which comes first"))
+                matches.overlaps.append(
+                    Miss(pattern.name, node, f"it overlaps a claim of {winner.name!r}, which comes first")
+                )
     return matches

@@ -89,6 +89,8 @@ def _grow(
                 continue
             # What a quantized model came with, and what a user fixed, must keep its values.
             group.fixed |= bool(node.pin or node.style.weights)
+            if node.pin:
+                continue
             if node in layers:
                 group.fixed |= group.axes[tensor] != 1
                 (group.writers if node is producer else group.readers).extend(

@@ -48,9 +48,9 @@ def fidelity_warnings(outputs: Sequence[OutputFidelity], advice: str = "") -> It
             yield f"Fidelity is poor: output {output.name!r} has {output.sqnr_db:.1f} dB{agreement}. {advice}".strip()
 
 
-def speed_warnings(speed: Speed | None, advice: str = "") -> Iterator[str]:
+def speed_warnings(speed: Speed | None, advice: str = "", reference: str = "float") -> Iterator[str]:
     if speed and speed.speedup < SLOWER:
-        yield f"int8 is slower than float on this CPU: {speed.speedup:.2f}× its speed. {advice}".strip()
+        yield f"int8 is slower than {reference} on this CPU: {speed.speedup:.2f}× its speed. {advice}".strip()
 
 
 def saturation_warnings(kernels: Kernels) -> Iterator[str]:

@@ -44,7 +44,7 @@ def write_plan(
         weights=FileRef(graph_path(path).name, _digest(content)),
         made=decided.made,
         nodes=node_decisions(decided.plan),
-        tensors=tensor_decisions(decided.plan),
+        tensors=tensor_decisions(decided.plan, integer_outputs="io" in decided.made.options),
     )
     write_atomically(graph_path(path), content, protected)
     write_atomically(path, _one_entry_a_line(file).encode(), protected)

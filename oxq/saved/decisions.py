@@ -25,10 +25,10 @@ def node_decisions(plan: Plan) -> dict[str, NodeDecision]:
     }
 
 
-def tensor_decisions(plan: Plan) -> dict[str, TensorDecision]:
+def tensor_decisions(plan: Plan, *, integer_outputs: bool) -> dict[str, TensorDecision]:
     decisions = {}
-    for tensor, grid in plan.grids.items():
-        node = plan.graph.producer(tensor)
+    for tensor in plan.grids if integer_outputs else plan.placement.quantized:
+        node, grid = plan.graph.producer(tensor), plan.grids[tensor]
         if (
             node not in plan.placement.integer
             or not node
@@ -62,6 +62,9 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
     grids = _grids(replace(stored, graph=graph, placement=placement), file.tensors, where)
     holders = [node for node in graph.nodes if node in placement.stored or node in placement.integer]
     lacking = [name for name in placement.quantized if name not in grids]
+    lacking += [
+        name for name in graph.outputs if "io" in file.made.options and graph.is_float(name) and name not in grids
+    ]
     lacking += [
         node.name for node in holders if _has_weights(graph, placement, node) and node.output not in stored.weights
     ]

@@ -83,7 +83,7 @@ def read_graph_file(content: bytes, made: Made) -> Decided:
             style = replace(style, weights=WeightGrid(np.array([scale], np.float32), np.array([zero_point]), False))
         attrs = {**node.attrs, "pin": Pin()} if note.is_pin else node.attrs
         graph.update(node, name=note.name, origins=note.origins, attrs=attrs, style=style)
-    target = TARGETS[made.options["target"]]
+    target = TARGETS[made.options.get("target", "cpu")]
     return Decided(Plan(graph, place(graph), {}, weights, target, calibrated=False), made, notes.blocks)
 
 

@@ -73,9 +73,8 @@ def best_draft(
         return before if np.mean(errors(after) > errors(before)) >= _MOST_CALLS else after
 
     draft = plain = calibrated(lowered, frozenset())
-    steps -= frozenset() if refinable_layers(plain.plan) else _SEQUENTIAL
-    if not plain.plan.calibrated and not steps & _SEQUENTIAL:
-        return plain
+    if not plain.plan.calibrated and plain.plan.weights and not refinable_layers(plain.plan):
+        return plain  # It came with every scale and every weight.
     if steps & _RESCALING:
         conditioned = condition(
             lowered, plain.statistics, calls, target, equalize="equalize" in steps, gains="gains" in steps
@@ -85,7 +84,7 @@ def best_draft(
     if "range-search" in steps:
         searched = replace(draft, steps=draft.steps | {"range-search"}).refitted(draft.plan.graph, samples, judge)
         draft = unless_it_hurts(searched, draft)
-    if steps & _SEQUENTIAL:
+    if steps & _SEQUENTIAL and refinable_layers(draft.plan):
         refined = replace(draft, steps=draft.steps | (steps & _SEQUENTIAL)).refitted(draft.plan.graph, samples, judge)
         draft = unless_it_hurts(refined, draft)
     return draft if draft is plain or errors(draft).sum() <= errors(plain).sum() else plain

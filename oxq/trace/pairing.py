@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from oxq.graph import Array, Builder, Feed, Graph, Grid, Node
 from oxq.graph.lineage import METADATA_KEY, Lineage, read_lineage
 from oxq.graph.ops import CLAMPS, REARRANGEMENTS, WEIGHT_OPS, permutation, source_of
@@ -14,11 +12,9 @@ from oxq.graph.protos import metadata
 from oxq.graph.qdq import DQ, Q, grid_of, quantizer_of
 from oxq.load.model import Source
 from oxq.targets import Arithmetic
+from oxq.trace.gains import estimated_gains
 from oxq.trace.side import Side
 from oxq.trace.units import Units
-
-# A pair with more noise than this, most of which a gain per channel explains, was rescaled by its quantizer.
-_SUSPECT_NOISE, _EXPLAINED, _UNEVEN = 0.1, 0.25, 1.5
 
 
 @dataclass(frozen=True)
@@ -57,32 +53,26 @@ def pair_models(first: Source, second: Source, feed: Feed, arithmetic: Arithmeti
     lineages = read_lineage(recorded) if recorded else quantized.graph.lineage
     units = Units(first)
     ends = {_earliest(original.graph, lineage).original for lineage in units.ends}
-    pairs = {
-        p.lineage.original: p
-        for p in _candidates(original.graph, quantized.graph, lineages)
-        if p.lineage.original in ends
-    }
-    notices = []
-    if pairs:
-        want = original.session(pairs).run(original.encode(feed))
-        got = quantized.session(pair.tensor for pair in pairs.values()).run(quantized.encode(feed))
-        values = {name: pair.lineage.restore(got[pair.tensor], want[name].shape) for name, pair in pairs.items()}
-        restored = {name: value for name, value in values.items() if value is not None and value.size}
-        gains = (
-            {} if recorded else {name: g for name in restored if (g := _gains(want[name], restored[name])) is not None}
-        )
-        pairs = {
-            name: replace(pair, lineage=replace(pair.lineage, gain=gains[name])) if name in gains else pair
-            for name, pair in pairs.items()
-            if name in restored
-        }
-        notices += [f"{len(gains)} tensors seem to be rescaled per channel, so their gains were estimated."] * bool(
-            gains
-        )
+    candidates = _candidates(original.graph, quantized.graph, lineages)
+    pairs = {pair.lineage.original: pair for pair in candidates if pair.lineage.original in ends}
+    values = _tried(pairs, original, quantized, feed) if pairs else {}
+    pairs = {name: pairs[name] for name in values}
+    gains = {} if recorded else estimated_gains(values)
+    for name, gain in gains.items():
+        pairs[name] = replace(pairs[name], lineage=replace(pairs[name].lineage, gain=gain))
     steps = list(_steps(original.graph, quantized.graph, pairs, units))
     named = {step.node for step in steps}
     unpaired = [node.name for node in original.graph.nodes if node.op in WEIGHT_OPS and node not in named]
+    notices = [f"{len(gains)} tensors seem to be rescaled per channel, so their gains were estimated."] * bool(gains)
     return Pairing(original, quantized, steps, unpaired, notices)
+
+
+def _tried(pairs: Mapping[str, Pair], original: Side, quantized: Side, feed: Feed) -> dict[str, tuple[Array, Array]]:
+    """Both models' values on one call, for the pairs whose shapes agree."""
+    want = original.session(pairs).run(original.encode(feed))
+    raw = quantized.session(pair.tensor for pair in pairs.values()).run(quantized.encode(feed))
+    got = {name: pair.lineage.restore(raw[pair.tensor], want[name].shape) for name, pair in pairs.items()}
+    return {name: (want[name], value) for name, value in got.items() if value is not None and value.size}
 
 
 def _candidates(original: Graph, quantized: Graph, lineages: Mapping[str, Lineage]) -> Iterator[Pair]:
@@ -118,19 +108,6 @@ def _earliest(graph: Graph, lineage: Lineage) -> Lineage:
             break
         lineage = lineage.of_transposed(step.inputs[0], perm)
     return lineage
-
-
-def _gains(want: Array, got: Array) -> Array | None:
-    noise = np.square(want - got).sum()
-    for axis in (1, want.ndim - 1) if want.ndim > 2 and noise > _SUSPECT_NOISE * np.square(want).sum() else ():
-        others = tuple(a for a in range(want.ndim) if a != axis)
-        product, power = (want * got).sum(others, keepdims=True), np.square(got).sum(others, keepdims=True)
-        gains = np.divide(product, power, out=np.ones_like(power), where=product > 0)
-        low, high = np.percentile(gains, [10, 90])
-        enough = want.size > 8 * gains.size
-        if enough and high > _UNEVEN * low and np.square(want - gains * got).sum() < _EXPLAINED**2 * noise:
-            return np.asarray(gains)
-    return None
 
 
 def _steps(original: Graph, quantized: Graph, pairs: Mapping[str, Pair], units: Units) -> Iterator[Step]:

@@ -41,7 +41,7 @@ def is_classifier(y: Array) -> bool:
     if not y.size or not y.ndim or sum(size > 1 for size in y.shape[1:]) > 1:
         return False
     if y.size > len(y):
-        return y.dtype.kind == "f"
+        return y.dtype.kind == "f" or y.dtype.name in ("int8", "uint8")
     return y.dtype.kind != "f" or bool(((y >= 0) & (y <= 1)).all())
 
 

@@ -107,4 +107,6 @@ class Stages:
         nodes += self.trailing(layer.node.output)
         activation = self.activation(nodes[-1].output)
         nodes += activation
-        return Stage(layer, tuple(nodes), nodes[0].inputs[0], nodes[-1].output, is_linear=not activation)
+        # A quantized model may leave its Relu to a grid that starts at zero.
+        rectified = any(node.pin and node.pin.grid and not node.pin.grid.zero_point for node in nodes)
+        return Stage(layer, tuple(nodes), nodes[0].inputs[0], nodes[-1].output, not (activation or rectified))
