@@ -5,28 +5,69 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import FIXTURE, LABELS, SAMPLES
+from PIL import Image
+
+import oxq
 
 ROOT = Path(__file__).parent.parent
+# The benchmarks' commands take many minutes, so they have smaller tests of their own.
+MANUAL = sorted({page.name for page in (ROOT / "docs").glob("*.md")} - {"architecture.md", "benchmarks.md"})
 
 
-@pytest.mark.parametrize("page", ["usage.md", "accuracy.md", "speed.md"])
-def test_examples(page, command, tmp_path):
-    shutil.copy(FIXTURE, tmp_path)
-    for file in (SAMPLES, LABELS):
-        np.save(tmp_path / file.name, np.load(file)[:40])
-    examples = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def write_what_examples_read(folder, page):
+    samples, labels = np.load(SAMPLES)[:40], np.load(LABELS)[:40]
+    shutil.copy(FIXTURE, folder)
+    np.save(folder / "samples.npy", samples)
+    np.save(folder / "labels.npy", labels)
+    for index, (sample, label) in enumerate(zip(samples, labels, strict=True)):
+        (folder / f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(255 * sample[..., 0])).save(folder / f"photos/{label}/{index}.png")
+    if "model.keras" in page:
+        import keras
+
+        layers = [keras.Input(samples.shape[1:]), keras.layers.Conv2D(8, 3, activation="swish"), keras.layers.Flatten()]
+        keras.Sequential([*layers, keras.layers.Dense(10)]).save(folder / "model.keras")
+
+
+@pytest.mark.parametrize("name", MANUAL)
+def test_examples(name, command, tmp_path):
+    """A block that opens with a file's name in a comment is that file."""
+    page = (ROOT / "docs" / name).read_text()
+    write_what_examples_read(tmp_path, page)
+    examples = re.findall(r"```(sh|python|toml)\n(.*?)```", page, re.DOTALL)
     assert examples
     for language, text in examples:
-        if language == "python":
+        if file := re.match(r"# (\w+\.\w+)\n", text):
+            (tmp_path / file[1]).write_text(text)
+        elif language == "python":
             subprocess.run([sys.executable, "-c", text], cwd=tmp_path, check=True)
-        for line in text.splitlines() if language == "sh" else ():
-            done = command(*shlex.split(line, comments=True)[1:])
-            assert done.returncode == 0, done.stderr
+        else:
+            for line in text.splitlines():
+                done = command(*shlex.split(line, comments=True)[1:])
+                assert done.returncode == 0, done.stderr
+                assert "--plugin" not in line or "2 float-gate" in " ".join(done.stdout.split())
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
+
+
+def test_every_option_and_public_name_is_in_the_manual():
+    options, usage = ((ROOT / "docs" / name).read_text() for name in ("configuration.md", "usage.md"))
+    assert [f.name for f in (*fields(oxq.Config), *fields(oxq.Override)) if f"`{f.name}`" not in options] == []
+    assert [name for name in oxq.__all__ if f"`{name}`" not in usage] == ["__version__"]
 
 
 def test_the_benchmark_writes_a_table_and_a_chart(tmp_path):
