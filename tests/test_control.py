@@ -95,9 +95,9 @@ def test_a_fixed_range():
 
 
 def test_range_methods():
-    s = Sketch("N", 4, 16, 16)
+    s = Sketch("N", 4, 64, 64)
     model = s.model(s.conv(s.conv(s.x, 4, 4, name="first"), 4, 4))
-    x = s.rng.laplace(0, 1, (30, 4, 16, 16)).astype(np.float32)
+    x = s.rng.laplace(0, 1, (30, 4, 64, 64)).astype(np.float32)
     values = np.concatenate(collect(s.model("first:0"), [{"x": x}]))
 
     def span(**settings):
@@ -197,6 +197,14 @@ def test_a_pattern_can_leave_its_inside_alone():
 def test_a_pattern_can_name_a_block_for_overrides():
     assert result_of(patterns=[swish_pattern()]).model.graph == result_of().model.graph
     assert "QLinearMul" not in kernels(result_of(patterns=[swish_pattern()], keep_float=["mine_1"]).model)
+
+
+def test_a_claim_inside_a_squeeze_excite_nests_and_leaves_no_idle_rounding():
+    floats = oxq.pattern("mine", "Gemm", "Sigmoid")(lambda graph, node: Claim([node], Need.NEVER))
+    s = Sketch("N", 8, 6, 6)
+    gate = s.Reshape(s.Sigmoid(s.dense(s.Flatten(s.GlobalAveragePool(s.x)), 8, 8)), [-1, 8, 1, 1])
+    result = quantized(s, s.Mul(s.x, gate), patterns=[floats], keep_float=["Mul", "*Pool"], least_db=100)
+    assert [block.parent for block in result.report.blocks if block.pattern == "mine"] == ["squeeze-excite_1"] * 2
 
 
 def test_a_pattern_can_quantize_only_its_output():

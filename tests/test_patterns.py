@@ -223,7 +223,7 @@ def test_conv_flatten_gemm_never_visits_float():
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize(("group", "outputs"), [(1, 8), (2, 8), (8, 8), (8, 16)])
 def test_convs_fuse_with_their_activation(rank, group, outputs):
-    s = Sketch("N", 8, *[5] * rank)
+    s = Sketch("N", 8, *[7] * rank)
     x = s.Clip(s.conv(s.x, 8, outputs, 3, rank, gain=3.0, group=group), 0.0, 6.0)
     result = quantized(s, s.Relu(s.conv(x, outputs, 4, 3, rank, auto_pad="SAME_UPPER", strides=[2] * rank)))
     assert kernels(result.model)["QLinearConv"] == 2

@@ -68,6 +68,15 @@ def test_zeros_around_a_max_pool_fold_only_after_a_relu(before, pads):
     assert ops(normalized(s, s.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2])))["Pad"] == pads
 
 
+@pytest.mark.parametrize(("added", "resizes"), [((2, 3), 1), ((1, 2), 0)], ids=["each-pixel", "whole-picture"])
+def test_repeated_pixels_become_one_resize(added, resizes):
+    s = Sketch("N", 3, 5, 4)
+    x = s.x
+    for axis, times, shape in zip(added, (2, 3), ([-1, 6, 5, 4], [-1, 6, 15, 4]), strict=True):
+        x = s.Reshape(s.Tile(s.Unsqueeze(x, [axis]), np.where(np.arange(5) == axis, times, 1)), shape)
+    assert ops(normalized(s, x))["Resize"] == resizes
+
+
 def test_constants_fold_but_random_numbers_do_not():
     s = Sketch("N", 4)
     y = s.MatMul(s.x, s.Transpose(s.Reshape(s.normal(12), [3, 4])))

@@ -10,7 +10,7 @@ from itertools import takewhile
 from operator import is_not
 
 from oxq.graph import Graph, Node
-from oxq.patterns import REGISTRY, Claim, Miss, Pattern, match
+from oxq.patterns import REGISTRY, Claim, Matches, Miss, Pattern, match
 from oxq.patterns.blocks import KINDS, find_blocks
 
 
@@ -32,8 +32,11 @@ class Survey:
 
 
 def survey(graph: Graph, own: Sequence[Pattern] = ()) -> Survey:
-    users, matches = match(graph, own), match(graph, (*own, *REGISTRY))
-    compound, block_misses = find_blocks(graph, match(graph))
+    users, built_in = match(graph, own), match(graph)
+    matches = match(graph, (*own, *REGISTRY)) if own else built_in
+    compound, block_misses = find_blocks(graph, built_in)
+    # A user's claim inside a squeeze-excite wins over it, but does not take away its name.
+    compound += [claim for claim in built_in.claims if claim.name == "squeeze-excite" and _holds_some(claim, users)]
     # What a swish or a normalization is made of is not worth a name.
     wholes = {"squeeze-excite", *(claim.name for claim in users.claims)}
     simple = [
@@ -56,3 +59,8 @@ def survey(graph: Graph, own: Sequence[Pattern] = ()) -> Survey:
         innermost.update(dict.fromkeys(claim.nodes, blocks[-1]))
     blocks.sort(key=lambda block: min(order[node] for node in block.claim.nodes))
     return Survey(blocks, [*users.overlaps, *matches.misses, *block_misses], users.claims)
+
+
+def _holds_some(block: Claim, users: Matches) -> bool:
+    touched = [claim for node in block.nodes for claim in users.around.get(node, ())]
+    return bool(touched) and all(set(claim.nodes) < set(block.nodes) for claim in touched)

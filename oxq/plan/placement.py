@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from oxq.graph import Graph, Need, Node
@@ -58,7 +58,8 @@ def place(graph: Graph) -> Placement:
             reasons[node] = node.held or (floating.reason if floating else "")
         elif not claims or (claims[-1].name == "squeeze-excite" and node in misses):
             reasons[node] = misses.get(node, _unclaimed(graph, node))
-    units = [(c, [node for node in c.nodes if node not in reasons and node not in directed]) for c in matches.outermost]
+    deciding = _deciding_claims(matches, reasons)
+    units = [(c, [node for node in c.nodes if node not in reasons and node not in directed]) for c in deciding]
     units += [(Claim([node], need), [node]) for node, need in directed.items() if graph.is_float(node.output)]
     integer = {node for _, members in units for node in members}
     while True:
@@ -72,6 +73,15 @@ def place(graph: Graph) -> Placement:
     stored = {claim.nodes[0] for claim in matches.claims if _is_stored(claim)} - integer
     shown = {node: reasons[node] for node in nodes if node in reasons and _computes_floats(graph, node)}
     return Placement(matches, frozenset(integer), frozenset(stored), shown, _quantized(graph, nodes, integer, matches))
+
+
+def _deciding_claims(matches: Matches, floats: Container[Node]) -> Iterator[Claim]:
+    """A block that is partly float cannot be integer from end to end, so each of its parts must pay for itself."""
+    for claim in matches.outermost:
+        if claim.need is Need.ALWAYS and any(node in floats for node in claim.nodes):
+            yield from dict.fromkeys(part for node in claim.nodes for part in matches.around[node][1:2])
+        else:
+            yield claim
 
 
 def _unclaimed(graph: Graph, node: Node) -> str:
