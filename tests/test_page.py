@@ -21,6 +21,7 @@ def browser():
     options.binary_location = chromium
     for flag in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking"):
         options.add_argument(flag)
+    options.add_argument("--window-size=1280,900")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
         yield chrome
 
@@ -33,7 +34,7 @@ def texts(browser, selector):
 
 def test_the_page_shows_everything_sorts_and_loads_nothing(browser, command, tmp_path):
     done = command("quantize", FIXTURE, "--data", SAMPLES, "--samples", "24", "-o", "out.onnx", "--html", "page.html")
-    assert done.returncode == 0
+    assert (done.returncode, "Culprits" in done.stdout) == (0, False)
     browser.get((tmp_path / "page.html").as_uri())
     assert browser.execute_script("return document.body.firstElementChild.textContent").startswith("Faithful to float")
     names = texts(browser, "#layers tbody td:nth-child(2)")
@@ -42,6 +43,7 @@ def test_the_page_shows_everything_sorts_and_loads_nothing(browser, command, tmp
     assert {"Conv", "QLinearConv"} <= set(texts(browser, "#times td"))
     assert browser.execute_script("return [...document.images].map(image => image.naturalWidth)") == [28] * 4
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.execute_script("const e = document.querySelector('.scroll'); return e.scrollWidth <= e.clientWidth")
     assert browser.get_log("browser") == []
 
     heading = browser.find_element("css selector", "#layers th:nth-child(5) button")

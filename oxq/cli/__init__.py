@@ -40,7 +40,7 @@ def quantize(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
     outputs = Outputs([model], config, **{"output": model.parent / f"{stem}.int8.onnx"} | files)
     try:
         with progress_bar():
-            result = oxq.quantize(model, config=config)
+            result = oxq.quantize(model, config=outputs.config)
     except BudgetError as error:
         outputs.show(error.result.report)
         raise
@@ -60,7 +60,7 @@ def diff(
     """Compare two models with one interface, whoever quantized them."""
     outputs = Outputs([float_model, int8_model], config, **files)
     with progress_bar():
-        facts = oxq.diff(float_model, int8_model, config=config)
+        facts = oxq.diff(float_model, int8_model, config=outputs.config)
     outputs.show(facts)
     if facts.shortfalls:
         _stop(f"Missed: {'; '.join(facts.shortfalls)}.", 1)

@@ -40,7 +40,6 @@ def with_flags(*written: str) -> Callable[[Command], Command]:
                     value = _PARSERS[name](name, value) if name in _PARSERS else value
                     options[name] = [*options.get(name, []), *value] if name in ("keep_float", "plugin") else value
             files = {name: path for name in WRITTEN_FILES if (path := options.pop(name, None)) and name in written}
-            options |= {"layers": True} if "html" in files else {}
             command(*models, Config(**options), files | {"config_file": file})
 
         parameters = [*arguments, *flags]

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import oxq
 from oxq.config import Config
 from oxq.errors import OxqError, printable
 from oxq.files import check_destination, write_atomically
-
-if TYPE_CHECKING:
-    from oxq.report.facts import Diff, Inspection, Report
-    from oxq.result import Result
 
 
 class Outputs:
@@ -21,7 +18,9 @@ class Outputs:
         from oxq.load.model import files_of
         from oxq.saved import graph_path
 
-        self._files = files
+        self._files, self._prints_layers = files, config.layers
+        #: The options to run with. A page needs the layers, even where the terminal is not to show them.
+        self.config = replace(config, layers=True) if "html" in files else config
         if unwritable := [name for name, path in files.items() if str(path) == "-" and name != "json"]:
             raise OxqError(
                 f"Only --json can go to standard output. Give --{unwritable[0].replace('_', '-')} a file name."
@@ -34,16 +33,17 @@ class Outputs:
                 check_destination(path, used)
                 used.append(path)
 
-    def save(self, result: Result) -> None:
+    def save(self, result: oxq.Result) -> None:
         result.save(self._files["output"])
         if plan := self._files.get("save_plan"):
             result.save_plan(plan)
         self.show(result.report, f"Wrote {self._files['output']}")
 
-    def show(self, facts: Report | Diff | Inspection, headline: str = "") -> None:
+    def show(self, facts: oxq.Report | oxq.Diff | oxq.Inspection, headline: str = "") -> None:
         json, html = self._files.get("json"), self._files.get("html")
-        if html and hasattr(facts, "to_html"):
+        if html and not isinstance(facts, oxq.Inspection):
             write_atomically(html, facts.to_html().encode())
+            facts = facts if self._prints_layers else replace(facts, layers=None)
         if str(json) == "-":
             print(facts.to_json(), end="")
             return

@@ -130,5 +130,5 @@ def _steps(original: Graph, quantized: Graph, pairs: Mapping[str, Pair], units: 
         marked = (
             all(quantized.producer(x, DQ) for layer in layers for x in layer.inputs[:2]) if layers else bool(pair.grid)
         )
-        main = next((node for node in reversed(working) if node.op in WEIGHT_OPS), working[-1])
+        main = max(reversed(working), key=lambda node: (node.op in WEIGHT_OPS, node.op not in CLAMPS))
         yield Step(pair, main, nodes, int8_nodes, units.block_of(main.name), inner, marked)
