@@ -61,7 +61,7 @@ def assemble_report(
         budget=budget,
         tuning=tuning,
         warnings=list(_warnings(job, decided, proof, use)),
-        notices=[*job.notices, *_weight_notices(plan, export, model, prover)],
+        notices=[*job.notices, *_import_notices(job), *_weight_notices(plan, export, model, prover)],
     )
     if not job.config.layers:
         return report
@@ -123,6 +123,18 @@ def _generated_warnings(use: SampleUse, from_generated: bool, measured: bool) ->
     )
 
 
+def _import_notices(job: Job) -> Iterator[str]:
+    """Which options could not have their usual effect."""
+    config, ends = job.config, (*job.source.inputs.values(), *job.source.outputs.values())
+    if config.io != "float" and any(kind.dtype in ("uint8", "int8") and kind.dtype != config.io for kind in ends):
+        yield f"--io turns floats into {config.io}. Inputs and outputs that are integers already keep their types."
+    reshapes = any(o.range_method or o.per_tensor_weights or o.precision == "16-bit" for o in config.overrides)
+    if job.source.is_quantized and (reshapes or config.activation_bits == 16):
+        yield "The model's own scales and weights are kept. Widths and methods apply only where it has none."
+    if job.source.is_quantized and job.target.pair_safe and not job.target.on_cpu_kernels:
+        yield "The model's own weights are kept. If they use the full range, they can saturate on x86 without VNNI."
+
+
 def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover: Prover) -> Iterator[str]:
     """What it costs to keep imported weights exact."""
     unsigned = {name: weights.zero_points for name, weights in plan.weights.items() if weights.zero_points is not None}
@@ -135,6 +147,6 @@ def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover
         other = export(replace(plan, weights={**plan.weights, **changed}))
         cost = prover.speed(prover.timed(model, other)).speedup
         yield (
-            f"{len(changed)} layers' weights could saturate without VNNI, so they are stored as uint8, with the same "
-            f"values. That takes {cost:.2f}× the time on this CPU. --target vnni keeps them as int8."
+            f"The weights of {len(changed)} of the layers could saturate without VNNI, so they are stored as uint8, "
+            f"with the same values. That takes {cost:.2f}× the time on this CPU. --target vnni keeps them as int8."
         )

@@ -21,7 +21,7 @@ from oxq.verify.fidelity import Comparison, outputs_of
 from oxq.verify.kernels import count_kernels
 from oxq.verify.labels import LabelScorer
 from oxq.verify.runnable import Runnable, reference_of
-from oxq.verify.soundness import fusion_gap
+from oxq.verify.soundness import fusion_gap, unrounded
 from oxq.verify.timing import measure_speed, timing_feed
 
 _TIMING_SECONDS = 1.0
@@ -63,7 +63,8 @@ def diff(
         comparison.add(expected, actual)
         if scorer:
             scorer.add(expected, actual, call.indices)
-    gap = fusion_gap(reference, model, Runnable(second.proto, second.name, level="none"), samples)
+    exact = unrounded(first.proto) if first.is_quantized else reference
+    gap = fusion_gap(exact, model, Runnable(second.proto, second.name, level="none"), samples)
 
     announce("Timing")
     timed = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]

@@ -27,7 +27,7 @@ from oxq.verify import openvino
 from oxq.verify.conversion import check_conversion
 from oxq.verify.fusion import unfused
 from oxq.verify.kernels import count_kernels
-from oxq.verify.rules import CHECKED_RUNTIMES, broken_rules, marked_kernels, qdq_graph
+from oxq.verify.rules import CHECKED_RUNTIMES, broken_rules, marked_kernels, qdq_graph, unmarked_layers
 from oxq.verify.runnable import reference_of
 
 
@@ -76,9 +76,11 @@ def _of_quantized(ends: Inspection, source: Source, config: Config) -> Inspectio
         graph = qdq_graph(source.proto)
         faults = [f"For {runtime}: {fault}." for fault in broken_rules(graph, runtime)]
         notice = f"Checked against {runtime}'s documented rules, and not run on it."
-        return replace(ends, kernels=marked_kernels(graph), warnings=faults, notices=[*ends.notices, notice])
+        found = replace(ends, kernels=marked_kernels(graph), float_nodes=unmarked_layers(graph))
+        return replace(found, warnings=faults, notices=[*ends.notices, notice])
     if runtime == "OpenVINO":
-        return replace(ends, kernels=openvino.Compiled(source.proto, source.name, 1).kernels)
+        compiled = openvino.Compiled(source.proto, source.name, 1)
+        return replace(ends, kernels=compiled.kernels, float_nodes=compiled.float_layers)
     kernels = count_kernels(optimized(source.proto, source.name))
     warnings = list(findings.saturation_warnings(kernels))
     return replace(ends, float_nodes=unfused(source.proto, source.name), kernels=kernels, warnings=warnings)

@@ -8,9 +8,10 @@ from pathlib import Path
 from oxq.config import Config, steps_of
 from oxq.graph import Feed
 from oxq.load.data import DataLike, DataReader, input_files
+from oxq.load.generated import check_shapes
 from oxq.load.model import Source
 from oxq.load.split import Split, split
-from oxq.load.static import with_static_shapes
+from oxq.load.static import with_shapes, with_static_shapes
 from oxq.targets import TARGETS, Target
 from oxq.verify.conversion import check_conversion
 from oxq.verify.runnable import Runnable, reference_of
@@ -34,7 +35,10 @@ class Job:
 
 def prepare(source: Source, data: DataLike | None, eval_data: DataLike | None, config: Config) -> Job:
     data, eval_data = (config.data if data is None else data), (config.eval_data if eval_data is None else eval_data)
-    target, reference = TARGETS[config.target], reference_of(source)
+    target = TARGETS[config.target]
+    check_shapes(source.inputs, config.input_shape)
+    source = with_shapes(source, config.input_shape) if target.whole_graph else source
+    reference = reference_of(source)
     reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float")
     # With every scale settled, made-up inputs need only show that the result runs.
     given = reader.given_or_generated(data, capped=True, anything=bool(config.plan) or source.is_quantized)
@@ -42,7 +46,7 @@ def prepare(source: Source, data: DataLike | None, eval_data: DataLike | None, c
     reference.run(given[0])
     notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
     if target.whole_graph:
-        source, fixed = with_static_shapes(source, given, config.input_shape)
+        source, fixed = with_static_shapes(source, given, reference.run)
         reference, notices = reference_of(source), [*notices, *fixed]
     if config.plan:
         samples = Split(given, given, evaluation or given, "eval-data")

@@ -58,7 +58,7 @@ class Session:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = pooled
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.x64quantprecision", str(int(arithmetic == "exact")))
+        options.add_session_config_entry("session.x64quantprecision", str(int(arithmetic != "native")))
         if arithmetic == "literal":
             # It would otherwise quantize float weights and biases that lie between a DQ and a Q.
             options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")
@@ -105,6 +105,11 @@ def _stored(model: onnx.ModelProto) -> Iterator[bytes | Path]:
         Path(folder, "model.onnx").write_bytes(content)
         del content
         yield Path(folder, "model.onnx")
+
+
+def silence() -> None:
+    """Some kernels log past their session's own setting. This holds for the whole process."""
+    ort.set_default_logger_severity(4)
 
 
 def optimized(model: onnx.ModelProto, what: str = "the model", level: Level = "all") -> onnx.ModelProto:

@@ -42,11 +42,11 @@ def universal(x, start=True, middle=True):
     return x + conv(conv(y, 0, 3) if middle else y, 16, activation=None) * np.linspace(0.5, 1, 16, dtype=np.float32)
 
 
-def aspp(x, pooled=True, separable=False):
+def aspp(x, pooled=True, separable=False, enlarge=None):
     dilated = [
         conv(conv(x, 0, 3, None, dilation_rate=r), 8) if separable else conv(x, 8, 3, dilation_rate=r) for r in (2, 3)
     ]
-    pool = layers.Resizing(*x.shape[1:3])(conv(layers.GlobalAveragePooling2D(keepdims=True)(x), 8))
+    pool = (enlarge or layers.Resizing(*x.shape[1:3]))(conv(layers.GlobalAveragePooling2D(keepdims=True)(x), 8))
     return conv(layers.Concatenate()([conv(x, 8), *dilated, *[pool] * pooled]), 8)
 
 
@@ -83,6 +83,7 @@ def samples(*shape):
         ("universal-inverted-bottleneck", lambda x: universal(x, start=False, middle=False)),
         ("aspp", aspp),
         ("aspp", lambda x: aspp(x, separable=True)),
+        ("aspp", lambda x: aspp(x, enlarge=layers.UpSampling2D(12))),
         ("segmentation-head", head),
         ("segmentation-head", lambda x: head(x, layers.Add, 1)),
         ("segmentation-head", lambda x: head(x, None)),
@@ -115,6 +116,17 @@ def test_a_near_miss_is_declined_with_its_reason(kind, body, reason):
     inspection = oxq.inspect(exported(body))
     assert not [name for name in inspection.patterns if name.endswith(WHOLE)]
     assert [reason in miss.reason for miss in inspection.near_misses if miss.pattern == kind] == [True]
+
+
+def test_blocks_are_found_between_the_reshapes_of_1d_convs():
+    def body(x):
+        narrow = layers.Conv1D(4, 3, padding="same", activation="relu")(layers.Conv1D(4, 1, activation="relu")(x))
+        x = layers.ReLU()(x + layers.Conv1D(16, 1)(narrow))
+        wide = layers.DepthwiseConv1D(3, padding="same", activation="swish")(layers.Conv1D(32, 1, activation="relu")(x))
+        return x + layers.Conv1D(16, 1)(wide)
+
+    blocks = [block for block in oxq.inspect(exported(body, (12, 16))).blocks if block.pattern.endswith(WHOLE)]
+    assert [block.name for block in blocks] == ["bottleneck_1", "inverted-bottleneck_1"]
 
 
 def test_blocks_in_a_row_are_numbered_and_can_be_addressed():

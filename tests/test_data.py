@@ -267,3 +267,10 @@ def test_with_no_data_the_range_is_inferred_where_the_graph_shows_it(normalize, 
     feed = {"x": s.rng.uniform(*expected[:2], (1, 3, 8, 8)).astype(np.float32)}
     (want,), (got,) = run(model, feed), run(result.model, feed)
     assert np.abs(want - got).max() < 0.3 * np.abs(want).max()
+
+
+def test_an_npz_with_one_nameless_array(tmp_path):
+    s = Sketch("N", 4)
+    model, x = s.model(s.dense(s.x, 4, 4)), s.normal(8, 4)
+    np.savez(tmp_path / "x.npz", x)
+    assert oxq.quantize(model, tmp_path / "x.npz").model == oxq.quantize(model, x).model

@@ -1,11 +1,13 @@
 """Models that are already quantized keep their scales and weights, and come to fuse."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, kernels, optimized, reasons, sqnr
 from onnx import numpy_helper
-from onnxruntime import GraphOptimizationLevel
+from onnxruntime import GraphOptimizationLevel, quantization
 
 import oxq
 
@@ -164,6 +166,60 @@ def test_bad_parameters_are_named(scales, zeros, message):
     grid = np.float32(scales), np.uint8(zeros)
     with pytest.raises(oxq.OxqError, match=f"Tensor 'x'.*{message}"):
         oxq.quantize(s.model(s.conv(s.DequantizeLinear(s.QuantizeLinear(s.x, *grid), *grid), 4, 4)))
+
+
+@pytest.mark.parametrize(("code", "zero"), [(np.int8, 0), (np.int8, -5), (np.uint8, 0), (np.uint8, -28)])
+def test_an_embedding_table_keeps_its_zero_point(code, zero):
+    s = Quantized()
+    rows = s.Gather(s.weights(50, 32, per_axis=False, zeros=zero, code=code), s.input("x", 1, 5, dtype=np.int64))
+    model = s.model(s.rounded(s.MatMul(s.rounded(rows, 0.004), s.weights(32, 8, per_axis=False)), 0.004))
+    feeds = [{"x": s.rng.integers(0, 50, (1, 5))} for _ in range(6)]
+    assert steps_apart(model, oxq.quantize(model, feeds).model, feeds, 0.004) < 1.01
+
+
+def test_kernels_that_round_ties_another_way_are_no_fault():
+    s = Quantized(1, 8, 6, 6)
+    pooled = s.rounded(s.AveragePool(s.rounded(s.x, zero=9), kernel_shape=[2, 2]), zero=9)
+    model = s.model(s.rounded(s.Conv(pooled, s.weights(8, 8, 1, 1))))
+    result = oxq.quantize(model, s.feeds(6))
+    assert_integer(result)
+    assert 0 < steps_apart(model, result.model, s.feeds(4), 0.02) < 2.01
+    assert not [text for text in oxq.diff(model, result.model, s.feeds(6)).warnings if "fusion" in text]
+
+
+def test_a_linear_resize_does_not_start_to_truncate():
+    s = Quantized(1, 8, 6, 6)
+    x = s.rounded(s.Conv(s.rounded(s.x), s.weights(8, 8, 1, 1)))
+    model, feeds = s.model(s.rounded(s.Resize(x, "", [1.0, 1, 2, 2], mode="linear"))), s.feeds(4)
+    errors = np.subtract(collect(oxq.quantize(model).model, feeds), collect(model, feeds, **LITERAL))
+    assert abs(errors.mean()) < 0.05 * 0.02
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_onnxruntimes_own_results_become_safe_and_can_be_traced(form, tmp_path):
+    images = np.load(SAMPLES)[:16]
+    reader = type("Reader", (), {"get_next": partial(next, ({"image": x[None]} for x in images), None)})()
+    settings = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(FIXTURE, tmp_path / "theirs.onnx", reader, quantization.QuantFormat[form], **settings)
+    theirs, result = oxq.inspect(tmp_path / "theirs.onnx"), oxq.quantize(tmp_path / "theirs.onnx", images)
+    assert theirs.kernels.saturating > result.report.kernels.saturating == 0
+    assert result.report.kernels.integer == 14
+    assert result.report.sqnr_db > 28
+    assert len(oxq.diff(FIXTURE, tmp_path / "theirs.onnx", images, layers=True).layers.rows) > 8
+
+
+def test_options_that_cannot_change_what_the_model_came_with_get_a_notice():
+    s = Quantized()
+    x = s.DequantizeLinear(s.input("x", 1, 8, 6, 6, dtype=np.uint8), 0.01, np.uint8(5))
+    model = s.model(s.rounded(s.Conv(x, s.weights(8, 8, 1, 1))))
+    result = oxq.quantize(model, io="int8", overrides=[oxq.Override("Conv", per_tensor_weights=True)])
+    assert ["keep their types" in text or "are kept" in text for text in result.report.notices[:2]] == [True, True]
+
+
+def test_openvino_runs_imported_weights_in_int8():
+    s = Quantized(1, 8, 6, 6)
+    model = s.model(s.rounded(s.Conv(s.rounded(s.x, code=np.uint8), s.weights(16, 8, 3, 3))))
+    assert oxq.quantize(model, target="openvino").report.kernels.integer == 1
 
 
 def test_quantizing_a_result_again_changes_next_to_nothing(fixture_result):

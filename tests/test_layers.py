@@ -137,6 +137,23 @@ def test_another_tools_rescaled_channels_and_unpaired_layers_are_said():
     assert "Unpaired" in str(diff)
 
 
+@pytest.mark.parametrize("options", [{}, {"io": "uint8"}, {"target": "qnn"}], ids=str)
+def test_scalars_can_be_traced(options):
+    s = Sketch("N", 4, 6, 6)
+    model = s.model(s.ReduceMean(s.conv(s.Mul(s.x, s.input("gain")), 4, 8, name="layer"), keepdims=0))
+    feeds = [{"x": s.normal(1, 4, 6, 6), "gain": np.array(1.5)} for _ in range(4)]
+    rows = oxq.quantize(model, feeds, layers=True, **options).report.layers.rows
+    assert next(row for row in rows if row.name == "layer").sqnr_db > 30
+
+
+def test_shapes_that_depend_on_values_can_be_traced():
+    s = Sketch(1, 3, 8, 8)
+    rows = s.Transpose(s.Reshape(s.conv(s.x, 3, 4, 3, name="layer"), [4, 64]))
+    kept = s.Compress(rows, s.Greater(s.ReduceMax(rows, axes=[1], keepdims=0), 0.6), axis=0)
+    layers = oxq.quantize(s.model(s.dense(kept, 4, 4)), s.feeds(), layers=True).report.layers
+    assert (layers.rows[0].name, layers.rows[0].sqnr_db > 30) == ("layer", True)
+
+
 def test_memory_stays_flat_as_samples_grow():
     s = Sketch("N", 4, 64, 64)
     model = s.model(s.conv(s.Relu(s.conv(s.x, 4, 16)), 16, 2))

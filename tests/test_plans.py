@@ -29,6 +29,7 @@ def test_a_replay_needs_no_samples_and_gives_the_same_bytes(command, tmp_path, f
     "options",
     [
         {"io": "int8", "mean": 0, "std": 255},
+        {"io": "uint8"},
         {
             "keep_float": ["squeeze-excite_1"],
             "overrides": [oxq.Override("conv-bn_3", "16-bit"), oxq.Override("Add", range=(-9, 9))],
@@ -48,6 +49,15 @@ def test_a_plan_for_token_ids_and_free_sizes(tmp_path):
     s = Sketch()
     model = s.model(s.dense(s.Gather(s.normal(200, 16), s.input("ids", "N", "T", dtype=np.int64)), 16, 4))
     result = oxq.quantize(model, s.rng.integers(0, 200, (20, 7)))
+    result.save_plan(tmp_path / "plan.json")
+    assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_plan_for_an_input_with_several_readers(tmp_path, order):
+    s = Sketch("N", 4, 6, 6)
+    branches = [s.conv(s.x, 4, 4), s.Mul(s.conv(s.x, 4, 4), 2.0), s.conv(s.x, 4, 4)]
+    result = oxq.quantize(model := s.model(s.Concat(*branches[::order], axis=1)), s.feeds(2))
     result.save_plan(tmp_path / "plan.json")
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
 
@@ -92,6 +102,7 @@ def test_edits_take_effect(edited):
         (lambda plan: plan["tensors"]["x"].update(scale=-1), "not a valid plan.*scale"),
         (lambda plan: plan["tensors"]["x"].update(zero_point=300), "zero point over 255"),
         (lambda plan: plan["tensors"]["x"].update(sclae=1), "unknown field `sclae`"),
+        (lambda plan: plan["tensors"]["x"].update(bits=16), "cannot become 16-bit"),
         (lambda plan: plan["tensors"].pop("x"), "no scale for 'x'"),
         (lambda plan: plan["nodes"].update(stme=plan["nodes"].pop("stem")), "Did you mean 'stem'"),
         (lambda plan: plan["nodes"]["delicate"].update(precision="integer"), "cannot become integer"),

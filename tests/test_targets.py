@@ -143,3 +143,24 @@ def test_the_checkers_reject_what_was_made_for_another_target(made_for, target, 
     model = oxq.quantize(FIXTURE, IMAGES, target=made_for, fast=True).model
     warnings = " ".join(oxq.inspect(model, target=target).warnings)
     assert [fault for fault in faults if fault not in warnings] == []
+
+
+@pytest.mark.parametrize("target", ["openvino", "tensorrt", "qnn"])
+def test_a_budget_holds_for_the_figure_that_is_reported(target):
+    model, samples = mixed()
+    least = oxq.quantize(model, samples, target=target, fast=True).report.sqnr_db + 2.5
+    result = oxq.quantize(model, samples, target=target, fast=True, min_sqnr=least)
+    assert result.report.sqnr_db >= least
+    inspection = oxq.inspect(result.model, target=target)
+    assert len(inspection.float_nodes) == inspection.kernels.total - inspection.kernels.integer
+
+
+def test_qnn_takes_its_batch_from_the_input_shape():
+    result = oxq.quantize(FIXTURE, IMAGES, target="qnn", fast=True, input_shape={"image": [4, 28, 28, 1]})
+    assert oxq.inspect(result.model, target="qnn").outputs == {"logits": "float32 [4, 10]"}
+
+
+def test_qnn_takes_an_embedding():
+    s = Sketch()
+    model = s.model(s.dense(s.Gather(s.normal(50, 32), s.input("x", "N", 5, dtype=np.int64)), 32, 8))
+    assert oxq.quantize(model, s.rng.integers(0, 50, (20, 5)), target="qnn").report.sqnr_db > 30

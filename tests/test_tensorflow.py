@@ -93,6 +93,14 @@ def test_a_sequential_model_and_a_dataset(name, tmp_path):
         assert oxq.quantize(model, dataset.repeat(), samples=30, fast=True).report.samples.given == 30
 
 
+def test_gelu_converts_and_a_layer_goes_by_its_keras_name():
+    body = [layers.Conv2D(8, 3, activation="gelu", name="stem"), layers.Conv2D(4, 1)]
+    network = keras.Sequential([layers.Input(X.shape[1:]), *body])
+    result = oxq.quantize(network, X, keep_float=["stem"])
+    assert (result.report.kernels.integer, result.report.kernels.total) == (1, 2)
+    assert decibels(list(network(X).numpy()[:, None]), outputs(result.model)) > 30
+
+
 def test_several_named_inputs():
     ends = {"b": layers.Input((4,), name="b"), "a": layers.Input((4,), name="a")}
     network = keras.Model(ends, layers.Dense(3)(layers.Subtract()([ends["b"], ends["a"]])))
@@ -113,6 +121,7 @@ def test_a_full_integer_tflite_model_matches_its_interpreter(network, code, tmp_
     result = oxq.quantize(tmp_path / "m.tflite")
     assert_integer(result, most_conversions=2 * (code == tf.float32))
     assert not result.report.samples.calibrated
+    assert [oxq.quantize(tmp_path / "m.tflite").model == result.model for _ in range(2)] == [True, True]
     samples = X if code == tf.float32 else (127 * X + 128 * (code == tf.uint8)).astype(code.as_numpy_dtype)
     want, got = np.array(interpreted(content, samples), float), np.array(outputs(result.model, samples), float)
     assert np.abs(want - got).max() <= 3 / 255 * np.ptp(want)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +41,7 @@ def with_flags(*written: str) -> Callable[[Command], Command]:
                     value = _PARSERS[name](name, value) if name in _PARSERS else value
                     options[name] = [*options.get(name, []), *value] if name in ("keep_float", "plugin") else value
             files = {name: path for name in WRITTEN_FILES if (path := options.pop(name, None)) and name in written}
+            import_module("oxq.runtime").silence()
             command(*models, Config(**options), files | {"config_file": file})
 
         parameters = [*arguments, *flags]

@@ -25,6 +25,8 @@ def matching(glob: str, nodes: list[Node], found: Survey, ops: Mapping[str, str]
     ]
     # "Add" should not take every layer that has absorbed one, but "BatchNormalization" can mean nothing else.
     chosen = chosen or [node for node in nodes if any(fits(ops[name]) for name in node.origins if name in ops)]
+    # A Keras layer's name is one of the folders in its nodes' names.
+    chosen = chosen or [n for n in nodes if any(fits(part) for name in n.origins for part in name.split("/")[:-1])]
     if chosen:
         return chosen
     if any(map(fits, (*ops, *ops.values()))):

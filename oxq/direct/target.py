@@ -45,7 +45,7 @@ def _check_imported(node: Node, target: Target) -> None:
     advice = "Choose another target, or start from the float model."
     grid, weights = node.pin and node.pin.grid, node.style.weights
     if grid and (grid.bits not in target.activation_bits or (target.symmetric and grid.zero_point != 128)):
-        found = f"{grid.bits}-bit, with the zero point {grid.zero_point - grid.top // 2 - 1} as a signed number"
+        found = f"{grid.bits}-bit, with its zero at code {grid.zero_point} of 0 to {grid.top}"
         raise OxqError(f"The tensor at {node.label!r} is {found}, which {target.runtime} cannot run. {advice}")
     if weights and not target.on_cpu_kernels:
         points = weights.zero_points - 128 * weights.signed

@@ -36,7 +36,7 @@ def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Codi
             as_signed(build, codes, name)
         else:
             build.op("Identity", codes, out=name)
-        codings[name] = Coding("uint8", [plan.grids[name].scale], [plan.grids[name].zero_point])
+        codings[name] = Coding.of(plan.grids[name])
     for name in inputs:
         readers, build = graph.readers(name), Builder(graph)
         quantizer = graph.producer(writer.coded.get(name, ""))

@@ -19,7 +19,7 @@ def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]
         codes, zeros = (codes + weights.zero_points.reshape(column)).astype(np.uint8), weights.zero_points
     if not grid:
         rows = len(codes) if node.op == "Gather" else len(weights.scales)
-        scales, offsets = np.resize(weights.scales, rows).reshape(column), -zeros.astype(np.float32).reshape(column)
+        scales, offsets = (np.resize(v, rows).reshape(column) for v in (weights.scales, -zeros.astype(np.float32)))
         return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias}
     shape = () if len(weights.scales) == 1 else (-1,)
     # The kernels add the bias as it is, so its scale must be exactly this product.
@@ -62,13 +62,17 @@ def write_stored(writer: Writer, node: Node) -> None:
     """A float op on 8-bit weights. Unlike a DQ, a Cast and a Mul of constants are folded at load."""
     build = Builder(writer.graph, node)
     names = _declare(writer, build, node)
+    weights = writer.plan.weights[node.output]
+
+    def read(key: str) -> str:
+        """Of a table, only the rows that are asked for are widened."""
+        return build.op("Gather", names[key], node.inputs[1]) if node.op == "Gather" else names[key]
+
+    steps = build.op("Cast", read("codes"), to=1)
+    if weights.zero_points is not None:
+        steps = build.op("Add", steps, read("offsets"))
     if node.op == "Gather":
-        codes, scales = (build.op("Gather", names[key], node.inputs[1]) for key in ("codes", "scales"))
-        build.op("Mul", build.op("Cast", codes, to=1), scales, out=node.output)
+        build.op("Mul", steps, read("scales"), out=node.output)
         return
-    steps = build.op("Cast", names["codes"], to=1)
-    if writer.plan.weights[node.output].zero_points is not None:
-        steps = build.op("Add", steps, names["offsets"])
-    weights = build.op("Mul", steps, names["scales"])
-    bias = [names["bias"]] if writer.plan.weights[node.output].bias.any() else []
-    build.op(node.op, writer.real(node.inputs[0]), weights, *bias, out=node.output, **node.attrs)
+    operands = [build.op("Mul", steps, names["scales"]), *([names["bias"]] if weights.bias.any() else [])]
+    build.op(node.op, writer.real(node.inputs[0]), *operands, out=node.output, **node.attrs)

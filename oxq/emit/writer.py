@@ -96,7 +96,8 @@ class Writer:
 
     def _beside(self, tensor: str) -> Builder:
         graph = self.plan.graph
-        return Builder(self.graph, *filter(None, [graph.producer(tensor) or next(iter(graph.readers(tensor)), None)]))
+        node = graph.producer(tensor) or min(graph.readers(tensor), key=lambda reader: reader.name, default=None)
+        return Builder(self.graph, *filter(None, [node]))
 
     def _needs_shield(self, tensor: str) -> bool:
         """Whether a Q here could complete a fusion around a node that is meant to stay float."""

@@ -26,7 +26,9 @@ class Limits:
 
 def limits_of(graph: Graph, node: Node, placement: Placement, target: Target) -> Limits:
     layer = as_layer(graph, node)
-    at_risk = target.pair_safe and node in placement.integer and not (layer and layer.is_depthwise)
+    # OpenVINO would run uint8 weights in float, so imported ones cannot be made safe for it.
+    can_be_safe = target.on_cpu_kernels or not node.style.weights
+    at_risk = target.pair_safe and can_be_safe and node in placement.integer and not (layer and layer.is_depthwise)
     # Other runtimes pad an odd number of channels, which pairs other weights. Within 7 bits, any two are safe.
     if at_risk and not target.on_cpu_kernels and (not layer or layer.weights.shape[1] % 2):
         return Limits(TOP_PAIR // 2, per_tensor=node.style.per_tensor)
@@ -78,8 +80,7 @@ def _rounded(values: Array, bias: Array, limits: Limits, given: WeightGrid | Non
         count = len(rows) if given.scales.size > 1 else 1
         scales, points = np.resize(given.scales, count), np.resize(given.zero_points, count)
         # As uint8 the same values cannot saturate, but they miss the fastest kernels.
-        unsafe = (limits.paired and can_saturate(codes)) or (limits.top < 127 and np.abs(codes).max() > limits.top)
-        if given.signed and (points == 128).all() and not unsafe:
+        if given.signed and (points == 128).all() and not (limits.paired and can_saturate(codes)):
             return Weights(from_rows(codes.astype(np.int8), values.shape), scales, bias)
         return Weights(from_rows(codes, values.shape), scales, bias, points.astype(np.uint8))
     # A grouped ConvTranspose has more outputs than rows.

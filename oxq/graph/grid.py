@@ -50,7 +50,8 @@ class Grid:
         return np.asarray(np.clip(steps + self.zero_point, 0, self.top), f"uint{self.bits}")
 
     def values(self, codes: npt.NDArray[Any]) -> npt.NDArray[Any]:
-        return (codes.astype(np.float32) - np.float32(self.zero_point_for(codes))) * np.float32(self.scale)
+        steps = codes.astype(np.float32) - np.float32(self.zero_point_for(codes))
+        return np.asarray(steps * np.float32(self.scale))
 
     def zero_point_for(self, codes: npt.NDArray[Any]) -> int:
         """As codes of that type, signed or not, store it."""

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from oxq.errors import OxqError, cause
+from oxq.graph.grid import Grid
 from oxq.graph.ir import Array
 from oxq.graph.protos import metadata
 
@@ -22,6 +23,10 @@ class Coding(msgspec.Struct, frozen=True):
     scale: list[float]
     zero_point: list[float]
     axis: int | None = None
+
+    @staticmethod
+    def of(grid: Grid) -> Coding:
+        return Coding("uint8", [grid.scale], [float(grid.zero_point)])
 
     def encode(self, values: Array) -> Array:
         scale, zero_point = self.parameters(values.ndim)

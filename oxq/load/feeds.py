@@ -47,6 +47,8 @@ def by_input(data: Array | Mapping[str, Any], inputs: Inputs, where: str) -> Fee
                 "Give an .npz or feed dicts keyed by those names."
             )
         return dict.fromkeys(inputs, data)
+    if list(data) == ["arr_0"] and "arr_0" not in inputs:  # numpy.savez was given no name.
+        return by_input(as_array(data["arr_0"], where), inputs, where)
     # TensorFlow's names end in ":0" in some places and not in others.
     spellings = {
         other: name for name in inputs for other in (name.removesuffix(":0"), f"{name}:0") if other not in inputs

@@ -15,12 +15,13 @@ from oxq.lower.pixel_packing import pack_pixels
 from oxq.lower.resize import conv_before_resize, resize_as_gathers
 from oxq.normalize.reshapes import merge_reshapes
 from oxq.normalize.transposes import merge_transposes
-from oxq.plan import place
+from oxq.plan import hold, place
 
 __all__ = ["OPTIONAL", "lower", "spread_constants"]
 
 #: The rewrites that only buy speed, and so may be left out where a CPU disagrees.
 OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate))
+_TRUNCATES = "its 8-bit kernel truncates, and the biases that the model came with cannot make up for that"
 
 
 def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
@@ -30,7 +31,8 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
         # The other rewrites would rearrange the weights that it came with, or round values that it does not.
         applied = rewrite(graph, [conv_transpose_as_conv])
         rewrite(graph, [merge_transposes, merge_reshapes])
-        return graph, applied
+        blends = [node for node in graph.nodes if node.op == "Resize" and node.attrs.get("mode") == "linear"]
+        return hold(graph, blends, _TRUNCATES), applied
     applied = rewrite(graph, [conv_transpose_as_conv, conv_before_resize])
 
     def on_integer_nodes(rule: Rule) -> None:

@@ -20,6 +20,7 @@ from oxq.normalize import (
 )
 from oxq.normalize.constants import fold_constants
 from oxq.normalize.foreign_types import infer_foreign
+from oxq.normalize.operators import spell_out_operators
 from oxq.normalize.weight_grids import note_weight_grids, settle_weight_grids
 
 _LIFTING = (lifting.hoist_dequantize, lifting.pair_as_pin, lifting.per_channel_pair_as_pin)
@@ -63,6 +64,7 @@ _FOLDING = (
 def normalize(source: Graph) -> Graph:
     graph = source.copy()
     infer_all(graph)
+    spell_out_operators(graph)
     if imported := any(node.op == DQ for node in graph.nodes):
         rewrite(graph, [lifting.drop_dynamic_quantization])
         note_weight_grids(graph)

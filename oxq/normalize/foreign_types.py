@@ -8,6 +8,8 @@ from oxq.graph import Graph, TensorType
 from oxq.graph.protos import write_model
 from oxq.runtime import Session
 
+_DTYPES = {"tensor(float)": "float32", "tensor(int64)": "int64", "tensor(uint8)": "uint8", "tensor(int8)": "int8"}
+
 
 def infer_foreign(graph: Graph) -> None:
     nodes = graph.nodes
@@ -16,6 +18,5 @@ def infer_foreign(graph: Graph) -> None:
         return
     session = Session(write_model(graph, nodes, outputs=unknown), level="none")
     for name, (kind, dims) in session.output_types().items():
-        if kind in ("tensor(float)", "tensor(int64)"):
-            dtype = np.dtype(np.float32 if kind == "tensor(float)" else np.int64)
-            graph.types[name] = TensorType(dtype, tuple(dims) or None)
+        if dtype := _DTYPES.get(kind):
+            graph.types[name] = TensorType(np.dtype(dtype), tuple(dims) or None)

@@ -30,7 +30,7 @@ def with_integer_inputs(source: Graph, calls: Sequence[Feed], pixels: Pixels | N
         for name in names:
             extremes = np.array([(feed[name].min(), feed[name].max()) for feed in calls])
             graph.pins[name] = Grid.covering(extremes.min(), extremes.max())
-        return graph, {name: Coding("uint8", [grid.scale], [grid.zero_point]) for name, grid in graph.pins.items()}
+        return graph, {name: Coding.of(grid) for name, grid in graph.pins.items()}
     if len(names) != 1:
         raise OxqError(f"mean and std describe one image, but the model has {len(names)} float inputs.")
     coding = _pixel_coding(graph, names[0], pixels)

@@ -152,7 +152,8 @@ def _joins(graph: Graph, node: Node, tensor: str, axis: int) -> list[_Join]:
 
 def _scaled_operands(graph: Graph, node: Node, axis: int) -> list[str]:
     """The operands that, all scaled per channel, scale the result alike."""
-    sources = activations(graph, node)
+    if not (sources := activations(graph, node)):
+        return []
     if node.op == "Mul":
         return sources if len(sources) == 1 else [*filter(None, [gated_operand(graph, node)])]
     if node.op in ("Add", "Sub", "Concat"):

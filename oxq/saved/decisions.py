@@ -90,6 +90,8 @@ def _grids(plan: Plan, decisions: Mapping[str, TensorDecision], where: str) -> d
             and not (decision.same_as or decision.derived_by)
         ):
             grids[tensor] = grid = Grid(decision.scale, decision.zero_point, decision.bits)
+            if grid.bits == 16 and plan.graph.opset < 21:
+                raise OxqError(f"In the plan {where}, {tensor!r} cannot become 16-bit by an edit. Use an override.")
             if grid.zero_point > grid.top or grid != plan.graph.pins.get(tensor, grid):
                 raise OxqError(
                     f"In the plan {where}, {tensor!r} is an integer input, or has a zero point over {grid.top}."

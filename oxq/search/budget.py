@@ -44,7 +44,7 @@ class Budget:
         model = self.judge.export(plan)
         missed = []
         if config.min_sqnr is not None or config.min_agreement is not None:
-            runnable = self.judge.load(model)
+            runnable = self.judge.load_as_reported(model)
             others = samples.fit[:_CHECKED_FIT_CALLS] + samples.choose[: len(samples.choose) * samples.can_choose]
             for part in (samples.report, others) if samples.report_source != "in-sample" else (samples.report,):
                 outputs = self.judge.compare(runnable, part).outputs
@@ -117,8 +117,9 @@ def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]
         for claim in plan.placement.matches.outermost
         if not quantized.isdisjoint(claim.nodes) and claim.name != "pin"
     ]
-    # The ops after a layer follow it into float, so layers are what is ranked, wherever there are any.
-    units = [claim for claim in claims if claim.need in (Need.ALWAYS, Need.STORED)] or claims
+    # The ops after a layer follow it into float, unless they were told to be integer, so they need no rank.
+    units = [c for c in claims if c.need in (Need.ALWAYS, Need.STORED) or c.nodes[0].style.need is Need.ALWAYS]
+    units = units or claims
     calls = budget.samples.choose[:_RANKING_CALLS]
     harms = []
     for unit in track(units, "Ranking blocks by harm", len(units)):

@@ -16,6 +16,7 @@ from oxq.normalize.pixels import as_pinned
 from oxq.plan import Plan
 from oxq.targets import Target
 from oxq.verify.fidelity import Comparison, Outputs, is_classifier, outputs_of
+from oxq.verify.openvino import Compiled, can_run
 from oxq.verify.runnable import Runnable
 
 _LEAST_PROBABILITY = 1e-6
@@ -35,7 +36,10 @@ class Judge:
     def load(self, model: onnx.ModelProto) -> Runnable:
         return Runnable(model, "the int8 model", arithmetic=self.target.arithmetic)
 
-    def compare(self, model: Runnable, samples: Samples) -> Comparison:
+    def load_as_reported(self, model: onnx.ModelProto) -> Runnable | Compiled:
+        return Compiled(model, "the int8 model", 1) if can_run(self.target) else self.load(model)
+
+    def compare(self, model: Runnable | Compiled, samples: Samples) -> Comparison:
         return Comparison(zip(outputs_of(self.reference, samples), outputs_of(model, samples), strict=True))
 
     def errors(self, plan: Plan, samples: Samples, *, ranks_only: bool = False) -> Array:

@@ -58,7 +58,8 @@ def measure(pairing: Pairing, samples: Samples) -> list[Totals]:
             if so_far is not None and own is not None and own.size:
                 totals[name].add(want[name], so_far)
                 totals[name].add_alone(local[name], own, alone | {pair.tensor: _values(pair, alone[held[name]])})
-                errors[name] = np.nan_to_num(own - local[name], posinf=0, neginf=0)
+                if own.shape == want[name].shape:
+                    errors[name] = np.asarray(np.nan_to_num(own - local[name], posinf=0, neginf=0))
         if index % -(-len(samples) // _HARM_CALLS) == 0:
             harm.add(feed, want, errors, totals)
     return list(totals.values())
@@ -100,7 +101,7 @@ def _imposed(pair: Pair, original: Array, held: Array) -> Array:
     values = pair.lineage.impose(original, _values(pair, held))
     if not pair.grid:
         return values
-    return (pair.grid.codes(np.nan_to_num(values)).astype(np.int32) + np.iinfo(held.dtype).min).astype(held.dtype)
+    return np.asarray(pair.grid.codes(np.nan_to_num(values)).astype(np.int32) + np.iinfo(held.dtype).min, held.dtype)
 
 
 def _cut(source: Graph, tensors: Iterable[str]) -> tuple[Graph, dict[str, str]]:

@@ -50,7 +50,9 @@ class Pairing:
 def pair_models(first: Source, second: Source, feed: Feed, arithmetic: Arithmetic) -> Pairing:
     original, quantized = Side(first, "literal" if first.is_quantized else "native"), Side(second, arithmetic)
     recorded = metadata(second.proto, METADATA_KEY)
-    lineages = read_lineage(recorded) if recorded else quantized.graph.lineage
+    # In onnxruntime's QOperator form, a tensor's codes go by its name and a suffix.
+    by_name = {name: Lineage(name.removesuffix("_quantized")) for name in quantized.graph.lineage}
+    lineages = read_lineage(recorded) if recorded else by_name
     units = Units(first)
     ends = {_earliest(original.graph, lineage).original for lineage in units.ends}
     candidates = _candidates(original.graph, quantized.graph, lineages)

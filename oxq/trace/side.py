@@ -14,6 +14,7 @@ from oxq.graph.protos import read_graph, write_model
 from oxq.graph.shapes import infer_all
 from oxq.load.model import Source
 from oxq.normalize.foreign_types import infer_foreign
+from oxq.normalize.operators import spell_out_operators
 from oxq.runtime import Session
 from oxq.targets import Arithmetic
 
@@ -26,6 +27,7 @@ class Side:
             onnx.inliner.inline_local_functions(proto, convert_version=True) if proto.functions else proto
         )
         infer_all(self.graph)
+        spell_out_operators(self.graph)
         infer_foreign(self.graph)
 
     def encode(self, feed: Feed) -> Feed:

@@ -14,6 +14,7 @@ from oxq.graph import Array
 from oxq.load.samples import Samples
 from oxq.report.facts import OutputFidelity
 from oxq.runtime import in_parallel
+from oxq.verify.openvino import Compiled
 from oxq.verify.runnable import Runnable
 
 Outputs = dict[str, Any]
@@ -23,7 +24,7 @@ def numeric(outputs: Outputs) -> Outputs:
     return {name: y for name, y in outputs.items() if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
 
 
-def outputs_of(model: Runnable, samples: Samples) -> Iterator[Outputs]:
+def outputs_of(model: Runnable | Compiled, samples: Samples) -> Iterator[Outputs]:
     """Each call's numeric outputs, without the rows that only filled a fixed batch."""
     for call, outputs in zip(samples.calls, in_parallel(model.run, samples), strict=True):
         batch = call.samples + call.repeats

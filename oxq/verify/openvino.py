@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
+from threading import Lock
 from typing import Any
 
 import onnx
 
 from oxq.errors import OxqError, cause
 from oxq.graph import Feed
-from oxq.report.facts import Kernels
+from oxq.report.facts import FloatNode, Kernels
+from oxq.targets import Target
 
 _LAYERS = ("Convolution", "GroupConvolution", "Deconvolution", "FullyConnected", "MatMul")
 
 
-def is_installed() -> bool:
-    return find_spec("openvino") is not None
+def can_run(target: Target) -> bool:
+    return target.runtime == "OpenVINO" and find_spec("openvino") is not None
 
 
 def _openvino() -> Any:
     """Importing it sends a usage event to its makers, unless CI is set. oxq must not cause that."""
-    if not is_installed():
+    if not find_spec("openvino"):
         raise OxqError('This takes the openvino extra. In a clone of oxq, run: pip install ".[openvino]"')
     before = os.environ.get("CI")
     os.environ["CI"] = "true"
@@ -40,7 +43,7 @@ class Compiled:
         self._what, self._outputs = what, [value.name for value in model.graph.output]
         # Left alone, it would run float layers in bfloat16 on some CPUs.
         settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-        core = _openvino().Core()
+        core, self._turn = _openvino().Core(), Lock()
         try:
             self._model = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
         except RuntimeError as error:
@@ -48,15 +51,27 @@ class Compiled:
 
     def run(self, feed: Feed) -> dict[str, Any]:
         try:
-            return dict(zip(self._outputs, self._model(feed).to_tuple(), strict=True))
+            with self._turn:  # Its calls share one request.
+                return dict(zip(self._outputs, self._model(feed).to_tuple(), strict=True))
         except RuntimeError as error:
             raise OxqError(f"OpenVINO cannot run {self._what}: {cause(error)}") from error
 
     @property
     def kernels(self) -> Kernels:
-        """From its runtime graph, which gives the precision that each layer really computes in."""
-        infos = [op.get_rt_info() for op in self._model.get_runtime_model().get_ordered_ops()]
-        found = [(info["layerType"].astype(str), info["runtimePrecision"].astype(str)) for info in infos]
-        layers = [precision for kind, precision in found if kind in _LAYERS]
-        kinds = Counter(kind for kind, _ in found if kind not in ("Const", "Input", "Output"))
-        return Kernels(sum(p in ("u8", "i8") for p in layers), len(layers), kinds["FakeQuantize"], 0, dict(kinds))
+        kinds = Counter(kind for _, kind, _ in self._steps() if kind not in ("Const", "Input", "Output"))
+        layers = sum(kinds[kind] for kind in _LAYERS)
+        return Kernels(layers - len(self.float_layers), layers, kinds["FakeQuantize"], 0, dict(kinds))
+
+    @property
+    def float_layers(self) -> list[FloatNode]:
+        return [
+            FloatNode(name, kind, f"OpenVINO computes it in {precision}: it needs a rounded input and int8 weights")
+            for name, kind, precision in self._steps()
+            if kind in _LAYERS and precision not in ("u8", "i8")
+        ]
+
+    def _steps(self) -> Iterator[tuple[str, str, str]]:
+        """From its runtime graph: each one's name, kind, and the precision that it really computes in."""
+        for op in self._model.get_runtime_model().get_ordered_ops():
+            info = op.get_rt_info()
+            yield op.get_friendly_name(), info["layerType"].astype(str), info["runtimePrecision"].astype(str)

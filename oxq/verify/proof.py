@@ -17,7 +17,7 @@ from oxq.verify.fidelity import Comparison, outputs_of
 from oxq.verify.kernels import count_kernels, this_cpu_saturates
 from oxq.verify.rules import CHECKED_RUNTIMES, broken_rules, marked_kernels, qdq_graph
 from oxq.verify.runnable import Runnable
-from oxq.verify.soundness import check_format, check_fusion
+from oxq.verify.soundness import check_format, check_fusion, unrounded
 from oxq.verify.timing import measure_speed
 
 _NAME = "the int8 model"
@@ -49,12 +49,11 @@ class Prover:
         warnings = [*filter(None, [check_format(model, self.original)])]
         if self.target.on_cpu_kernels:
             return self._on_onnxruntime(model, warnings)
-        if self.target.runtime == "OpenVINO" and openvino.is_installed():
+        if openvino.can_run(self.target):
             pair = [
                 openvino.Compiled(m, what, self.threads) for m, what in ((self.original, "the model"), (model, _NAME))
             ]
-            fidelity = Comparison((self.reference.run(feed), pair[1].run(feed)) for feed in self.samples)
-            return Proof("run on OpenVINO", pair[1].kernels, fidelity, self.speed(pair), warnings)
+            return Proof("run on OpenVINO", pair[1].kernels, self._fidelity(pair[1]), self.speed(pair), warnings)
         graph, runtime = qdq_graph(model), self.target.runtime
         if runtime in CHECKED_RUNTIMES:
             basis = f"checked against {runtime}'s documented rules and simulated on onnxruntime; not run on {runtime}"
@@ -71,7 +70,7 @@ class Prover:
     def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
         return [Runnable(model, "the model", threads=self.threads) for model in models]
 
-    def _fidelity(self, model: Runnable) -> Comparison:
+    def _fidelity(self, model: Runnable | openvino.Compiled) -> Comparison:
         return Comparison(zip(outputs_of(self.reference, self.samples), outputs_of(model, self.samples), strict=True))
 
     def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
@@ -84,10 +83,12 @@ class Prover:
         if kernels.saturating and this_cpu_saturates():
             warnings.append(
                 f"This CPU would saturate in {kernels.saturating} kernels and give wrong results, as any x86 without "
-                "VNNI does. The fidelity figure is that of a CPU that does not. --target cpu is right on all."
+                "VNNI does. The fidelity figure is that of a CPU that does not. "
+                + ("Start from the float model." if self.target.pair_safe else "--target cpu is right on all.")
             )
         fused = Runnable(model, _NAME, arithmetic="exact" if kernels.saturating else "native")
-        check_fusion(self.reference, fused, Runnable(model, _NAME, level="none"), self.samples)
+        exact = unrounded(self.original) if inherited else self.reference
+        check_fusion(exact, fused, Runnable(model, _NAME, level="none"), self.samples)
         as_deployed = self.threads == 1 and not kernels.saturating and not inherited
         pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
         return Proof("run on onnxruntime", kernels, self._fidelity(fused), self.speed(pair), warnings)

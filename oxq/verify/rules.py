@@ -13,7 +13,7 @@ from oxq.graph.ops import CLAMPS, WEIGHT_OPS, activations, data_inputs, source_o
 from oxq.graph.protos import read_graph
 from oxq.graph.qdq import DQ, Q, grid_of, parameters
 from oxq.graph.shapes import infer_all
-from oxq.report.facts import Kernels
+from oxq.report.facts import FloatNode, Kernels
 
 
 def qdq_graph(model: onnx.ModelProto) -> Graph:
@@ -23,11 +23,17 @@ def qdq_graph(model: onnx.ModelProto) -> Graph:
 
 
 def marked_kernels(graph: Graph) -> Kernels:
-    """As the graph marks them: a layer is integer if both its operands come from a DQ."""
-    nodes = graph.nodes
-    layers = [node for node in nodes if node.op in WEIGHT_OPS]
-    integer = sum(all(graph.producer(name, DQ) for name in node.inputs[:2]) for node in layers)
-    return Kernels(integer, len(layers), sum(node.op == Q for node in nodes), 0, dict(Counter(n.op for n in nodes)))
+    ops = Counter(node.op for node in graph.nodes)
+    layers = sum(ops[op] for op in WEIGHT_OPS)
+    return Kernels(layers - len(unmarked_layers(graph)), layers, ops[Q], 0, dict(ops))
+
+
+def unmarked_layers(graph: Graph) -> list[FloatNode]:
+    return [
+        FloatNode(node.name, node.op, "its input or its weights do not come from a DequantizeLinear")
+        for node in graph.nodes
+        if node.op in WEIGHT_OPS and not all(graph.producer(name, DQ) for name in node.inputs[:2])
+    ]
 
 
 def broken_rules(graph: Graph, runtime: str) -> list[str]:

@@ -6,10 +6,13 @@ import numpy as np
 import onnx
 
 from oxq.errors import OxqError, cause
-from oxq.graph import Feed
+from oxq.graph import Builder, Feed
+from oxq.graph.protos import write_model
+from oxq.graph.qdq import DQ, Q, grid_of
 from oxq.load.samples import Samples
 from oxq.runtime import in_parallel
 from oxq.verify.fidelity import Comparison
+from oxq.verify.rules import qdq_graph
 from oxq.verify.runnable import Runnable
 
 _MOST_GAP_DB = 3.0
@@ -36,6 +39,25 @@ def _checker_fault(model: onnx.ModelProto) -> str:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return cause(error)
     return ""
+
+
+def unrounded(model: onnx.ModelProto) -> Runnable:
+    """What to measure a fusion against, where the original is quantized too.
+
+    Run node by node, that rounds exactly as its repaired form does, and any fused run would seem far worse.
+    """
+    graph = qdq_graph(model)
+    for node in graph.nodes:
+        source, grid = graph.producer(node.input(0), Q), grid_of(graph, node)
+        if node.op == DQ and source and grid and grid == grid_of(graph, source):
+            build, (low, high) = Builder(graph, node), grid.range
+            if source.inputs[0] not in graph.constants:
+                build.op("Min", build.op("Max", source.inputs[0], low), high, out=node.output)
+    plain = write_model(graph)
+    plain.functions.extend(model.functions)
+    plain.metadata_props.extend(model.metadata_props)
+    plain.ir_version = max(plain.ir_version, model.ir_version)
+    return Runnable(plain, "the model without its rounding", arithmetic="literal")
 
 
 def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> None:

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from oxq.config import Config
 from oxq.errors import OxqError, cause
 from oxq.graph import Feed
-from oxq.load.tensorflow.repair import canonical_names, convert_fake_quant
+from oxq.load.tensorflow.repair import canonical_names, convert_erfc, convert_fake_quant
 from oxq.progress import announce
 
 _SUFFIXES = (".keras", ".h5", ".hdf5", ".pb", ".tflite")
@@ -51,6 +51,7 @@ def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Cal
 
         proto, run = converted(model, config)
     convert_fake_quant(proto)
+    convert_erfc(proto)
     canonical_names(proto)
     if unknown := sorted({n.op_type for n in proto.graph.node if not onnx.defs.has(n.op_type, n.domain)}):
         raise OxqError(

@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from oxq.graph.protos import all_graphs, read_graph
+from oxq.graph.qdq import DQ, Q
 
 # tf2onnx numbers the names that it makes up from one counter per process, in the order of a set.
 _SERIAL = re.compile(r"__\d+")
@@ -48,14 +49,31 @@ def convert_fake_quant(model: onnx.ModelProto) -> None:
     _replace_nodes(model, nodes)
 
 
+def convert_erfc(model: onnx.ModelProto) -> None:
+    """TensorFlow writes Gelu with it."""
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "Erfc":
+            one, erf = f"{node.name}/one", f"{node.name}/Erf"
+            model.graph.initializer.append(numpy_helper.from_array(np.ones((), np.float32), one))
+            nodes.append(helper.make_node("Erf", node.input, [erf], erf))
+            node = helper.make_node("Sub", [one, erf], node.output, node.name)
+        nodes.append(node)
+    _replace_nodes(model, nodes)
+
+
 def canonical_names(model: onnx.ModelProto) -> None:
     """Order the nodes by the graph's structure, and number constants and made-up names in that order."""
     top = model.graph
+    _share_equal_constants(top)
     writers = {name: node for node in top.node for name in node.output}
     stored = [node for node in top.node if node.op_type == "Constant"]
     _replace_nodes(model, [*stored, *(writers[next(filter(None, node.outputs))] for node in read_graph(model).nodes)])
     graphs = list(all_graphs(top))
-    constants = {tensor.name for graph in graphs for tensor in graph.initializer}
+    # Of equal constants and conversions it keeps any one, so their names mean nothing.
+    anonymous = {tensor.name: "const" for graph in graphs for tensor in graph.initializer}
+    for node in (node for node in top.node if node.op_type in (Q, DQ)):
+        node.name, anonymous[node.output[0]] = node.output[0], node.op_type
     kept = {value.name for value in (*top.input, *top.output)}
     serials = count(1)
     names: dict[str, str] = {}
@@ -63,7 +81,7 @@ def canonical_names(model: onnx.ModelProto) -> None:
         if name not in names and name not in kept:
             stem, port = re.fullmatch(r"(.*?)(:\d+)?", name, re.DOTALL).groups("")  # type: ignore[union-attr]
             renamed = names.get(stem) or (f"{_SERIAL.sub('', stem)}__{next(serials)}" if _SERIAL.search(stem) else stem)
-            names[name] = f"const__{next(serials)}" if name in constants else renamed + port
+            names[name] = f"{anonymous[name]}__{next(serials)}" if name in anonymous else renamed + port
     used = sorted(
         (t for t in top.initializer if t.name in names or t.name in kept), key=lambda t: names.get(t.name, t.name)
     )
@@ -77,6 +95,15 @@ def canonical_names(model: onnx.ModelProto) -> None:
         dim.dim_param = f"unk__{order.index(dim.dim_param)}"
     # It lists its opsets in the order of a set too.
     model.opset_import.sort(key=lambda entry: entry.domain)
+
+
+def _share_equal_constants(graph: onnx.GraphProto) -> None:
+    """It shares only some of them, and not the same ones each time."""
+    first: dict[object, str] = {}
+    arrays = ((tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer)
+    twins = {name: first.setdefault((x.dtype, x.shape, x.tobytes()), name) for name, x in arrays}
+    for node in graph.node:
+        node.input[:] = [twins.get(name, name) for name in node.input]
 
 
 def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:

@@ -71,9 +71,9 @@ def _nodes(chain: _Chain) -> list[Node]:
 
 def _shortcut(stages: Stages, chain: _Chain, *, projected: bool) -> list[Node]:
     """The Add of the chain's input to its result, with the activation after it. Empty if there is none."""
-    graph, x = stages.graph, stages.source(chain[0].x)
-    add = graph.sole_reader(chain[-1].output, "Add")
-    others = [name for name in activations(graph, add) if name != chain[-1].output] if add else []
+    graph, x, result = stages.graph, stages.source(chain[0].x), stages.beyond(chain[-1].output)
+    add = graph.sole_reader(result, "Add")
+    others = [name for name in activations(graph, add) if name != result] if add else []
     if not add or not others:
         return []
     nodes = [add, *stages.trailing(add.output)]

@@ -32,13 +32,15 @@ def aspp(stages: Stages, last: Stage) -> Found:
 
 def _branch(stages: Stages, tensor: str) -> tuple[str, str, list[Node]]:
     """Its kind, where it starts, and its nodes."""
-    resize = _producer(stages, tensor, *_ENLARGING)
-    stage = stages.before(resize.inputs[0] if resize else tensor)
+    resizes: list[Node] = []
+    while resize := _producer(stages, resizes[-1].inputs[0] if resizes else tensor, *_ENLARGING):
+        resizes.append(resize)
+    stage = stages.before(resizes[-1].inputs[0] if resizes else tensor)
     if not isinstance(stage, Stage):
         return "", tensor, []
-    if resize:
+    if resizes:
         pool = _producer(stages, stage.x, *AVERAGES)
-        return ("pool", stages.source(pool.inputs[0]), [pool, *stage.nodes, resize]) if pool else ("", tensor, [])
+        return ("pool", stages.source(pool.inputs[0]), [pool, *stage.nodes, *resizes]) if pool else ("", tensor, [])
     # A separable branch is a dilated depthwise Conv and a 1×1.
     chain = [step for step in stages.chain(stage, 2) if isinstance(step, Stage)]
     first = chain[0] if chain[0].kind == "depthwise" and stage.kind == "1x1" else stage
@@ -48,18 +50,18 @@ def _branch(stages: Stages, tensor: str) -> tuple[str, str, list[Node]]:
 
 def head(stages: Stages, last: Stage) -> Found:
     graph = stages.graph
-    after = (*_PASSING, "Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "Resize", "Cast")
+    after = (*_PASSING, "Softmax", "LogSoftmax", "Sigmoid", "ArgMax", *_ENLARGING, "Cast")
     ends = {source_of(graph, name, after) for name in graph.outputs}
     if last.output not in ends or not last.is_linear or set((graph.shape(last.output) or ())[2:]) <= {1}:
         return
-    resize = _producer(stages, last.x, "Resize")
+    resize = _producer(stages, last.x, *_ENLARGING)
     nodes, x = [*filter(None, [resize]), *last.nodes], resize.inputs[0] if resize else last.x
     convs = 0
     while isinstance(stage := stages.before(x), Stage) and _is_in_head(stages, stage):
         nodes, x, convs = [*stage.nodes, *nodes], stage.x, convs + 1
         yield nodes
     join = _producer(stages, x, "Concat", "Add")
-    enlarged = [_producer(stages, name, "Resize") for name in activations(graph, join)] if join else []
+    enlarged = [_producer(stages, name, *_ENLARGING) for name in activations(graph, join)] if join else []
     if convs and join and len(enlarged) == 2 and any(enlarged):
         yield [*filter(None, enlarged), join, *nodes]
     elif not convs and (resize or any(enlarged)):

@@ -68,6 +68,12 @@ class Stages:
             tensor = step.inputs[0]
         return tensor
 
+    def beyond(self, tensor: str) -> str:
+        """On past changes of layout, such as those around a 1-D Conv."""
+        while step := self.graph.sole_reader(tensor, *_LAYOUT):
+            tensor = step.output
+        return tensor
+
     def chain(self, last: Stage, most: int) -> list[Stage | Excite]:
         """`last` and the steps before it, as far as each feeds only the next."""
         steps: list[Stage | Excite] = [last]
@@ -93,7 +99,7 @@ class Stages:
 
     def activation(self, tensor: str) -> list[Node]:
         """The nodes of the activation that takes all of this tensor. A gate at the end is not one."""
-        graph = self.graph
+        graph, tensor = self.graph, self.beyond(tensor)
         readers = graph.value_readers(tensor)
         for reader in readers:
             if (gated := self_gate(graph, reader)) and gated.x == tensor and set(readers) <= set(gated.nodes):
