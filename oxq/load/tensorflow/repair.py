@@ -78,10 +78,14 @@ def canonical_names(model: onnx.ModelProto) -> None:
     serials = count(1)
     names: dict[str, str] = {}
     for name in (name for graph in graphs for node in graph.node for name in (*node.input, node.name, *node.output)):
-        if name not in names and name not in kept:
+        if name in names or name in kept:
+            continue
+        if name in anonymous:
+            names[name] = f"{anonymous[name]}__{next(serials)}"
+        else:
             stem, port = re.fullmatch(r"(.*?)(:\d+)?", name, re.DOTALL).groups("")  # type: ignore[union-attr]
             renamed = names.get(stem) or (f"{_SERIAL.sub('', stem)}__{next(serials)}" if _SERIAL.search(stem) else stem)
-            names[name] = f"{anonymous[name]}__{next(serials)}" if name in anonymous else renamed + port
+            names[name] = renamed + port
     used = sorted(
         (t for t in top.initializer if t.name in names or t.name in kept), key=lambda t: names.get(t.name, t.name)
     )
