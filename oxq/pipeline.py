@@ -66,7 +66,7 @@ def quantize(
         job.source.proto, job.reference, job.target, job.samples.report, job.feed, job.batch, config.threads
     )
     report = assemble_report(job, decided, export, quantized, prover, budget, tuning)
-    result = Result(quantized, report, decided, source.proto, (*job.files, *(saved.files if saved else ())))
+    result = Result(quantized, report, decided, source, (*job.files, *(saved.files if saved else ())))
     if budget and not budget.met:
         missed = "; ".join(budget.shortfalls)
         raise BudgetError(f"Only an all-float model meets the budget. At best, {missed}. Loosen the budget.", result)

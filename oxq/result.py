@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 
 from oxq.files import write_atomically
+from oxq.load.model import Source
 from oxq.report.facts import Report
 from oxq.saved import Decided, write_plan
 
@@ -18,7 +19,7 @@ class Result:
     model: onnx.ModelProto = field(repr=False)
     report: Report
     _decided: Decided = field(repr=False)
-    _source: onnx.ModelProto = field(repr=False)
+    _source: Source = field(repr=False)
     _inputs: tuple[Path, ...] = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:

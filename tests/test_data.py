@@ -231,6 +231,8 @@ def test_class_subfolders_are_labels(tmp_path, colours):
         ("0\n1\n1\n2\n2\n", "5 rows of labels for 4"),
         ("label\n0\n1\n1\n", "3 rows of labels for 4"),
         ("0\n1\nn/a\n2\n", "Line 3 .* 'n/a'"),
+        ("label\nn/a\n1\n1\n2\n", "Line 2 .* 'n/a'"),
+        ("id\n0\n1\n2\n3\n", "where a label is expected"),
         ("d.png,1\nc.png,1\n", "no row for the photo .*a b.png"),
         ("a b.png,0\nd.png,1\nc.png,1\nc.png,2\n", "Lines 3 and 4"),
         ("id;y\n1;1,234\n2;1\n3;1\n4;2\n", "decimals or thousands"),

@@ -59,6 +59,10 @@ def test_every_form_goes_to_int8_in_silence(network, name, tmp_path, capfd):
     capfd.readouterr()
     result = oxq.quantize(network if name == "live" else path, X, **options)
     assert capfd.readouterr() == ("", "")
+    result.save_plan(tmp_path / "plan.json")
+    assert (
+        oxq.quantize(network if name == "live" else path, plan=tmp_path / "plan.json", **options).model == result.model
+    )
     assert result.report.patterns["squeeze-excite"] == 1
     assert "matches TensorFlow's outputs" in result.report.notices[0]
     assert_integer(result)

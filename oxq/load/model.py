@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -58,6 +59,13 @@ class Source:
             name: TensorType(np.dtype(np.float32), kind.shape) if name in coded else kind
             for name, kind in kinds.items()
         }
+
+    @property
+    def sha256(self) -> str:
+        """Of a TensorFlow model's own files, since another version of tf2onnx would convert it differently."""
+        if not (self.original and self.files):
+            return hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()
+        return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(self.files) if file.is_file())).hexdigest()
 
     @property
     def is_quantized(self) -> bool:

@@ -37,7 +37,7 @@ def read_label_table(path: Path, count: int, photos: Sequence[Path]) -> Array:
         heading.index(name) for name in _LABEL_HEADINGS if name in heading and (name != "y" or "x" not in heading)
     ]:
         columns = named[:1]
-    elif len(columns) > 1 and (heading[:1] or ["?"])[0] in _PLACE_HEADINGS:
+    elif (heading[:1] or ["?"])[0] in _PLACE_HEADINGS:
         columns = [c for c in columns if c]
     return _values(path, [(number, [cells[c] if c < len(cells) else "" for c in columns]) for number, cells in body])
 
@@ -118,14 +118,14 @@ def _in_order(path: Path, lines: list[_Line], count: int) -> list[_Line]:
         if extra > 0
         else False
     )
-    if extra < 0 or surplus or not is_data(body[0][1]):
+    if extra < 0 or surplus or not (extra or is_data(body[0][1])):
         rows = sum(is_data(cells) for _, cells in lines)
         raise OxqError(f"{path} has {rows} rows of labels for {count} samples. Give one per sample, in their order.")
     return body
 
 
 def _values(path: Path, lines: list[_Line]) -> Array:
-    cells = [(number, cell) for number, row in lines for cell in row]
+    cells = [(number, cell.replace("\N{MINUS SIGN}", "-")) for number, row in lines for cell in row]
     odd = [(number, cell) for number, cell in cells if not _NUMBER.fullmatch(cell)]
     if len(odd) == len(cells) == len(lines) and all(cell for _, cell in cells):
         return np.array([cell for _, cell in cells])

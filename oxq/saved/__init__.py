@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
-import onnx
 
 from oxq.config import Config, deciding_options
 from oxq.errors import OxqError, cause
@@ -32,15 +31,13 @@ def graph_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).with_name(f"{Path(path).stem}.weights.onnx")
 
 
-def write_plan(
-    path: str | os.PathLike[str], decided: Decided, source: onnx.ModelProto, protected: Iterable[Path]
-) -> None:
+def write_plan(path: str | os.PathLike[str], decided: Decided, source: Source, protected: Iterable[Path]) -> None:
     protected = list(protected)
     check_destination(path, protected)
     content = write_graph_file(decided)
     file = PlanFile(
         format=FORMAT,
-        model_sha256=_digest(source.SerializeToString(deterministic=True)),
+        model_sha256=source.sha256,
         weights=FileRef(graph_path(path).name, _digest(content)),
         made=decided.made,
         nodes=node_decisions(decided.plan),
@@ -71,7 +68,7 @@ class SavedPlan:
 def read_plan(path: str | os.PathLike[str], source: Source, config: Config) -> SavedPlan:
     """The decisions as they now stand in the file, and `config` with the options that the plan was made with."""
     file = _parsed(path)
-    if file.model_sha256 != (digest := _digest(source.proto.SerializeToString(deterministic=True))):
+    if file.model_sha256 != (digest := source.sha256):
         raise OxqError(
             f"The plan {path} is for another model: its hash starts {file.model_sha256[:12]}, and that of "
             f"{source.name} starts {digest[:12]}. Make a new plan with --save-plan."

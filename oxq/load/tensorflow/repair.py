@@ -92,6 +92,8 @@ def canonical_names(model: onnx.ModelProto) -> None:
     del top.initializer[:], top.value_info[:]
     top.initializer.extend(used)
     rename(model, names)
+    for node in (node for graph in graphs for node in graph.node if not node.domain):
+        node.ClearField("domain")
     top.name, top.doc_string = "tf2onnx", ""
     free = [dim for value in (*top.input, *top.output) for dim in value.type.tensor_type.shape.dim if dim.dim_param]
     order = list(dict.fromkeys(dim.dim_param for dim in free))
