@@ -97,7 +97,7 @@ def _warnings(job: Job, decided: Decided, proof: Proof, use: SampleUse) -> Itera
     )
     # Scales that were fitted to real data say nothing of themselves on made-up inputs.
     if not (config.plan and job.samples.report.generated):
-        yield from findings.fidelity_warnings(proof.fidelity.outputs, advice if plan.calibrated else "")
+        yield from findings.fidelity_warnings(proof.fidelity.outputs, advice * (plan.calibrated and not use.generated))
     tunable = plan.target.on_cpu_kernels and not config.tune and not job.source.is_quantized
     yield from findings.speed_warnings(
         proof.speed,

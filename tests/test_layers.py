@@ -65,6 +65,17 @@ def test_a_planted_bad_scale_ranks_first(fixture_result, theirs, tool, index, fa
         assert ("clips" if factor < 1 else "so wide") in layers.culprits[0].cause
 
 
+def test_tensors_with_equal_scales_do_not_share_one():
+    s = Sketch("N", 4, 6, 6)
+    x = s.x
+    for _ in range(3):
+        x = s.Clip(s.conv(x, 4, 4, gain=20.0), 0.0, 6.0)
+    graph = oxq.quantize(s.model(x), s.feeds(), fast=True).model.graph
+    scales = [node.input[1] for node in graph.node if node.op_type == "QuantizeLinear"]
+    values = {float(numpy_helper.to_array(tensor)) for tensor in graph.initializer if tensor.name in scales}
+    assert (len(set(scales)), len(values)) == (4, 2)
+
+
 def test_every_layer_is_paired_with_its_figures(fixture_result):
     diff = oxq.diff(FIXTURE, fixture_result.model, IMAGES, layers=True)
     rows = diff.layers.rows

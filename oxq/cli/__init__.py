@@ -69,7 +69,7 @@ def diff(
 @app.command(epilog="Example: oxq inspect model.onnx")
 @with_flags("json")
 def inspect(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
-    """List a float model's blocks, or what really fuses in a quantized one."""
+    """List a model's blocks, or what fuses in a quantized one."""
     outputs = Outputs([model], config, **files)
     with progress_bar():
         facts = oxq.inspect(model, config=config)

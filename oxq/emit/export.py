@@ -15,7 +15,7 @@ from oxq.graph import Graph, integer_io, lineage
 from oxq.graph.integer_io import Coding, write_codings
 from oxq.graph.ops import CLAMPS, self_gate
 from oxq.graph.protos import fed_inputs, write_model
-from oxq.graph.qdq import grid_of, quantizer_of
+from oxq.graph.qdq import Q, grid_of, quantizer_of
 from oxq.plan import Plan
 
 # The newest that every supported onnxruntime loads.
@@ -67,7 +67,9 @@ def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.L
 def _compact(graph: Graph) -> onnx.ModelProto:
     """Equal constants are stored once, and each node says which of the user's nodes it stands for."""
     first: dict[object, str] = {}
-    for name in dict.fromkeys(name for node in graph.nodes for name in node.inputs):
+    # Each tensor keeps a scale of its own, so that one can be edited without changing others.
+    scales = {node.inputs[1] for node in graph.nodes if node.op == Q}
+    for name in dict.fromkeys(name for node in graph.nodes for name in node.inputs if name not in scales):
         # onnxruntime's `x64quantprecision` option fails on int8 constants that two layers share.
         value = graph.constants.get(name)
         if value is not None and value.dtype.kind in "fuib" and value.dtype != np.int8 and not graph.is_exposed(name):

@@ -10,6 +10,7 @@ from oxq.graph import Array, Builder, Grid, Node, TensorType
 from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.ops import ON_CODES, source_of
 from oxq.graph.protos import names_in_use
+from oxq.graph.qdq import grid_of, quantizer_of
 from oxq.plan import Plan
 from oxq.plan.edges import rounded_tensors
 
@@ -48,7 +49,9 @@ class Writer:
         return build.op("QuantizeLinear", real, *self.parameters(build, grid))
 
     def dequantize(self, build: Builder, codes: str, grid: Grid, out: str = "") -> str:
-        return build.op("DequantizeLinear", codes, *self.parameters(build, grid), out=out)
+        source = quantizer_of(self.graph, codes)
+        shared = source.inputs[1:] if source and grid_of(self.graph, source) == grid else None
+        return build.op("DequantizeLinear", codes, *(shared or self.parameters(build, grid)), out=out)
 
     def constant(self, build: Builder, value: Array, grid: Grid | None = None) -> str:
         """A constant operand. It fuses only as uint8 behind a DQ."""
