@@ -228,3 +228,15 @@ def test_the_fused_and_the_literal_run_agree(fixture_result):
     expected = collect(onnx.load(FIXTURE), feeds)
     literal = collect(fixture_result.model, feeds, graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
     assert abs(decibels(expected, collect(fixture_result.model, feeds)) - decibels(expected, literal)) < 1
+
+
+@pytest.mark.parametrize(("channels", "tiles"), [(8, 2), (64, 0)])
+def test_per_channel_factors_are_spread_along_rows_of_any_length(channels, tiles):
+    s = Sketch("N", 4, "H", "W")
+    x = s.LeakyRelu(s.conv(s.x, 4, channels))
+    x = s.Mul(s.Sigmoid(s.conv(s.GlobalAveragePool(x), channels, channels)), x)
+    x = s.LeakyRelu(s.Mul(s.LeakyRelu(x), s.rng.uniform(1, 4, (1, channels, 1, 1))))
+    result = quantized(s, y := s.conv(x, channels, 4), fast=True)
+    assert_integer(result)
+    assert (kernels(result.model)["Tile"], kernels(result.model)["Transpose"]) == (tiles, 2)
+    assert sqnr(s.model(y), result.model, s.feeds(2, N=3, H=5, W=17) + s.feeds(1, N=1, H=9, W=1)) > 28

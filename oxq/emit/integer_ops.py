@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from oxq.emit.free_rows import per_channel_operand, write_spread
 from oxq.emit.plain import operand, write_plain, write_rounding
 from oxq.emit.writer import Writer
 from oxq.graph import Builder, Grid, Node
@@ -35,6 +36,8 @@ def write_integer(writer: Writer, node: Node) -> None:
     elif node.op == "Tanh" and grids[node.output] == TANH_GRID:
         doubled = writer.dequantize(build, writer.codes(x), replace(grids[x], scale=2 * grids[x].scale))
         writer.define(node.output, writer.quantize(build, build.op("Sigmoid", doubled), TANH_SIGMOID_GRID))
+    elif not node.style.weights and (small := per_channel_operand(graph, node)):
+        write_spread(writer, build, node, small)
     elif node.op == "Sub":
         terms = operand(writer, build, node, node.inputs[0]), _negated(writer, build, node.inputs[1])
         write_rounding(writer, build, replace(node, op="Add", inputs=terms))
