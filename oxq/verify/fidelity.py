@@ -72,7 +72,9 @@ class _Totals:
             self.sums["broken"] += int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
             a, b = a[finite], b[finite]
         error = a - b
-        self.sums.update({"signal": a @ a, "power": b @ b, "product": a @ b, "noise": error @ error, "count": a.size})
+        # Not `@`: BLAS would wake threads of its own, and those compete with the sessions.
+        factors = {"signal": (a, a), "power": (b, b), "product": (a, b), "noise": (error, error)}
+        self.sums.update({key: np.einsum("i,i", *pair) for key, pair in factors.items()} | {"count": a.size})
         self.largest = max(self.largest, float(np.abs(error).max(initial=0)))
 
     @property
