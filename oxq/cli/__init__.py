@@ -1,5 +1,7 @@
 """The `oxq` command. Exit status 1 is a missed quality gate, and 2 is bad input."""
 
+import atexit
+import gc
 import io
 import sys
 from pathlib import Path
@@ -82,6 +84,9 @@ def _stop(message: str, status: int) -> None:
 
 
 def main() -> None:
+    # Imports and graphs make many objects that all live on, so searching them for cycles, then and at exit, is wasted.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

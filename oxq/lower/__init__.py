@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
+from functools import cache
 
 from oxq.graph import Feed, Graph, Node, Rule, rewrite
 from oxq.graph.shapes import element_counts
@@ -35,19 +36,21 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
         return hold(graph, blends, _TRUNCATES), applied
     applied = rewrite(graph, [conv_transpose_as_conv, conv_before_resize])
 
+    @cache
+    def integer_after(rewrites: int) -> set[Node]:
+        """Placing is slow, and most rules change nothing."""
+        return {node for node in place(graph).integer if node.style.bits == 8}
+
     def on_integer_nodes(rule: Rule) -> None:
         if rule.__name__ not in without:
-            integer = _on_kernels(graph)
+            integer = integer_after(applied.total())
             applied[rule.__name__] += sum(rule(graph, n) for n in graph.nodes if n in integer and n in graph)
 
     on_integer_nodes(scale_and_shift_as_conv)
     if pad_channels.__name__ not in without:
-        applied[pad_channels.__name__] = pad_channels(graph, _on_kernels(graph), element_counts(graph, example))
+        sizes = element_counts(graph, example)
+        applied[pad_channels.__name__] = pad_channels(graph, integer_after(applied.total()), sizes)
     for rule in (pack_pixels, resize_as_gathers, spread_gate, pool_channels_last):
         on_integer_nodes(rule)
     rewrite(graph, [merge_transposes, merge_reshapes])
     return graph, +applied
-
-
-def _on_kernels(graph: Graph) -> set[Node]:
-    return {node for node in place(graph).integer if node.style.bits == 8}
