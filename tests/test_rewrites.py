@@ -77,6 +77,12 @@ def test_repeated_pixels_become_one_resize(added, resizes):
     assert ops(normalized(s, x))["Resize"] == resizes
 
 
+def test_pixels_repeated_along_two_axes_at_once_are_left_alone():
+    s = Sketch("N", 3, 5, 4)
+    y = s.Reshape(s.Tile(s.Unsqueeze(s.x, [2, 4]), [1, 1, 2, 1, 3, 1]), [-1, 6, 15, 4])
+    assert ops(normalized(s, y)) == {"Unsqueeze": 1, "Tile": 1, "Reshape": 1}
+
+
 def test_constants_fold_but_random_numbers_do_not():
     s = Sketch("N", 4)
     y = s.MatMul(s.x, s.Transpose(s.Reshape(s.normal(12), [3, 4])))

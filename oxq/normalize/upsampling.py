@@ -19,8 +19,9 @@ def repeat_as_resize(graph: Graph, node: Node) -> bool:
     perm = permutation(graph, turn) if turn else list(range(5))
     if not tile or not widen or not perm or graph.rank(x := widen.inputs[0]) != 4:
         return False
-    (added,), repeats = integers(graph, widen, "axes", 1) or [0], integers(graph, tile, "repeats", 1)
-    added %= 5
+    if len(axes := integers(graph, widen, "axes", 1) or []) != 1:
+        return False
+    added, repeats = axes[0] % 5, integers(graph, tile, "repeats", 1)
     if not repeats or np.prod(repeats) != repeats[added] or (place := perm.index(added)) < 2:
         return False
     # The Reshape must merge the repeats into the axis before them, and do nothing else.
