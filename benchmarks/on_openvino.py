@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 import oxq
-from oxq.verify.fidelity import Comparison
-from oxq.verify.openvino import Compiled
-from oxq.verify.timing import race, speedups
+from oxq.measure.fidelity import Comparison
+from oxq.measure.timing import race, speedups
+from oxq.targets.openvino import Compiled
 
 EVALUATED = 160
 

@@ -6,17 +6,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from oxq.config import Config, Override
-from oxq.errors import BudgetError, OxqError
+from oxq.errors import OxqError
 from oxq.version import __version__
 
 if TYPE_CHECKING:
-    from oxq.comparison import diff
+    from oxq.commands.diff import diff
+    from oxq.commands.inspect import inspect
+    from oxq.commands.quantize import quantize
+    from oxq.commands.result import BudgetError, Result
     from oxq.graph import Need
-    from oxq.inspection import inspect
-    from oxq.patterns.claims import Claim, pattern
-    from oxq.pipeline import quantize
-    from oxq.report.facts import Diff, Inspection, Report
-    from oxq.result import Result
+    from oxq.graph.claims import Claim, pattern
+    from oxq.report.documents import Diff, Inspection, Report
 
 __all__ = [
     "BudgetError",
@@ -38,15 +38,16 @@ __all__ = [
 
 # These load onnx and onnxruntime, which `oxq --help` should not wait for.
 _HOMES = {
-    "quantize": "pipeline",
-    "diff": "comparison",
-    "inspect": "inspection",
-    "Result": "result",
-    "Report": "report.facts",
-    "Diff": "report.facts",
-    "Inspection": "report.facts",
-    "pattern": "patterns.claims",
-    "Claim": "patterns.claims",
+    "quantize": "commands.quantize",
+    "diff": "commands.diff",
+    "inspect": "commands.inspect",
+    "Result": "commands.result",
+    "BudgetError": "commands.result",
+    "Report": "report.documents",
+    "Diff": "report.documents",
+    "Inspection": "report.documents",
+    "pattern": "graph.claims",
+    "Claim": "graph.claims",
     "Need": "graph",
 }
 

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from oxq.result import Result
 
 
 class OxqError(Exception):
     """Bad input, or a result that failed its checks. The message says what to do."""
 
-
-class BudgetError(OxqError):
-    """No model with an integer layer meets the accuracy budget. `result` is the one that came closest."""
-
-    def __init__(self, message: str, result: Result) -> None:
-        super().__init__(message)
-        self.result = result
+    exit_status = 2
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -16,9 +16,10 @@ import onnx
 import onnxruntime as ort
 
 from oxq.errors import OxqError, cause
-from oxq.targets import Arithmetic
 
 VERSION: str = ort.__version__
+#: How the CPU provider runs a model: as it likes, without 16-bit saturation, or with no integer kernels.
+Arithmetic = Literal["native", "exact", "literal"]
 #: "fused" stops before layouts change, so kernels still carry their nodes' names.
 Level = Literal["none", "fused", "all"]
 _LEVELS = {

@@ -10,8 +10,8 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import oxq
-from oxq.load.model import load_model
-from oxq.load.opset import float_graph
+from oxq.models.front_end import float_graph
+from oxq.models.source import load_model
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 FIXTURE, SAMPLES, LABELS = (FIXTURES / name for name in ("model.onnx", "samples.npy", "labels.npy"))

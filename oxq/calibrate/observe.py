@@ -12,8 +12,9 @@ import numpy as np
 from oxq.calibrate.statistics import Statistics, Stats
 from oxq.calibrate.stretches import Runner, cut
 from oxq.graph import Array, Feed, Graph
-from oxq.graph.ops import clamp_bounds, self_gate
+from oxq.graph.operands import clamp_bounds
 from oxq.graph.shapes import element_counts
+from oxq.ops import self_gate
 from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
 from oxq.plan.windows import EVERYTHING, Window, windows
@@ -28,9 +29,10 @@ _MOST_POOLED = 8
 _VALUES_SAMPLED = 1 << 19
 
 
-def observe(graph: Graph, placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> Statistics:
+def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> Statistics:
     """Statistics of every quantized tensor and every output, per channel where its channels are known."""
-    axes = {name: axis for group in channel_groups(graph, placement) for name, axis in group.axes.items()}
+    graph = placement.graph
+    axes = {name: axis for group in channel_groups(placement) for name, axis in group.axes.items()}
     limits = windows(graph)
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
     # The gate of a swish spans 0 to 1, which needs no looking.

@@ -11,8 +11,7 @@ from onnx import helper
 
 from oxq.graph.ir import Graph, Node, TensorType
 from oxq.graph.protos import write_model, write_type
-from oxq.runtime import Session
-from oxq.targets import Arithmetic
+from oxq.runtime import Arithmetic, Session
 
 #: One call's tensors by name. A sequence is a list of arrays.
 Live = dict[str, Any]

@@ -13,7 +13,7 @@ import oxq
 from oxq.cli.flags import with_flags
 from oxq.cli.outputs import Outputs
 from oxq.cli.progress import progress_bar
-from oxq.errors import BudgetError, OxqError, printable
+from oxq.errors import OxqError, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -43,7 +43,7 @@ def quantize(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
     try:
         with progress_bar():
             result = oxq.quantize(model, config=outputs.config)
-    except BudgetError as error:
+    except oxq.BudgetError as error:
         outputs.show(error.result.report)
         raise
     outputs.save(result)
@@ -93,4 +93,4 @@ def main() -> None:
     try:
         app(prog_name="oxq")
     except OxqError as error:
-        _stop(str(error), 1 if isinstance(error, BudgetError) else 2)
+        _stop(str(error), error.exit_status)

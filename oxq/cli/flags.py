@@ -55,7 +55,7 @@ def with_flags(*written: str) -> Callable[[Command], Command]:
 def _flag(name: str, default: Any) -> inspect.Parameter:
     metavar, text = HELP[name]
     kind = list[str] if default == () or name == "input_shape" else _TYPES.get(metavar, str)
-    names = [f"--{name.replace('_', '-')}", *["-o"] * (name == "output")]
+    names = ["--output", "-o"] if name == "output" else [f"--{name.replace('_', '-')}"]
     text += f" [default: {default}]" if type(default) in (str, int) else ""
     option = typer.Option(*names, help=text, metavar=metavar or None, show_default=False)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]

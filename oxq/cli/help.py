@@ -1,7 +1,6 @@
 """Each flag's argument and help. An option with no entry here has no flag."""
 
-from oxq.config import PRESETS, STEPS
-from oxq.targets import TARGETS
+from oxq.config import PRESETS, STEPS, TARGET_NAMES
 
 HELP = {
     "output": ("FILE", "Where to write. By default NAME.int8.onnx, beside the model."),
@@ -20,9 +19,9 @@ HELP = {
     "resize": ("crop|stretch", "How photos are fitted to the input."),
     "input_shape": ("NAME=1,3,48,192", "An input's shape, where no data settles it. Repeat for more."),
     "input_range": ("LOW HIGH", "With no data: the range of the inputs."),
-    "inputs": ("NAME[,NAME]", "The inputs of a frozen .pb."),
-    "outputs": ("NAME[,NAME]", "The outputs of a frozen .pb."),
-    "target": ("|".join(TARGETS), "Where the model will run. cpu is right on every x86 and Arm CPU."),
+    "inputs": ("NAME[,NAME]", "Start the model at these tensors."),
+    "outputs": ("NAME[,NAME]", "End the model at these tensors."),
+    "target": ("|".join(TARGET_NAMES), "Where the model will run. cpu is right on every x86 and Arm CPU."),
     "activation_bits": ("8|16", "16 is for qnn: onnxruntime's CPU kernels take only 8."),
     "opset": ("N", "The result's opset. By default the model's, raised as far as needed."),
     "io": ("float|uint8|int8", "The type of the inputs and outputs. With --mean and --std, the input is raw pixels."),

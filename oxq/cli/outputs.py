@@ -15,8 +15,8 @@ class Outputs:
     """A destination that cannot be written fails here, before the work rather than after it."""
 
     def __init__(self, models: list[Path], config: Config, config_file: Path | None, **files: Path) -> None:
-        from oxq.load.model import files_of
-        from oxq.saved import graph_path
+        from oxq.models.source import files_of
+        from oxq.plan.files import graph_path
 
         self._files, self._prints_layers = files, config.layers
         #: The options to run with. A page needs the layers, even where the terminal is not to show them.

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
-from oxq.config.checks import require
+from oxq.config.checks import plain, require
 from oxq.config.file import WRITTEN_FILES, read_options
-from oxq.config.options import OPSETS, PRESETS, STEPS, Config, Override, about
+from oxq.config.options import OPSETS, PRESETS, STEPS, TARGET_NAMES, Config, Override, about, uses_16_bits
 from oxq.errors import OxqError, did_you_mean
 
 __all__ = [
     "OPSETS",
     "PRESETS",
     "STEPS",
+    "TARGET_NAMES",
     "Config",
     "ConfigLike",
     "Override",
@@ -23,6 +24,7 @@ __all__ = [
     "configure",
     "deciding_options",
     "steps_of",
+    "uses_16_bits",
 ]
 
 ConfigLike = Config | str | os.PathLike[str]
@@ -50,16 +52,12 @@ def steps_of(config: Config, *, generated: bool = False) -> frozenset[str]:
 
 def deciding_options(config: Config) -> dict[str, Any]:
     """The target, and each other option that shapes the result and is not at its default, as plain data."""
-    values = {option.name: _plain(getattr(config, option.name)) for option in fields(Config) if about(option).decides}
-    usual = Config()
-    return {name: value for name, value in values.items() if name == "target" or value != _plain(getattr(usual, name))}
+    values, usual = _as_plain_data(config), _as_plain_data(Config())
+    return {name: value for name, value in values.items() if name == "target" or value != usual[name]}
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Override):
-        return {option.name: _plain(v) for option in fields(value) if (v := getattr(value, option.name)) is not None}
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(item) for item in (value if isinstance(value, list | tuple) else sorted(value))]
-    return value.tolist() if hasattr(value, "tolist") else value
+def _as_plain_data(config: Config) -> dict[str, Any]:
+    values = {option.name: plain(getattr(config, option.name)) for option in fields(Config) if about(option).decides}
+    tables = [plain(asdict(override)) for override in config.overrides]
+    values["overrides"] = [{key: value for key, value in table.items() if value is not None} for table in tables]
+    return values

@@ -1,16 +1,73 @@
-"""Small tests of an option's value, and the one wording for a value that fails."""
+"""The kinds of value that options take. msgspec checks them, and each kind says what it expects."""
 
 from __future__ import annotations
 
-import math
+import numbers
 import os
-from collections.abc import Callable, Collection
-from typing import Any
+import sys
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, get_args
+
+import msgspec
+from msgspec import Meta
 
 from oxq.errors import OxqError, did_you_mean
 
-#: Whether a value is valid, and what was expected.
-Check = tuple[Callable[[Any], bool], str]
+
+def kind(base: Any, expected: str, **limits: Any) -> Any:
+    return Annotated[base, Meta(description=expected, **limits)]
+
+
+_FINITE = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_POSITIVE = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+_TEXT = Annotated[str, Meta(min_length=1)]
+_COUNT = Annotated[int, Meta(gt=0)]
+
+FLAG = kind(bool, "True or False")
+COUNT = kind(_COUNT, "a positive whole number")
+NUMBER = kind(_FINITE, "a number")
+DECIBELS = kind(_FINITE, "a number of dB")
+POSITIVE = kind(_POSITIVE, "a positive number")
+PERCENT = kind(float, "0 to 100", ge=0, le=100)
+RANGE = kind(tuple[_FINITE, _FINITE], "two finite numbers, the lower one first")
+MEANS = kind(_FINITE | Annotated[list[_FINITE], Meta(min_length=1)], "one number, or one per channel")
+DEVIATIONS = kind(_POSITIVE | Annotated[list[_POSITIVE], Meta(min_length=1)], "positive numbers")
+SHAPES = kind(dict[str, list[_COUNT]], "input names, each with positive whole sizes")
+PATH = kind(str, "a path")
+PATHS = kind(list[str], "a list of paths")
+GLOB = kind(_TEXT, "a glob of node names, op types or blocks")
+NAMES = kind(list[_TEXT], "a list of names")
+
+
+def plain(value: Any) -> Any:
+    """As JSON would hold it."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Collection) and not isinstance(value, str | bytes):
+        return [plain(item) for item in (sorted(value, key=str) if isinstance(value, set | frozenset) else value)]
+    if isinstance(value, numbers.Real) and not isinstance(value, int):
+        return float(value)
+    return value
+
+
+def is_of_kind(value: Any, expected: Any) -> bool:
+    try:
+        converted = msgspec.convert(plain(value), expected)
+    except msgspec.ValidationError:
+        return False
+    return expected is not RANGE or bool(converted[0] < converted[1])
+
+
+def check(name: str, value: Any, expected: Any) -> None:
+    """`expected` is a kind, or a tuple of the choices."""
+    if isinstance(expected, tuple):
+        one_of(name, value, expected)
+    else:
+        require(name, value, is_of_kind(value, expected), get_args(expected)[-1].description)
 
 
 def require(name: str, value: Any, valid: bool, expected: str) -> None:
@@ -22,43 +79,3 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         hint = did_you_mean(str(value), choices)
         raise OxqError(f"Option {name} is {value!r}. Expected one of: {', '.join(choices)}.{hint}")
-
-
-def is_count(value: Any) -> bool:
-    return hasattr(value, "__index__") and not isinstance(value, bool) and not getattr(value, "ndim", 0) and value > 0
-
-
-def is_number(value: Any) -> bool:
-    plain = hasattr(value, "__float__") and not isinstance(value, bool) and not getattr(value, "ndim", 0)
-    return plain and math.isfinite(value)
-
-
-def numbers(value: Any) -> list[float]:
-    """One finite number or several as a list, and anything else as an empty one."""
-    items = [value] if is_number(value) or not hasattr(value, "__iter__") else list(value)
-    return [float(item) for item in items] if all(map(is_number, items)) else []
-
-
-def list_of(test: Callable[[Any], bool], items: str) -> Check:
-    return (
-        lambda value: isinstance(value, list | tuple | set | frozenset) and all(map(test, value)),
-        f"a list of {items}",
-    )
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def is_text(value: Any) -> bool:
-    return isinstance(value, str) and bool(value)
-
-
-FLAG: Check = (lambda value: isinstance(value, bool), "True or False")
-COUNT: Check = (is_count, "a positive whole number")
-PATH: Check = (is_path, "a path")
-NAMES = list_of(is_text, "names")
-RANGE: Check = (
-    lambda v: len(found := numbers(v)) == 2 and found[0] < found[1],
-    "two finite numbers, the lower one first",
-)

@@ -7,7 +7,7 @@ from oxq.emit.pins import write_exit, write_pin
 from oxq.emit.plain import write_plain
 from oxq.emit.weights import write_stored
 from oxq.emit.writer import Writer
-from oxq.graph.qdq import Q
+from oxq.ops.qdq import Q
 from oxq.plan import Plan
 from oxq.plan.derived import is_on_kernels
 

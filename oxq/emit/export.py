@@ -13,9 +13,9 @@ from oxq.emit.interface import make_interface_integer
 from oxq.emit.writer import Writer
 from oxq.graph import Graph, integer_io, lineage
 from oxq.graph.integer_io import Coding, write_codings
-from oxq.graph.ops import CLAMPS, self_gate
 from oxq.graph.protos import fed_inputs, write_model
-from oxq.graph.qdq import Q, grid_of, quantizer_of
+from oxq.ops import CLAMPS, self_gate
+from oxq.ops.qdq import Q, grid_of, quantizer_of
 from oxq.plan import Plan
 
 # The newest that every supported onnxruntime loads.

@@ -2,47 +2,97 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from oxq.emit.free_rows import per_channel_operand, write_spread
 from oxq.emit.plain import operand, write_plain, write_rounding
 from oxq.emit.writer import Writer
 from oxq.graph import Builder, Grid, Node
 from oxq.graph.grid import TOP_CODE, UNIT_GRID
-from oxq.graph.ops import ON_CODES, activations, clamp_bounds, gate_span
+from oxq.graph.operands import clamp_bounds
+from oxq.ops import activations, gate_span
+from oxq.ops.record import Form
+from oxq.ops.table import op_of
 from oxq.plan.derived import TANH_GRID, TANH_SIGMOID_GRID, relabelled
+from oxq.rewrites.lower.broadcast import free_row_operands, repeat_along_free_row
 
 
 def write_integer(writer: Writer, node: Node) -> None:
+    """Each form writes the node and returns True, or declines, which leaves it to plain QDQ."""
+    if not _FORMS[op_of(node).form](writer, Builder(writer.graph, node), node):
+        write_plain(writer, node)
+
+
+def _keeps_its_grid(writer: Writer, node: Node) -> bool:
+    grids = writer.plan.grids
+    return all(grids[name] == grids[node.inputs[0]] for name in node.outputs)
+
+
+def _as_clamp(writer: Writer, build: Builder, node: Node) -> bool:
+    x, bounds = node.inputs[0], clamp_bounds(writer.plan.graph, node)
+    if not bounds or not _keeps_its_grid(writer, node):
+        return False
+    writer.define(node.output, _clipped(build, writer.codes(x), writer.plan.grids[x], bounds))
+    return True
+
+
+def _as_same_codes(writer: Writer, build: Builder, node: Node, bounds: tuple[float, float]) -> bool:
     graph, grids = writer.plan.graph, writer.plan.grids
-    build = Builder(writer.graph, node)
-    x = activations(graph, node)[0]
-    if node.op in ON_CODES and any(grids[name] != grids[x] for name in node.outputs):
-        write_plain(writer, node)
-    elif bounds := clamp_bounds(graph, node):
-        writer.define(node.output, _clipped(build, writer.codes(x), grids[x], bounds))
-    elif node.op in ON_CODES:
-        _write_on_codes(writer, build, node)
-    elif (grid := relabelled(graph, node, grids)) and grid == grids[node.output]:
-        bounds = (0.0, 1.0) if node.op == "HardSigmoid" else (-np.inf, np.inf)
-        writer.define(node.output, _clipped(build, writer.codes(x), grid, bounds))
-    elif node.op == "HardSigmoid" and grids[node.output] == UNIT_GRID:
-        # Shift the lower corner to zero, and let a grid that ends at the upper corner do the clipping.
-        shut, open_ = gate_span(node)
-        shifted = build.op("Add", writer.rounded(x), writer.constant(build, np.array(-shut)))
-        writer.define(node.output, writer.quantize(build, shifted, Grid((open_ - shut) / TOP_CODE, 0)))
-    elif node.op == "Tanh" and grids[node.output] == TANH_GRID:
-        doubled = writer.dequantize(build, writer.codes(x), replace(grids[x], scale=2 * grids[x].scale))
-        writer.define(node.output, writer.quantize(build, build.op("Sigmoid", doubled), TANH_SIGMOID_GRID))
-    elif not node.style.weights and (small := per_channel_operand(graph, node)):
-        write_spread(writer, build, node, small)
-    elif node.op == "Sub":
-        terms = operand(writer, build, node, node.inputs[0]), _negated(writer, build, node.inputs[1])
-        write_rounding(writer, build, replace(node, op="Add", inputs=terms))
+    if relabelled(graph, node, grids) != grids[node.output]:
+        return False
+    codes = writer.codes(activations(graph, node)[0])
+    writer.define(node.output, _clipped(build, codes, grids[node.output], bounds))
+    return True
+
+
+def _as_affine(writer: Writer, build: Builder, node: Node) -> bool:
+    return _as_same_codes(writer, build, node, (-np.inf, np.inf)) or _along_free_row(writer, build, node)
+
+
+def _as_hard_sigmoid(writer: Writer, build: Builder, node: Node) -> bool:
+    if _as_same_codes(writer, build, node, (0.0, 1.0)):
+        return True
+    if writer.plan.grids[node.output] != UNIT_GRID:
+        return False
+    # Shift the lower corner to zero, and let a grid that ends at the upper corner do the clipping.
+    shut, open_ = gate_span(node)
+    shifted = build.op("Add", writer.rounded(node.inputs[0]), writer.constant(build, np.array(-shut)))
+    writer.define(node.output, writer.quantize(build, shifted, Grid((open_ - shut) / TOP_CODE, 0)))
+    return True
+
+
+def _as_sigmoid_of_double(writer: Writer, build: Builder, node: Node) -> bool:
+    x, grids = node.inputs[0], writer.plan.grids
+    if grids[node.output] != TANH_GRID:
+        return False
+    doubled = writer.dequantize(build, writer.codes(x), replace(grids[x], scale=2 * grids[x].scale))
+    writer.define(node.output, writer.quantize(build, build.op("Sigmoid", doubled), TANH_SIGMOID_GRID))
+    return True
+
+
+def _as_sum(writer: Writer, build: Builder, node: Node) -> bool:
+    terms = operand(writer, build, node, node.inputs[0]), _negated(writer, build, node.inputs[1])
+    write_rounding(writer, build, replace(node, op="Add", inputs=terms))
+    return True
+
+
+def _along_free_row(writer: Writer, build: Builder, node: Node) -> bool:
+    graph, grids = writer.plan.graph, writer.plan.grids
+    if node.style.weights or not (operands := free_row_operands(graph, node)):
+        return False
+    large, small = operands
+    if (value := graph.constants.get(small)) is None:
+        codes, grid = writer.codes(small), grids[small]
     else:
-        write_plain(writer, node)
+        grid = Grid.covering(value.min(), value.max())
+        codes = build.constant(grid.codes(value))
+    picture, row = repeat_along_free_row(build, writer.codes(large), codes)
+    product = build.op("Mul", writer.dequantize(build, picture, grids[large]), writer.dequantize(build, row, grid))
+    result = writer.quantize(build, product, grids[node.output])
+    writer.define(node.output, build.op("Transpose", result, perm=[0, 3, 1, 2]))
+    return True
 
 
 def _clipped(build: Builder, codes: str, grid: Grid, bounds: tuple[float, float]) -> str:
@@ -51,7 +101,9 @@ def _clipped(build: Builder, codes: str, grid: Grid, bounds: tuple[float, float]
     return codes if (low, high) == (0, TOP_CODE) else build.op("Clip", codes, np.array(low), np.array(high))
 
 
-def _write_on_codes(writer: Writer, build: Builder, node: Node) -> None:
+def _on_codes(writer: Writer, build: Builder, node: Node) -> bool:
+    if not _keeps_its_grid(writer, node):
+        return False
     graph, x = writer.plan.graph, node.inputs[0]
     op, attrs, rest = node.op, node.attrs, [writer.real(name) for name in node.inputs[1:]]
     if op == "Pad":
@@ -63,6 +115,7 @@ def _write_on_codes(writer: Writer, build: Builder, node: Node) -> None:
     writer.graph.add(replace(node, op=op, attrs=attrs, inputs=(writer.codes(x), *rest), outputs=outputs))
     for tensor, codes in zip(node.outputs, outputs, strict=True):
         writer.define(tensor, codes)
+    return True
 
 
 def _negated(writer: Writer, build: Builder, tensor: str) -> str:
@@ -71,3 +124,14 @@ def _negated(writer: Writer, build: Builder, tensor: str) -> str:
     mirrored = Grid(grid.scale, TOP_CODE - grid.zero_point)
     product = build.op("Mul", writer.rounded(tensor), writer.constant(build, np.array(-1.0)))
     return writer.dequantize(build, writer.quantize(build, product, mirrored), mirrored)
+
+
+_FORMS: dict[Form, Callable[[Writer, Builder, Node], bool]] = {
+    Form.QDQ: lambda writer, build, node: False,
+    Form.CODES: _on_codes,
+    Form.CLAMP: _as_clamp,
+    Form.AFFINE: _as_affine,
+    Form.HARD_SIGMOID: _as_hard_sigmoid,
+    Form.TANH: _as_sigmoid_of_double,
+    Form.SUBTRACTION: _as_sum,
+}

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from oxq.emit.writer import Writer
 from oxq.graph import Builder, Node
-from oxq.graph.qdq import DQ, grid_of
+from oxq.ops.qdq import DQ, grid_of
 
 #: int8 codes are uint8 ones less this. A Cast and a wrapping Add convert them, with no Q or DQ.
 HALF = np.uint8(128)

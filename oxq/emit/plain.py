@@ -9,7 +9,7 @@ import numpy as np
 from oxq.emit.weights import integer_operands
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Grid, Node
-from oxq.graph.ops import data_inputs
+from oxq.ops import data_inputs
 
 _NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization")
 

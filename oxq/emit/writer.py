@@ -8,14 +8,14 @@ import numpy as np
 
 from oxq.graph import Array, Builder, Grid, Node, TensorType
 from oxq.graph.grid import LEAST_SCALE
-from oxq.graph.ops import ON_CODES, source_of
 from oxq.graph.protos import names_in_use
-from oxq.graph.qdq import grid_of, quantizer_of
+from oxq.ops import ON_CODES, source_of
+from oxq.ops.qdq import grid_of, quantizer_of
+from oxq.ops.record import Trait
+from oxq.ops.table import having
 from oxq.plan import Plan
 from oxq.plan.edges import rounded_tensors
 
-# Between a DQ and a Q, onnxruntime would fuse these on its own, and quantize their weights crudely.
-_FUSED_UNASKED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "Softmax")
 _NEARLY_INFINITE = 3e38
 
 
@@ -105,7 +105,7 @@ class Writer:
     def _needs_shield(self, tensor: str) -> bool:
         """Whether a Q here could complete a fusion around a node that is meant to stay float."""
         graph = self.plan.graph
-        node = graph.producer(source_of(graph, tensor, ON_CODES), *_FUSED_UNASKED)
+        node = graph.producer(source_of(graph, tensor, ON_CODES), *having(Trait.FUSES_UNASKED))
         if node is None or node in self.plan.placement.integer:
             return False
         source = node.inputs[0]

@@ -5,13 +5,15 @@ from __future__ import annotations
 from oxq.calibrate import Statistics
 from oxq.fit.grids import fit_grids
 from oxq.fit.rounding import nearest_weights
-from oxq.graph import Graph
-from oxq.plan import Plan, place
+from oxq.graph import Graph as Graph
+from oxq.plan import Plan
+from oxq.plan import place as place
+from oxq.plan.placement import Placement
 from oxq.targets import Target
 
 
-def fit(graph: Graph, statistics: Statistics, target: Target, *, search: bool) -> Plan:
+def fit(placement: Placement, statistics: Statistics, target: Target, *, search: bool) -> Plan:
     """A plan with every weight rounded to nearest. `search` lets ranges clip where that lowers the error."""
-    placement = place(graph)
+    graph = placement.graph
     grids, calibrated = fit_grids(graph, placement, statistics, target, search=search)
-    return Plan(graph, placement, grids, nearest_weights(graph, placement, target), target, calibrated)
+    return Plan(placement, grids, nearest_weights(graph, placement, target), target, calibrated)

@@ -8,7 +8,7 @@ import numpy as np
 
 from oxq.graph import Array, Graph
 from oxq.graph.layers import Layer
-from oxq.graph.ops import final_readers
+from oxq.ops import final_readers
 from oxq.plan.windows import Window, hull
 
 #: Takes outputs to what the readers make of them, and to the slope there.

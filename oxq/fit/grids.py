@@ -9,8 +9,10 @@ from oxq.calibrate import Statistics
 from oxq.fit.ranges import full_range, least_error_range, percentile_range
 from oxq.graph import Graph, Grid
 from oxq.graph.grid import TOP_CODE
-from oxq.graph.ops import AVERAGES, CLAMPS, ON_CODES, REARRANGEMENTS, final_readers, gate_span, source_of
 from oxq.graph.style import Style
+from oxq.ops import AVERAGES, CLAMPS, ON_CODES, REARRANGEMENTS, final_readers, gate_span, source_of
+from oxq.ops.record import Form
+from oxq.ops.table import op_of
 from oxq.plan import Placement
 from oxq.plan.derived import derived_grid, relabelled
 from oxq.plan.pins import bits_of, pin_ahead
@@ -69,7 +71,7 @@ def fit_grids(
             grids[tensor] = pinned(tensor) or observed(tensor)
             continue
         # A pin's grid is the one to round to, except after an op that only reads its input's codes another way.
-        follows = not node.pin and node.op in (*ON_CODES, "Tanh", "HardSigmoid", "Mul", "Add")
+        follows = not node.pin and op_of(node).form not in (Form.QDQ, Form.SUBTRACTION)
         derived = None if node.pin else derived_grid(graph, placement, node, grids, target)
         grids[tensor] = grid = (derived if follows else None) or pinned(tensor) or derived or observed(tensor)
         if node.op in AVERAGES and (source := grids[node.inputs[0]]).bits == grid.bits:

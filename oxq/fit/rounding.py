@@ -10,7 +10,7 @@ from oxq.graph import Array, Graph, Node
 from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
 from oxq.graph.style import WeightGrid
-from oxq.normalize.weight_grids import codes_on
+from oxq.models.prequantized.weight_grids import codes_on
 from oxq.plan import Placement, Weights
 from oxq.targets import Target
 

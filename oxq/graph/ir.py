@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from oxq.graph.attributes import Attributes
 from oxq.graph.grid import Grid
 from oxq.graph.lineage import Lineage
 from oxq.graph.style import Pin, Style
@@ -40,6 +41,10 @@ class Node:
     #: Why it must stay float; empty if it need not.
     held: str = ""
     style: Style = field(default_factory=Style)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attrs, Attributes):
+            object.__setattr__(self, "attrs", Attributes(self.attrs))
 
     @property
     def output(self) -> str:

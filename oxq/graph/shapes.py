@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from oxq.graph.ir import Feed, Graph, Node, TensorType
-from oxq.graph.protos import read_type, write_model, write_node, write_type
+from oxq.graph.protos import read_graph, read_type, write_model, write_node, write_type
 
 # A constant longer than this is data, never a shape, so inference need not see its values.
 _LONGEST_SHAPE = 64
@@ -48,3 +48,9 @@ def element_counts(graph: Graph, feed: Feed) -> dict[str, int]:
     infer_all(concrete)
     shapes = {name: kind.shape or () for name, kind in concrete.types.items()}
     return {name: math.prod(dim for dim in shape if isinstance(dim, int)) for name, shape in shapes.items()}
+
+
+def typed_graph(model: onnx.ModelProto) -> Graph:
+    graph = read_graph(model)
+    infer_all(graph)
+    return graph

@@ -6,34 +6,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from oxq.graph import Graph, Node
-from oxq.patterns import activations, arithmetic, layers, movement, normalization, pooling, squeeze_excite
-from oxq.patterns.claims import Claim, Miss, Pattern
+from oxq.graph.claims import Claim, Miss, Pattern
+from oxq.ops import OPS
+from oxq.patterns import arithmetic, layers, normalization, squeeze_excite, swish
 
 __all__ = ["REGISTRY", "Claim", "Matches", "Miss", "Pattern", "match"]
+
+
+def _of_single_ops() -> list[Pattern]:
+    """The pattern of each op's record, rooted at all the ops that share it."""
+    roots: dict[Pattern, list[str]] = {}
+    for op in OPS.values():
+        if op.pattern:
+            roots.setdefault(op.pattern, []).append(op.name)
+    return [replace(pattern, roots=tuple(names)) for pattern, names in roots.items()]
+
 
 #: Where two patterns overlap, the earlier one wins. A later one may lie wholly inside it.
 REGISTRY: tuple[Pattern, ...] = (
     normalization.normalization,
     squeeze_excite.squeeze_excite,
-    activations.self_gated,
-    layers.conv,
-    layers.conv_transpose,
-    layers.gemm,
+    swish.self_gated,
     layers.product,
     layers.embedding,
-    activations.clamp,
-    activations.hard_sigmoid,
-    activations.table,
-    activations.softmax,
     arithmetic.mul,
     arithmetic.add,
     arithmetic.concat,
     arithmetic.where,
-    pooling.global_pool,
-    pooling.average_pool,
-    movement.layout,
-    movement.pad,
-    movement.resize,
+    *_of_single_ops(),
 )
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from oxq.graph import Graph, Need, Node
-from oxq.graph.ops import REARRANGEMENTS, activations, data_inputs, source_of
-from oxq.patterns.claims import Claim, pattern
+from oxq.graph.claims import Claim, pattern
+from oxq.ops import REARRANGEMENTS, activations, data_inputs, source_of
 
 
 def _constant_fault(graph: Graph, node: Node) -> str:

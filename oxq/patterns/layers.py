@@ -1,40 +1,15 @@
-"""The ops that hold weights."""
+"""Products of two activations, and tables of embeddings."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from oxq.graph import Graph, Need, Node
-from oxq.graph.layers import as_layer
-from oxq.graph.ops import REARRANGEMENTS, activations, final_readers, source_of
-from oxq.patterns.claims import Claim, pattern
+from oxq.graph.claims import Claim, pattern
+from oxq.ops import REARRANGEMENTS, activations, final_readers, source_of
 
 # A smaller table saves too few bytes to be worth any error.
 _LEAST_TABLE = 1024
-
-
-def _layer(graph: Graph, node: Node) -> Claim | str:
-    if not (layer := as_layer(graph, node)):
-        return "its weights or bias are computed at run time"
-    if not (np.isfinite(layer.weights).all() and np.isfinite(layer.bias).all()):
-        return "its weights are not all finite"
-    return Claim((node,), Need.ALWAYS)
-
-
-@pattern("conv", "Conv")
-def conv(graph: Graph, node: Node) -> Claim | str:
-    return _layer(graph, node)
-
-
-@pattern("gemm", "Gemm")
-def gemm(graph: Graph, node: Node) -> Claim | str:
-    return _layer(graph, node)
-
-
-@pattern("conv-transpose", "ConvTranspose")
-def conv_transpose(graph: Graph, node: Node) -> str:
-    """One that is still here could not be lowered."""
-    return "onnxruntime has no integer ConvTranspose, and this one's groups, dilations or sizes rule out a Conv"
 
 
 @pattern("matmul", "MatMul")
@@ -58,4 +33,5 @@ def embedding(graph: Graph, node: Node) -> Claim | str | None:
     peaks = np.abs(table).max(axis=0)
     if np.median(peaks) * 32 < peaks.max():
         return "the columns of its table differ too much to share a scale"
-    return Claim((node,), Need.STORED, "its table is stored in 8 bits, and only the rows read are widened")
+    reason = "its table is stored in 8 bits, and only the rows read are widened"
+    return Claim((node,), Need.STORED, reason, can_be_forced=False)

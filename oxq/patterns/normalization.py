@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from oxq.graph import Graph, Need, Node
-from oxq.graph.ops import RESHAPES, activations, scalar, source_of
-from oxq.patterns.claims import Claim, pattern
+from oxq.graph.claims import Claim, pattern
+from oxq.graph.operands import scalar
+from oxq.ops import RESHAPES, activations, source_of
 
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _MEANS = ("ReduceMean", "GlobalAveragePool")
@@ -21,7 +22,7 @@ def normalization(graph: Graph, node: Node) -> Claim | None:
     stream = graph.producer(source_of(graph, x, _LAYOUT), "Add")
     members = [stream, *nodes] if stream and len(activations(graph, stream)) == 2 else nodes
     reason = "normalization, and the residual stream that it reads, need more than 8 bits"
-    return Claim(tuple(members), Need.NEVER, reason)
+    return Claim(tuple(members), Need.NEVER, reason, can_be_forced=False)
 
 
 def _written_out(graph: Graph, root: Node) -> tuple[str, list[Node]]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from oxq.graph import Graph, Need, Node
+from oxq.graph.claims import Claim, pattern
 from oxq.graph.layers import as_layer
-from oxq.graph.ops import CLAMPS, GATES, REARRANGEMENTS, activations, self_gate
-from oxq.patterns.claims import Claim, pattern
+from oxq.ops import CLAMPS, GATES, REARRANGEMENTS, activations, self_gate
 
 _PASSES = (*REARRANGEMENTS, *CLAMPS, *GATES, "LeakyRelu", "Tanh", "Mul", "Add")
 
@@ -18,7 +18,7 @@ def squeeze_excite(graph: Graph, node: Node) -> Claim | str | None:
     attempts = [_branch(graph, gate) for gate in node.inputs]
     for branch in attempts:
         if isinstance(branch, list):
-            return Claim((*branch, node), Need.ALWAYS)
+            return Claim((*branch, node), Need.ALWAYS, is_block=True)
     return next((reason for reason in attempts if isinstance(reason, str)), None)
 
 

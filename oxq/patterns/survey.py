@@ -11,21 +11,21 @@ from operator import is_not
 
 from oxq.graph import Graph, Node
 from oxq.patterns import REGISTRY, Claim, Matches, Miss, Pattern, match
-from oxq.patterns.blocks import KINDS, find_blocks
+from oxq.patterns.blocks import find_blocks
 
 
 @dataclass(frozen=True, eq=False)
-class Named:
+class NamedClaim:
     claim: Claim
     #: Its kind, and its number among those of that kind from the input on.
     name: str
-    parent: Named | None
+    parent: NamedClaim | None
 
 
 @dataclass(frozen=True)
 class Survey:
     #: In the order of the graph, each before the ones inside it.
-    blocks: list[Named]
+    blocks: list[NamedClaim]
     misses: list[Miss]
     #: The claims of the user's patterns that stand.
     own: list[Claim]
@@ -36,26 +36,26 @@ def survey(graph: Graph, own: Sequence[Pattern] = ()) -> Survey:
     matches = match(graph, (*own, *REGISTRY)) if own else built_in
     compound, block_misses = find_blocks(graph, built_in)
     # A user's claim inside a squeeze-excite wins over it, but does not take away its name.
-    compound += [claim for claim in built_in.claims if claim.name == "squeeze-excite" and _holds_some(claim, users)]
+    compound += [claim for claim in built_in.claims if claim.is_block and _holds_some(claim, users)]
     # What a swish or a normalization is made of is not worth a name.
-    wholes = {"squeeze-excite", *(claim.name for claim in users.claims)}
     simple = [
         claim
         for claim in matches.claims
-        if all(outer.name in wholes for outer in takewhile(partial(is_not, claim), matches.around[claim.nodes[0]]))
+        if all(outer.is_block for outer in takewhile(partial(is_not, claim), matches.around[claim.nodes[0]]))
     ]
     order = {node: index for index, node in enumerate(graph.nodes)}
-    claims = sorted([*compound, *simple], key=lambda claim: (-len(claim.nodes), claim.name not in KINDS))
+    # Of two with the same nodes, the compound one is the outer.
+    claims = sorted([*compound, *simple], key=lambda claim: -len(claim.nodes))
     counts: Counter[str] = Counter()
     names = {}
     for claim in sorted(claims, key=lambda claim: order[claim.nodes[-1]]):
         counts[claim.name] += 1
         names[claim] = f"{claim.name}_{counts[claim.name]}"
-    innermost: dict[Node, Named] = {}
+    innermost: dict[Node, NamedClaim] = {}
     blocks = []
     for claim in claims:
         parents = {innermost.get(node) for node in claim.nodes}
-        blocks.append(Named(claim, names[claim], parents.pop() if len(parents) == 1 else None))
+        blocks.append(NamedClaim(claim, names[claim], parents.pop() if len(parents) == 1 else None))
         innermost.update(dict.fromkeys(claim.nodes, blocks[-1]))
     blocks.sort(key=lambda block: min(order[node] for node in block.claim.nodes))
     return Survey(blocks, [*users.overlaps, *matches.misses, *block_misses], users.claims)

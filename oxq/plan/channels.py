@@ -11,17 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oxq.graph import Array, Graph, Node
-from oxq.graph.axes import axis_across, channel_pairs
 from oxq.graph.layers import Layer, as_layer
-from oxq.graph.ops import (
-    AVERAGES,
-    RESHAPES,
-    activations,
-    clamp_bounds,
-    gated_operand,
-    integers,
-    self_gate,
-)
+from oxq.ops import RESHAPES, activations, gated_operand, self_gate
+from oxq.ops.axes import axis_across, channel_pairs
+from oxq.ops.table import op_of
 from oxq.plan.placement import Placement
 
 
@@ -51,7 +44,8 @@ class Group:
         return not (self.gates or self.entries or self.exits)
 
 
-def channel_groups(graph: Graph, placement: Placement) -> list[Group]:
+def channel_groups(placement: Placement) -> list[Group]:
+    graph = placement.graph
     nodes = [node for node in graph.nodes if node in placement.integer]
     layers = {node: layer for node in nodes if (layer := as_layer(graph, node))}
     quantized = set(placement.quantized)
@@ -92,10 +86,12 @@ def _grow(
             if node.pin:
                 continue
             if node in layers:
-                group.fixed |= group.axes[tensor] != 1
-                (group.writers if node is producer else group.readers).extend(
-                    [layers[node]] * (group.axes[tensor] == 1)
-                )
+                if group.axes[tensor] != 1:
+                    group.fixed = True
+                elif node is producer:
+                    group.writers.append(layers[node])
+                else:
+                    group.readers.append(layers[node])
             elif node is not producer and _is_own_gate(graph, node, tensor):
                 group.gates.append(node)
             elif (found := _joins(graph, node, tensor, group.axes[tensor])) and all(
@@ -152,32 +148,23 @@ def _joins(graph: Graph, node: Node, tensor: str, axis: int) -> list[_Join]:
 
 def _scaled_operands(graph: Graph, node: Node, axis: int) -> list[str]:
     """The operands that, all scaled per channel, scale the result alike."""
-    if not (sources := activations(graph, node)):
+    if not op_of(node).passes_gains(graph, node, axis):
         return []
-    if node.op == "Mul":
-        return sources if len(sources) == 1 else [*filter(None, [gated_operand(graph, node)])]
-    if node.op in ("Add", "Sub", "Concat"):
-        return sources if len(sources) == len(node.inputs) else []
-    if bounds := clamp_bounds(graph, node):
-        return sources if bounds[0] == 0 else []
-    if node.op in (*AVERAGES, "MaxPool", "GlobalMaxPool"):
-        return sources if axis == 1 else []
-    if node.op in ("Slice", "Gather"):
-        moved = integers(graph, node, "axes", 3) if node.op == "Slice" else [node.attrs.get("axis", 0)]
-        return sources if moved and axis not in [a % (graph.rank(sources[0]) or 1) for a in moved] else []
-    return sources if node.op in ("LeakyRelu", "Resize", "Pad", "Split") else []
+    sources = activations(graph, node)
+    if node.op == "Mul" and len(sources) == 2:
+        gated = gated_operand(graph, node)
+        return [gated] if gated else []
+    return sources
 
 
 def _number_channels(group: Group, sizes: dict[str, int], joins: list[_Join]) -> None:
+    # It takes a fifth of a second to import, which `diff` and `inspect` need not spend.
+    from scipy.sparse import coo_array, csgraph
+
     starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
-    labels = np.arange(sum(sizes.values()))
-    if joins:
-        left, right = (np.concatenate([starts[join[end][0]] + join[end][2] for join in joins]) for end in (0, 1))
-        while (labels[left] != labels[right]).any():
-            least = np.minimum(labels[left], labels[right])
-            np.minimum.at(labels, left, least)
-            np.minimum.at(labels, right, least)
-            labels = labels[labels]
-    distinct, numbers = np.unique(labels, return_inverse=True)
-    group.count = len(distinct)
+    total = sum(sizes.values())
+    links = [[starts[name] + places for name, _, places in join] for join in joins]
+    left, right = np.concatenate([np.zeros((2, 0), int), *links], axis=1)
+    ties = coo_array((np.ones(len(left), bool), (left, right)), (total, total))
+    group.count, numbers = csgraph.connected_components(ties, directed=False)
     group.channels = {name: numbers[starts[name] : starts[name] + size] for name, size in sizes.items()}

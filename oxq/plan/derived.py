@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from oxq.graph import Graph, Grid, Node
-from oxq.graph.ops import ON_CODES, activations, self_gate, with_scalar
+from oxq.graph.operands import with_scalar
+from oxq.ops import ON_CODES, activations, self_gate
 from oxq.plan.placement import Placement
 from oxq.targets import Target
 

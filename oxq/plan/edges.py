@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from oxq.graph import Graph, Node
-from oxq.graph.ops import CLAMPS, REARRANGEMENTS, WEIGHT_OPS, activations
+from oxq.ops import CLAMPS, REARRANGEMENTS, WEIGHT_OPS, activations
 from oxq.plan.placement import Placement
 from oxq.targets import Target
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from oxq.graph import Graph, Node
-from oxq.graph.ops import CLAMPS, ON_CODES, REARRANGEMENTS
+from oxq.ops import CLAMPS, ON_CODES, REARRANGEMENTS
 from oxq.plan.placement import Placement
 
 # Rounding before these gives what rounding after them does.

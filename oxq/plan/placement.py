@@ -6,18 +6,21 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from oxq.graph import Graph, Need, Node
-from oxq.graph.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
-from oxq.graph.qdq import DQ
+from oxq.graph.layers import as_layer
+from oxq.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
+from oxq.ops.qdq import DQ
+from oxq.ops.record import Trait
+from oxq.ops.table import having
 from oxq.patterns import Claim, Matches, match
 
-# These kernels can give their result in float at no cost, so their readers need not be integer.
-_FLOAT_RESULT = ("Gemm", "MatMul")
+_FLOAT_RESULT = having(Trait.FLOAT_RESULT)
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
 
 
 @dataclass(frozen=True)
 class Placement:
+    graph: Graph
     matches: Matches
     integer: frozenset[Node]
     #: Float nodes whose weights are stored in 8 bits.
@@ -42,37 +45,56 @@ def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = Fal
 
 
 def place(graph: Graph) -> Placement:
-    matches = match(graph)
-    nodes = graph.nodes
+    """It matches every pattern, which is slow: pass the result on."""
+    matches, nodes = match(graph), graph.nodes
+    marked = {node: need for node in nodes if (need := _marked_need(node))}
+    reasons = _float_reasons(graph, [node for node in nodes if node not in marked], matches)
+    units = [
+        (claim, [node for node in claim.nodes if node not in reasons and node not in marked])
+        for claim in _deciding_claims(matches, reasons)
+    ]
+    units += [(Claim([node], need), [node]) for node, need in marked.items() if graph.is_float(node.output)]
+    integer = _paying_nodes(graph, nodes, units)
+    reasons |= {node: _NO_GAIN for _, members in units for node in members if node not in integer}
+    stored = {claim.nodes[0] for claim in matches.claims if _is_stored(graph, claim)} - integer
+    shown = {node: reasons[node] for node in nodes if node in reasons and _computes_floats(graph, node)}
+    quantized = _quantized(graph, nodes, integer, matches)
+    return Placement(graph, matches, frozenset(integer), frozenset(stored), shown, quantized)
+
+
+def _marked_need(node: Node) -> Need | None:
+    """What a pin, the user or the target has settled, whatever the patterns say."""
+    if node.pin:
+        return Need.ALWAYS
+    return None if node.held else node.style.need
+
+
+def _float_reasons(graph: Graph, nodes: list[Node], matches: Matches) -> dict[Node, str]:
+    """Of the nodes that stay float whatever their neighbours do."""
     misses = {miss.node: miss.reason for miss in matches.misses}
     reasons = {}
-    directed = {
-        node: need for node in nodes if (need := Need.ALWAYS if node.pin else not node.held and node.style.need)
-    }
     for node in nodes:
         claims = matches.around.get(node, [])
-        floating = next((claim for claim in claims if claim.need in (Need.NEVER, Need.STORED)), None)
-        if node in directed:
-            continue
-        if node.held or floating:
-            reasons[node] = node.held or (floating.reason if floating else "")
-        elif not claims or (claims[-1].name == "squeeze-excite" and node in misses):
+        floating = [claim for claim in claims if claim.need in (Need.NEVER, Need.STORED)]
+        if node.held:
+            reasons[node] = node.held
+        elif floating:
+            reasons[node] = floating[0].reason
+        elif not claims or (claims[-1].is_block and node in misses):
             reasons[node] = misses.get(node, _unclaimed(graph, node))
-    deciding = _deciding_claims(matches, reasons)
-    units = [(c, [node for node in c.nodes if node not in reasons and node not in directed]) for c in deciding]
-    units += [(Claim([node], need), [node]) for node, need in directed.items() if graph.is_float(node.output)]
+    return reasons
+
+
+def _paying_nodes(graph: Graph, nodes: list[Node], units: list[tuple[Claim, list[Node]]]) -> set[Node]:
+    """Start with every unit in integers, and drop those that gain nothing until none is left."""
     integer = {node for _, members in units for node in members}
     while True:
         firm = _firm_tensors(graph, nodes, integer)
-        idle = [m for claim, m in units if m and m[0] in integer and not _pays(graph, claim, m, integer, firm)]
+        standing = [(claim, members) for claim, members in units if members and members[0] in integer]
+        idle = [members for claim, members in standing if not _pays(graph, claim, members, integer, firm)]
         if not idle:
-            break
-        for members in idle:
-            integer.difference_update(members)
-            reasons.update(dict.fromkeys(members, _NO_GAIN))
-    stored = {claim.nodes[0] for claim in matches.claims if _is_stored(claim)} - integer
-    shown = {node: reasons[node] for node in nodes if node in reasons and _computes_floats(graph, node)}
-    return Placement(matches, frozenset(integer), frozenset(stored), shown, _quantized(graph, nodes, integer, matches))
+            return integer
+        integer.difference_update(*idle)
 
 
 def _deciding_claims(matches: Matches, floats: Container[Node]) -> Iterator[Claim]:
@@ -95,10 +117,10 @@ def _computes_floats(graph: Graph, node: Node) -> bool:
     return node.op != DQ and any(dtype is None or dtype.kind == "f" for dtype in dtypes)
 
 
-def _is_stored(claim: Claim) -> bool:
+def _is_stored(graph: Graph, claim: Claim) -> bool:
     node = claim.nodes[0]
     if node.held:
-        return node.style.stored and claim.name in ("conv", "gemm", "embedding")
+        return node.style.stored and (claim.need is Need.STORED or as_layer(graph, node) is not None)
     return claim.need is Need.STORED
 
 
@@ -150,9 +172,11 @@ def _quantized(graph: Graph, nodes: list[Node], integer: set[Node], matches: Mat
     """A pin takes floats as well as codes. Of an op that no pattern knows, every float input counts as data."""
     tensors = list(graph.pins)
     for node in nodes:
-        if node in integer:
-            reads = () if node.pin else data_inputs(node) if node in matches.around else node.inputs
-            results = node.outputs if node.op not in _FLOAT_RESULT else ()
-            named = [name for name in (*reads, *results) if name and name not in graph.constants]
-            tensors += named if node in matches.around else filter(graph.is_float, named)
+        if node not in integer:
+            continue
+        is_known = node in matches.around
+        reads = data_inputs(node) if is_known else node.inputs
+        results = () if node.op in _FLOAT_RESULT else node.outputs
+        named = [name for name in (results if node.pin else (*reads, *results)) if name and name not in graph.constants]
+        tensors += named if is_known else filter(graph.is_float, named)
     return tuple(dict.fromkeys(tensors))

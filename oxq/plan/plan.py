@@ -44,7 +44,6 @@ class Weights:
 
 @dataclass(frozen=True)
 class Plan:
-    graph: Graph
     placement: Placement
     #: By tensor.
     grids: Mapping[str, Grid]
@@ -53,3 +52,7 @@ class Plan:
     target: Target
     #: Whether any grid comes from the samples.
     calibrated: bool = True
+
+    @property
+    def graph(self) -> Graph:
+        return self.placement.graph

@@ -5,25 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from oxq.graph import Array, Graph, Node
-from oxq.graph.ops import (
-    GATES,
-    REARRANGEMENTS,
-    SELECTIONS,
-    clamp_bounds,
-    data_inputs,
-    final_readers,
-    gate_span,
-    self_gate,
-    source_of,
-    with_constant,
-    with_scalar,
-)
+from oxq.graph.operands import clamp_bounds, with_constant, with_scalar
+from oxq.ops import GATES, REARRANGEMENTS, SELECTIONS, data_inputs, final_readers, gate_span, self_gate, source_of
+from oxq.ops.record import Form
+from oxq.ops.table import op_of
 
 #: Lowest and highest, each a number or an array that broadcasts against the tensor.
 Window = tuple[Array, Array]
 EVERYTHING: Window = (np.array(-np.inf), np.array(np.inf))
 
-_TANH_REACH = 3.2
 # Users rank and threshold the probabilities that a model ends with, so their tails matter.
 _FINAL_SIGMOID_REACH = 12.0
 
@@ -51,7 +41,7 @@ def _seen_by(graph: Graph, reader: Node, tensor: str, found: dict[str, Window]) 
         return np.clip(low, *bounds), np.clip(high, *bounds)
     if reader.op in (*REARRANGEMENTS, *SELECTIONS, "Concat") and len(reader.outputs) == 1:
         return low, high
-    if reader.op in (*GATES, "Tanh"):
+    if reader.op in GATES or np.isfinite(gate_span(reader)).all():
         span = _span(graph, reader)
         return np.array(span[0]), np.array(span[1])
     if (gated := self_gate(graph, reader)) and gated.x == tensor:
@@ -64,7 +54,7 @@ def _seen_by(graph: Graph, reader: Node, tensor: str, found: dict[str, Window]) 
 
 
 def _span(graph: Graph, node: Node) -> tuple[float, float]:
-    if node.op == "HardSigmoid":
+    if op_of(node).form is Form.HARD_SIGMOID:
         return gate_span(node)
     after = final_readers(graph, node.output, (*REARRANGEMENTS, *SELECTIONS, "Concat"))
     if (
@@ -73,4 +63,4 @@ def _span(graph: Graph, node: Node) -> tuple[float, float]:
         or any(reader.op not in ("Mul", "Conv", "Gemm", "Add") for reader in after)
     ):
         return -_FINAL_SIGMOID_REACH, _FINAL_SIGMOID_REACH
-    return gate_span(node) if node.op == "Sigmoid" else (-_TANH_REACH, _TANH_REACH)
+    return gate_span(node)

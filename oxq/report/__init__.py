@@ -1,1 +1,1 @@
-"""One set of facts, shown as text or as JSON."""
+"""Facts as text, JSON or a page. Nothing here decides anything."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oxq.report.layer_facts import Histogram, LayerRow
+from oxq.facts.layers import Histogram, LayerRow
 
 # Beyond this, a layer is as good as exact, and would squash the rest of the chart.
 _TOP_DB = 60

@@ -8,14 +8,15 @@ from itertools import groupby
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from oxq.errors import printable
+from oxq.facts.commands import DiffFacts, QuantizeFacts
+from oxq.facts.parts import SLOWER, is_poor
 from oxq.report import charts, wording
-from oxq.report.facts import Diff, Report
 from oxq.report.text import summary
 
 _GOOD_DB, _GOOD_AGREEMENT = 20.0, 97.0
 
 
-def render(facts: Report | Diff) -> str:
+def render(facts: QuantizeFacts | DiffFacts) -> str:
     environment = Environment(
         loader=PackageLoader("oxq.report", "."),
         autoescape=True,
@@ -41,18 +42,18 @@ def _decibels(value: float) -> str:
     return f"{value:.1f}" if math.isfinite(value) else "exact" if value > 0 else "broken"
 
 
-def _verdict(facts: Report | Diff) -> tuple[str, str]:
+def _verdict(facts: QuantizeFacts | DiffFacts) -> tuple[str, str]:
     """A mood for the page's colour, and one sentence."""
-    missed = facts.shortfalls if isinstance(facts, Diff) else facts.budget.shortfalls if facts.budget else []
+    missed = facts.shortfalls if isinstance(facts, DiffFacts) else facts.budget.shortfalls if facts.budget else []
     if missed:
         return "bad", f"Missed: {'; '.join(missed)}"
-    poor = any(map(wording.is_poor, facts.outputs))
+    poor = any(map(is_poor, facts.outputs))
     close = all(o.sqnr_db >= _GOOD_DB or (o.agreement or 0) >= _GOOD_AGREEMENT for o in facts.outputs)
     fidelity = "Far from float" if poor else "Faithful to float" if close else "Fairly close to float"
     speedup = facts.speed.speedup if facts.speed else None
     if speedup is None:
         return "bad" if poor else "good", fidelity
-    pace = f"slower ({speedup:.2f}×)" if speedup < wording.SLOWER else f"{speedup:.2f}× as fast"
-    fine = close and speedup >= wording.SLOWER
-    joint = "and" if poor == (speedup < wording.SLOWER) else "but"
+    pace = f"slower ({speedup:.2f}×)" if speedup < SLOWER else f"{speedup:.2f}× as fast"
+    fine = close and speedup >= SLOWER
+    joint = "and" if poor == (speedup < SLOWER) else "but"
     return "bad" if poor else "good" if fine else "fair", f"{fidelity}, {joint} {pace}"

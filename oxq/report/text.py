@@ -6,9 +6,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from oxq.errors import printable
+from oxq.facts.commands import DiffFacts, InspectFacts, QuantizeFacts
+from oxq.facts.layers import Layers
+from oxq.facts.parts import Block
 from oxq.report import wording
-from oxq.report.facts import Block, Diff, Inspection, Report
-from oxq.report.layer_facts import Layers
 from oxq.report.wording import short
 
 Row = tuple[str, str]
@@ -18,8 +19,8 @@ _SINGLE = {"conv-bn", "conv", "gemm", "matmul", "relu", "swish", "hard-swish", "
 _SINGLE |= {"mul", "add", "concat", "where", "global-pool", "average-pool", "layout", "pad", "resize", "pin"}
 
 
-def render(facts: Report | Diff | Inspection) -> str:
-    layers = None if isinstance(facts, Inspection) else facts.layers
+def render(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
+    layers = None if isinstance(facts, InspectFacts) else facts.layers
     rows = [*summary(facts), *(_culprits(layers) if layers else ())]
     lines = [*_table(layers), ""] if layers else []
     previous = ""
@@ -35,13 +36,13 @@ def render(facts: Report | Diff | Inspection) -> str:
     return "\n".join(lines)
 
 
-def summary(facts: Report | Diff | Inspection) -> Iterator[Row]:
-    if isinstance(facts, Report):
+def summary(facts: QuantizeFacts | DiffFacts | InspectFacts) -> Iterator[Row]:
+    if isinstance(facts, QuantizeFacts):
         return _report(facts)
-    return _diff(facts) if isinstance(facts, Diff) else _inspection(facts)
+    return _diff(facts) if isinstance(facts, DiffFacts) else _inspection(facts)
 
 
-def _report(report: Report) -> Iterator[Row]:
+def _report(report: QuantizeFacts) -> Iterator[Row]:
     yield "Patterns", wording.counts(report.patterns)
     yield "Size", wording.size_change(report.size)
     if report.target != "cpu":
@@ -64,7 +65,7 @@ def _report(report: Report) -> Iterator[Row]:
         yield "Tuned", f"{tuning.chosen}: {gains}, the best of {tuning.alternatives} on {tuning.cpu}"
 
 
-def _diff(diff: Diff) -> Iterator[Row]:
+def _diff(diff: DiffFacts) -> Iterator[Row]:
     for output in diff.outputs:
         yield "Fidelity", f"{wording.fidelity(output)}, largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
     if len(diff.outputs) > 1:
@@ -81,7 +82,7 @@ def _diff(diff: Diff) -> Iterator[Row]:
     yield from (("Missed", text) for text in diff.shortfalls)
 
 
-def _inspection(inspection: Inspection) -> Iterator[Row]:
+def _inspection(inspection: InspectFacts) -> Iterator[Row]:
     for title, ends in (("Inputs", inspection.inputs), ("Outputs", inspection.outputs)):
         yield from _few(title, [f"{short(name)}: {kind}" for name, kind in ends.items()])
     if inspection.kernels:

@@ -6,11 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from oxq.report.facts import BudgetOutcome, FloatNode, Kernels, OutputFidelity, SampleUse, Size, Speed
+from oxq.facts.parts import BudgetOutcome, FloatNode, Kernels, OutputFidelity, SampleUse, Size, Speed
 
-#: Timing noise alone reaches this.
-SLOWER = 0.97
-_POOR_DB, _POOR_AGREEMENT = 15.0, 90.0
 _LONGEST_NAME = 48
 _QUIET_PATTERNS = ("layout", "relu", "pin")
 
@@ -81,8 +78,3 @@ def budget_outcome(budget: BudgetOutcome) -> str:
         return "missed: " + "; ".join(budget.shortfalls)
     names = ", ".join(f"{block.pattern} {short(block.name)}" for block in budget.floated)
     return f"met, with {len(budget.floated)} back in float: {names}" if names else "met with nothing more in float"
-
-
-def is_poor(output: OutputFidelity) -> bool:
-    disagrees = output.agreement is not None and output.agreement < _POOR_AGREEMENT and output.sqnr_db < 2 * _POOR_DB
-    return output.sqnr_db < _POOR_DB or disagrees

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from oxq.config import Config, steps_of
+from oxq.data.split import Split
+from oxq.facts.parts import BudgetOutcome, Tuning
 from oxq.graph import Feed, Graph
-from oxq.load.split import Split
-from oxq.report.facts import BudgetOutcome, Tuning
+from oxq.search.accuracy import best_candidate
 from oxq.search.budget import Budget, meet
-from oxq.search.judge import Judge
-from oxq.search.steps import Draft, best_draft
-from oxq.search.tune import Finished, tune
+from oxq.search.evaluator import Evaluator
+from oxq.search.tune import Finalist, tune
+from oxq.stages import Candidate, lowered
 
 
 def search(
-    graph: Graph, samples: Split, judge: Judge, config: Config, feed: Feed
-) -> tuple[Draft, BudgetOutcome | None, Tuning | None]:
+    graph: Graph, samples: Split, evaluator: Evaluator, config: Config, feed: Feed
+) -> tuple[Candidate, BudgetOutcome | None, Tuning | None]:
     """The most faithful plan; then, as asked, the budget met and the fastest alternative. `feed` is what is timed."""
-    budget = Budget(config, judge, samples)
+    budget = Budget(config, evaluator, samples)
 
-    def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finished:
-        draft = best_draft(graph, samples, steps_of(config, generated=samples.fit.generated), judge, without)
-        return meet(budget, draft) if budget.is_set else (draft, None)
+    def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finalist:
+        steps = steps_of(config, generated=samples.fit.generated)
+        start = lowered(graph, evaluator.inside(samples.fit, graph), evaluator.target, steps, without)
+        candidate = best_candidate(start, samples, evaluator)
+        return meet(budget, candidate) if budget.is_set else (candidate, None)
 
-    (draft, outcome), tuning = finish(graph), None
+    (candidate, outcome), tuning = finish(graph), None
     if config.tune and (outcome is None or outcome.met):
-        (draft, outcome), tuning = tune(graph, (draft, outcome), finish, samples, judge, feed, config.threads)
-    return draft, outcome, tuning
+        (candidate, outcome), tuning = tune(
+            graph, (candidate, outcome), finish, samples, evaluator, feed, config.threads
+        )
+    return candidate, outcome, tuning

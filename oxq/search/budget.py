@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from oxq.config import Config
+from oxq.data.split import Split
 from oxq.errors import OxqError
+from oxq.facts.parts import BudgetOutcome
 from oxq.fit import fit
 from oxq.graph import Graph, Need
 from oxq.graph.shapes import element_counts
-from oxq.load.split import Split
+from oxq.measure.limits import shortfalls
+from oxq.ops.cost import node_cost
 from oxq.patterns import Claim
-from oxq.plan import Plan, hold
-from oxq.plan.cost import node_cost
+from oxq.plan import Plan, hold, place
+from oxq.plan.listing import block_of
+from oxq.plan.placement import Placement
 from oxq.progress import announce, track
-from oxq.report.facts import BudgetOutcome
-from oxq.report.findings import block_of, shortfalls
-from oxq.search.judge import Judge
-from oxq.search.steps import Draft
+from oxq.search.evaluator import Evaluator
+from oxq.stages import Candidate, refitted
 
 _REASON = "the accuracy budget needs it"
 _RANKING_CALLS, _CHECKED_FIT_CALLS = 8, 112
@@ -31,7 +33,7 @@ _MOST_PRUNING_TRIES, _MOST_LAST_CHANCES = 8, 2
 @dataclass(frozen=True)
 class Budget:
     config: Config
-    judge: Judge
+    evaluator: Evaluator
     samples: Split
 
     @property
@@ -41,45 +43,46 @@ class Budget:
     def shortfalls(self, plan: Plan) -> list[str]:
         """What the plan misses. The report's samples count by themselves, so the figure shown meets the budget."""
         config, samples = self.config, self.samples
-        model = self.judge.export(plan)
+        model = self.evaluator.export(plan)
         missed = []
         if config.min_sqnr is not None or config.min_agreement is not None:
-            runnable = self.judge.load_as_reported(model)
-            others = samples.fit[:_CHECKED_FIT_CALLS] + samples.choose[: len(samples.choose) * samples.can_choose]
+            runnable = self.evaluator.load_as_reported(model)
+            others = samples.fit[:_CHECKED_FIT_CALLS]
+            if samples.can_choose:
+                others += samples.choose
             for part in (samples.report, others) if samples.report_source != "in-sample" else (samples.report,):
-                outputs = self.judge.compare(runnable, part).outputs
+                outputs = self.evaluator.compare(runnable, part).outputs
                 if missed := shortfalls(outputs, config.min_sqnr, config.min_agreement):
                     return missed
         if config.metric and config.max_drop is not None:
             drop = self._float_score - float(config.metric(model))
-            missed += [f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}"] * (
-                not drop <= config.max_drop
-            )
+            if not drop <= config.max_drop:
+                missed.append(f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}")
         return missed
 
     @cached_property
     def _float_score(self) -> float:
         assert self.config.metric
-        if not math.isfinite(score := float(self.config.metric(self.judge.export.original))):
+        if not math.isfinite(score := float(self.config.metric(self.evaluator.export.original))):
             raise OxqError(f"The metric gives {score} for the float model. It must return a finite number.")
         return score
 
 
-def meet(budget: Budget, draft: Draft) -> tuple[Draft, BudgetOutcome]:
-    """The draft that meets the budget; or, if only an all-float model could, the one that comes closest."""
-    if not (missed := budget.shortfalls(draft.plan)):
-        return draft, BudgetOutcome(True, [], [])
-    ranked, costs = _ranked(budget, draft)
+def meet(budget: Budget, candidate: Candidate) -> tuple[Candidate, BudgetOutcome]:
+    """The candidate that meets the budget; or, if only an all-float model could, the one that comes closest."""
+    if not (missed := budget.shortfalls(candidate.plan)):
+        return candidate, BudgetOutcome(True, [], [])
+    ranked, costs = _ranked(budget, candidate)
 
-    def attempt(floated: Sequence[int]) -> tuple[Draft, BudgetOutcome]:
+    def attempt(floated: Sequence[int]) -> tuple[Candidate, BudgetOutcome]:
         announce(f"Trying {len(floated)} blocks in float")
         claims = [ranked[index] for index in floated]
-        tried = draft.refitted(_without(draft.plan.graph, claims), budget.samples, budget.judge)
+        tried = refitted(candidate, _without(candidate.plan.graph, claims), candidate.steps)
         missed = budget.shortfalls(tried.plan)
         return tried, BudgetOutcome(not missed, [block_of(claim) for claim in claims], missed)
 
     # Double the count until the budget is met, then halve the gap. One block must stay integer.
-    best = draft, BudgetOutcome(False, [], missed)
+    best = candidate, BudgetOutcome(False, [], missed)
     order, most = list(range(len(ranked))), len(ranked) - 1
     low = high = 0
     while not best[1].met and high < most:
@@ -104,18 +107,18 @@ def meet(budget: Budget, draft: Draft) -> tuple[Draft, BudgetOutcome]:
     return best
 
 
-def _without(graph: Graph, claims: Collection[Claim]) -> Graph:
-    return hold(graph, [node for claim in claims for node in claim.nodes], _REASON)
+def _without(graph: Graph, claims: Collection[Claim]) -> Placement:
+    return place(hold(graph, [node for claim in claims for node in claim.nodes], _REASON))
 
 
-def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]:
+def _ranked(budget: Budget, candidate: Candidate) -> tuple[list[Claim], Sequence[float]]:
     """The blocks and their costs, most harm for its cost first. Harm is the error with that block alone in 8 bits."""
-    plan, judge = draft.plan, budget.judge
+    plan, evaluator = candidate.plan, budget.evaluator
     quantized = plan.placement.integer | plan.placement.stored
     claims = [
         claim
         for claim in plan.placement.matches.outermost
-        if not quantized.isdisjoint(claim.nodes) and claim.name != "pin"
+        if not quantized.isdisjoint(claim.nodes) and not claim.nodes[0].pin
     ]
     # The ops after a layer follow it into float, unless they were told to be integer, so they need no rank.
     units = [c for c in claims if c.need in (Need.ALWAYS, Need.STORED) or c.nodes[0].style.need is Need.ALWAYS]
@@ -124,8 +127,8 @@ def _ranked(budget: Budget, draft: Draft) -> tuple[list[Claim], Sequence[float]]
     harms = []
     for unit in track(units, "Ranking blocks by harm", len(units)):
         alone = _without(plan.graph, [other for other in units if other is not unit])
-        trial = fit(alone, draft.statistics, judge.target, search="range-search" in draft.steps)
-        harms.append(judge.errors(trial, calls, ranks_only=budget.config.min_agreement is not None).sum())
+        trial = fit(alone, candidate.statistics, evaluator.target, search="range-search" in candidate.steps)
+        harms.append(evaluator.errors(trial, calls, ranks_only=budget.config.min_agreement is not None).sum())
     sizes = element_counts(plan.graph, calls[0])
     costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]
     # Adding the mean makes many cheap blocks no bargain: the count matters too.

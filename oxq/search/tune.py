@@ -7,22 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oxq.data.split import Split
+from oxq.facts.parts import BudgetOutcome, Tuning
 from oxq.graph import Feed, Graph, Node
-from oxq.graph.ops import WEIGHT_OPS
 from oxq.graph.shapes import element_counts
-from oxq.load.split import Split
-from oxq.lower import OPTIONAL
+from oxq.measure.timing import cpu_name, race, speedups
+from oxq.models.runnable import Runnable
+from oxq.ops import WEIGHT_OPS
+from oxq.ops.cost import node_cost
 from oxq.plan import hold
-from oxq.plan.cost import node_cost
 from oxq.progress import announce, track
-from oxq.report.facts import BudgetOutcome, Tuning
-from oxq.search.judge import Judge
-from oxq.search.steps import Draft, best_draft
-from oxq.verify.runnable import Runnable
-from oxq.verify.timing import cpu_name, race, speedups
+from oxq.rewrites.lower import OPTIONAL
+from oxq.search.evaluator import Evaluator
+from oxq.stages import Candidate, calibrated, lowered
 
 #: A finished candidate, and how it stands with the budget if there is one.
-Finished = tuple[Draft, BudgetOutcome | None]
+Finalist = tuple[Candidate, BudgetOutcome | None]
 
 _REGIONS, _SKETCH_CALLS = 6, 4
 # A win must be this large, and then repeat itself, or it is taken for noise.
@@ -40,13 +40,13 @@ class _Alternative:
 
 def tune(
     graph: Graph,
-    default: Finished,
-    finish: Callable[[Graph, frozenset[str]], Finished],
+    default: Finalist,
+    finish: Callable[[Graph, frozenset[str]], Finalist],
     samples: Split,
-    judge: Judge,
+    evaluator: Evaluator,
     feed: Feed,
     threads: int,
-) -> tuple[Finished, Tuning]:
+) -> tuple[Finalist, Tuning]:
     """Rough sketches of many alternatives race first. `finish` then does the full work for the finalists."""
     regions = _regions(graph, feed)
     everything = frozenset(range(len(regions)))
@@ -55,15 +55,15 @@ def tune(
         nodes = [node for index in alternative.floats for node in regions[index]]
         return hold(graph, nodes, "float is faster for it on this CPU, so only its weights are 8-bit", stored=True)
 
-    def timed(draft: Draft) -> Runnable:
-        return Runnable(judge.export(draft.plan), "an alternative", threads=threads)
+    def timed(candidate: Candidate) -> Runnable:
+        return Runnable(evaluator.export(candidate.plan), "an alternative", threads=threads)
 
     def sketch(alternative: _Alternative) -> Runnable:
-        return timed(
-            best_draft(held(alternative), samples.first(_SKETCH_CALLS), frozenset(), judge, alternative.without)
-        )
+        calls = evaluator.inside(samples.fit[:_SKETCH_CALLS], graph)
+        start = lowered(held(alternative), calls, evaluator.target, frozenset(), alternative.without)
+        return timed(calibrated(start, start.placement))
 
-    changes = [_Alternative(without=frozenset([name])) for name in OPTIONAL if default[0].rewrites[name]]
+    changes = [_Alternative(without=frozenset([name])) for name in OPTIONAL if default[0].start.rewrites[name]]
     changes += [
         _Alternative(frozenset(part))
         for cut in range(1, len(regions))
@@ -80,16 +80,18 @@ def tune(
                 best, champion = tried, rival
 
     announce("Timing the finalists")
-    original = Runnable(judge.export.original, "the float model", threads=threads)
+    original = Runnable(evaluator.export.original, "the float model", threads=threads)
     finalists = {_Alternative(): default}
-    allowed = _SAME_ERROR * judge.errors(default[0].plan, samples.choose).sum()
+    allowed = _SAME_ERROR * evaluator.errors(default[0].plan, samples.choose).sum()
     close_to_float = speedups(race([original, timed(default[0])], feed, _HEAT_SECONDS))[1] < 1.25
-    for alternative in dict.fromkeys([best, *[_Alternative(everything)] * bool(close_to_float)]):
+    for alternative in dict.fromkeys([best, _Alternative(everything)] if close_to_float else [best]):
         if alternative not in finalists:
-            draft, outcome = finish(held(alternative), alternative.without)
-            if (outcome is None or outcome.met) and judge.errors(draft.plan, samples.choose).sum() <= allowed:
-                finalists[alternative] = draft, outcome
-    over_default = speedups(race([*(timed(draft) for draft, _ in finalists.values()), original], feed, _FINAL_SECONDS))
+            candidate, outcome = finish(held(alternative), alternative.without)
+            if (outcome is None or outcome.met) and evaluator.errors(candidate.plan, samples.choose).sum() <= allowed:
+                finalists[alternative] = candidate, outcome
+    over_default = speedups(
+        race([*(timed(candidate) for candidate, _ in finalists.values()), original], feed, _FINAL_SECONDS)
+    )
     winner = int(over_default[:-1].argmax())
     if over_default[winner] < _LEAST_WIN and over_default[-1] * _LEAST_WIN < 1:
         winner = 0
@@ -107,9 +109,8 @@ def _regions(graph: Graph, feed: Feed) -> list[list[Node]]:
     crossing = np.zeros(len(nodes) + 1)
     for node in nodes:
         for name in node.outputs:
-            crossing[place[node] + 1 : max((place[r] for r in graph.readers(name)), default=0) + 1] += sizes.get(
-                name, 0
-            )
+            last_read = max((place[reader] for reader in graph.readers(name)), default=0)
+            crossing[place[node] + 1 : last_read + 1] += sizes.get(name, 0)
     layers = [index for index, node in enumerate(nodes) if node.op in WEIGHT_OPS][1:]
     starts = {0}
     for region in range(1, _REGIONS):

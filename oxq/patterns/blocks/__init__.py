@@ -31,7 +31,7 @@ def find_blocks(graph: Graph, matches: Matches) -> tuple[list[Claim], list[Miss]
                 if isinstance(found, str):
                     misses.append(Miss(kind, stage.layer.node, found))
                 else:
-                    candidates.append(Claim(sorted(set(found), key=order.__getitem__), name=kind))
+                    candidates.append(Claim(sorted(set(found), key=order.__getitem__), name=kind, is_block=True))
     blocks: list[Claim] = []
     taken: set[Node] = set()
     for claim in sorted(candidates, key=lambda claim: (-len(claim.nodes), KINDS.index(claim.name))):
@@ -39,4 +39,8 @@ def find_blocks(graph: Graph, matches: Matches) -> tuple[list[Claim], list[Miss]
             blocks.append(claim)
             taken.update(claim.nodes)
     units = [Claim(stage.nodes, name="conv-bn") for stage in stages.all]
-    return blocks + units, list({miss.node: miss for miss in reversed(misses) if miss.node not in taken}.values())[::-1]
+    first_misses: dict[Node, Miss] = {}
+    for miss in misses:
+        if miss.node not in taken:
+            first_misses.setdefault(miss.node, miss)
+    return blocks + units, list(first_misses.values())

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from oxq.graph import Node
-from oxq.graph.ops import activations
+from oxq.ops import activations
 from oxq.patterns.blocks.stages import Excite, Stage, Stages
 
 Found = Iterator[list[Node] | str]

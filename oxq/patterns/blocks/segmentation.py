@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from oxq.graph import Node
-from oxq.graph.ops import AVERAGES, RESHAPES, activations, source_of
+from oxq.ops import AVERAGES, RESHAPES, activations, source_of
 from oxq.patterns.blocks.bottlenecks import Found
 from oxq.patterns.blocks.stages import Stage, Stages
 

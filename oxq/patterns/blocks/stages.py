@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from oxq.graph import Graph, Node
 from oxq.graph.layers import Layer, as_layer
-from oxq.graph.ops import GATES, RESHAPES, UNARY, activations, gated_operand, self_gate
+from oxq.ops import GATES, RESHAPES, UNARY, activations, gated_operand, self_gate
 from oxq.patterns import Matches
 
 _LAYOUT = (*RESHAPES, "Transpose")
@@ -44,7 +44,7 @@ class Excite:
 class Stages:
     def __init__(self, graph: Graph, matches: Matches) -> None:
         self.graph = graph
-        claims = [claim for claim in matches.claims if claim.name == "squeeze-excite"]
+        claims = [claim for claim in matches.claims if claim.is_block and claim.nodes[-1].op == "Mul"]
         inside = {node for claim in claims for node in claim.nodes}
         layers = [as_layer(graph, node) for node in graph.nodes if node.op == "Conv" and node not in inside]
         self.all = [self._stage(layer) for layer in layers if layer]

@@ -1,0 +1,1 @@
+"""`quantize`, `diff` and `inspect`, each as a short run of named steps."""

@@ -1,0 +1,78 @@
+"""`oxq.inspect`: what oxq sees in a model, with no data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import onnx
+
+from oxq.commands.loading import open_model
+from oxq.commands.recognition import recognise
+from oxq.config import Config, ConfigLike, configure
+from oxq.data.feeds import describe
+from oxq.data.generated import generate_samples
+from oxq.data.samples import Samples
+from oxq.facts.parts import NearMiss
+from oxq.graph.protos import fed_inputs, read_type
+from oxq.measure import limits
+from oxq.measure.conversion import check_conversion
+from oxq.models.front_end import float_graph
+from oxq.models.runnable import reference_of
+from oxq.models.source import ModelLike, Source
+from oxq.plan import listing, place
+from oxq.report.documents import Inspection
+from oxq.rewrites.lower import lower
+from oxq.targets import target_of
+
+
+def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: Any) -> Inspection:
+    """For a float model: the matched blocks, the near misses, and what would stay float.
+
+    For a quantized one: the kernels that the target's runtime really runs, and why the rest is not fused.
+    """
+    config = configure(config, options, "inspect")
+    source = open_model(model, config)
+    reference = reference_of(source)
+
+    @cache
+    def made_up() -> Samples:
+        return generate_samples(source, config, anything=True, count=2)
+
+    ends = Inspection(
+        quantized=source.is_quantized,
+        inputs=_described(fed_inputs(source.proto)),
+        outputs=_described(list(source.proto.graph.output)),
+        float_nodes=[],
+        notices=check_conversion(source, reference, made_up()) if source.original else [],
+    )
+    if source.is_quantized:
+        return _of_quantized(ends, source, config)
+    marked = recognise(source, float_graph(source, config), config, lambda: made_up()[0])
+    placement = place(lower(marked.graph, {})[0] if target_of(config).on_cpu_kernels else marked.graph)
+    # Lowering settles some misses of layers, such as a ConvTranspose's.
+    still_float = {node.name for node in placement.reasons}
+    misses = [miss for miss in marked.survey.misses if miss.node.op != "ConvTranspose" or miss.node.name in still_float]
+    blocks = listing.blocks(marked.survey)
+    return replace(
+        ends,
+        patterns=listing.pattern_counts(blocks),
+        blocks=blocks,
+        near_misses=[NearMiss(miss.pattern, miss.node.label, miss.reason) for miss in misses],
+        float_nodes=listing.float_nodes(placement),
+    )
+
+
+def _of_quantized(ends: Inspection, source: Source, config: Config) -> Inspection:
+    runtime = target_of(config).runtime
+    float_nodes, census = runtime.float_nodes(source.proto, source.name), runtime.census(source.proto, source.name)
+    notices = [] if runtime.runs_here else [f"Checked against {runtime.name}'s documented rules, and not run on it."]
+    warnings = [*census.faults, *limits.saturation_warnings(census.kernels)]
+    return replace(
+        ends, kernels=census.kernels, float_nodes=float_nodes, warnings=warnings, notices=ends.notices + notices
+    )
+
+
+def _described(values: list[onnx.ValueInfoProto]) -> dict[str, str]:
+    return {value.name: describe(read_type(value.type)) for value in values}

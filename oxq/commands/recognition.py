@@ -1,0 +1,36 @@
+"""The steps that `quantize` and `inspect` share: one spelling, what it holds, and what was asked of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from oxq.config import Config
+from oxq.graph import Feed, Graph
+from oxq.models.source import Source
+from oxq.patterns.plugins import own_patterns
+from oxq.patterns.replacements import replace_subgraphs
+from oxq.patterns.survey import Survey, survey
+from oxq.plan.marking import mark
+from oxq.rewrites.normalize import normalize
+
+
+@dataclass(frozen=True)
+class MarkedGraph:
+    graph: Graph
+    survey: Survey
+    #: The user's patterns that claimed or replaced anything.
+    patterns: list[str]
+
+
+def recognise(source: Source, graph: Graph, config: Config, example: Callable[[], Feed]) -> MarkedGraph:
+    """`example` is a call to try the user's replacements on."""
+    ops = {node.name: node.op_type for node in source.proto.graph.node if node.name and node.op_type != "Constant"}
+    ops |= {node.name: node.op for node in graph.nodes}
+    own = own_patterns(config)
+    graph, replaced = replace_subgraphs(normalize(graph), own, example)
+    if replaced:
+        graph = normalize(graph)
+    found = survey(graph, own)
+    used = dict.fromkeys([*replaced, *(claim.name for claim in found.own)])
+    return MarkedGraph(mark(graph, found, ops, config), found, list(used))

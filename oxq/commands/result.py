@@ -1,0 +1,42 @@
+"""What `quantize` returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+
+from oxq.errors import OxqError
+from oxq.files import write_atomically
+from oxq.models.source import Source
+from oxq.plan.files import Decisions, write_plan
+from oxq.report.documents import Report
+
+
+@dataclass(frozen=True)
+class Result:
+    model: onnx.ModelProto = field(repr=False)
+    report: Report
+    _decided: Decisions = field(repr=False)
+    _source: Source = field(repr=False)
+    _inputs: tuple[Path, ...] = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all, and never over a file that it was made from."""
+        write_atomically(path, self.model.SerializeToString(deterministic=True), self._inputs)
+
+    def save_plan(self, path: str | os.PathLike[str]) -> None:
+        """Write everything that was decided as JSON, and the weights beside it as `NAME.weights.onnx`."""
+        write_plan(path, self._decided, self._source, self._inputs)
+
+
+class BudgetError(OxqError):
+    """No model with an integer layer meets the accuracy budget. `result` is the one that came closest."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result

@@ -1,0 +1,55 @@
+"""Everything that one call of `quantize` works with, loaded and checked before any long work starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from oxq.config import Config, steps_of
+from oxq.data.reader import DataLike, DataReader, input_files
+from oxq.data.shapes import with_shapes, with_static_shapes
+from oxq.data.split import Split, split
+from oxq.graph import Feed
+from oxq.measure.conversion import check_conversion
+from oxq.measure.timing import timing_feed
+from oxq.models.runnable import Runnable, reference_of
+from oxq.models.source import Source
+from oxq.targets import Target, target_of
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    target: Target
+    source: Source
+    reference: Runnable
+    samples: Split
+    #: The call that is timed, and its batch size.
+    feed: Feed
+    batch: int
+    notices: list[str]
+    #: The files that the result must not replace.
+    files: tuple[Path, ...]
+
+
+def prepare(source: Source, data: DataLike | None, eval_data: DataLike | None, config: Config) -> Setup:
+    data, eval_data = (config.data if data is None else data), (config.eval_data if eval_data is None else eval_data)
+    target = target_of(config)
+    source = with_shapes(source, config.input_shape) if target.whole_graph else source
+    reference = reference_of(source)
+    reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float")
+    # With every scale settled, made-up inputs need only show that the result runs.
+    given = reader.given_or_generated(data, capped=True, anything=bool(config.plan) or source.is_quantized)
+    evaluation = None if eval_data is None else reader.read(eval_data, capped=False)
+    reference.run(given[0])
+    notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
+    if target.whole_graph:
+        source, fixed = with_static_shapes(source, given, reference.run)
+        reference, notices = reference_of(source), [*notices, *fixed]
+    if config.plan:
+        samples = Split(given, given, evaluation or given, "eval-data")
+    else:
+        samples = split(given, evaluation, choosing=bool(steps_of(config)))
+    feed, batch = timing_feed(samples.fit[0], source.inputs, config.batch)
+    files = (*source.files, *input_files(data, eval_data, *config.plugin))
+    return Setup(config, target, source, reference, samples, feed, batch, list(dict.fromkeys(notices)), files)

@@ -1,0 +1,100 @@
+"""Photos as samples."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from oxq.config import Config
+from oxq.data.feeds import Inputs, describe
+from oxq.data.pixels import Pixels, channel_axis, pixels_of
+from oxq.data.rows import Row
+from oxq.errors import OxqError, cause
+from oxq.graph import Array, Feed, TensorType
+
+MOST_PIXELS = 80_000_000
+# Only these decoders run, whatever a file turns out to hold.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def photo_rows(files: Sequence[Path], inputs: Inputs, config: Config, notice: Callable[[str], None]) -> Iterator[Row]:
+    if len(inputs) != 1:
+        raise OxqError(f"Photos feed one input, but the model has {len(inputs)}: {list(inputs)}. Give an .npz.")
+    ((name, kind),) = inputs.items()
+    kind = TensorType(kind.dtype, tuple(config.input_shape.get(name, kind.shape or ())))
+    shape, axis = kind.shape or (), channel_axis(name, kind)
+    if axis is None or kind.dtype is None or kind.dtype.kind not in "fiu":
+        raise OxqError(f"Got photos, but input {name!r} is {describe(kind)}, which has no axis of 1, 3 or 4 colours.")
+    height, width = (size for a, size in enumerate(shape) if a != axis and a >= len(shape) - 3)
+    if not isinstance(height, int) or not isinstance(width, int):
+        example = ",".join(
+            str(d if isinstance(d, int) else 224 if a or len(shape) == 3 else 1) for a, d in enumerate(shape)
+        )
+        raise OxqError(
+            f"Input {name!r} is {describe(kind)}. Give a size for the photos: --input-shape {name}={example}."
+        )
+    pixels, dtype = _mapping(name, kind, config, notice), kind.dtype
+
+    def read(file: Path) -> Feed:
+        picture = _decoded(file, _MODES[int(shape[axis] or 0)], (width, height), stretch=config.resize == "stretch")
+        if config.bgr and picture.shape[2] > 1:
+            picture = picture[:, :, [2, 1, 0, 3][: picture.shape[2]]]
+        values = pixels.apply(np.moveaxis(picture[None] if len(shape) == 4 else picture, -1, axis), axis)
+        if dtype.kind != "f":
+            values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return {name: np.array(values, dtype, order="C")}
+
+    return (Row(partial(read, file), () if len(shape) == 4 else None) for file in files)
+
+
+def _mapping(name: str, kind: TensorType, config: Config, notice: Callable[[str], None]) -> Pixels:
+    if pixels := pixels_of(config):
+        return pixels
+    if kind.dtype == np.int8:
+        notice(f"Input {name!r} is int8, so the photos became pixel - 128.")
+    elif np.dtype(kind.dtype).kind == "f":
+        raise OxqError(
+            f"Input {name!r} is float, and a wrong guess at how its pixels are scaled would ruin the result. Give "
+            "--preprocess imagenet (its mean and std), unit (0 to 1), signed (-1 to 1) or raw (0 to 255), "
+            "or give --mean and --std."
+        )
+    return Pixels((128.0 * (kind.dtype == np.int8),), (1.0,))
+
+
+def _decoded(file: Path, mode: str, size: tuple[int, int], *, stretch: bool) -> Array:
+    """`(height, width, colours)`"""
+    too_large = OxqError(f"The photo {file} has over {MOST_PIXELS // 10**6} million pixels, oxq's limit. Shrink it.")
+    try:
+        # Pillow warns of what it reads around, such as damaged EXIF, and of sizes that are refused here anyway.
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_formats()) as photo:
+            if photo.width * photo.height > MOST_PIXELS:
+                raise too_large
+            picture = _in_eight_bits(ImageOps.exif_transpose(photo)).convert(mode)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise OxqError(
+            f"Cannot read the photo {file}: {cause(error)}. Save it as JPEG or PNG, or remove it."
+        ) from error
+    method = Image.Resampling.BILINEAR
+    fitted = picture.resize(size, method) if stretch else ImageOps.fit(picture, size, method)
+    return np.atleast_3d(np.asarray(fitted))
+
+
+def _formats() -> list[str]:
+    return [name for name in _FORMATS if name in Image.registered_extensions().values()]
+
+
+def _in_eight_bits(picture: Image.Image) -> Image.Image:
+    """Pillow would clip 16-bit grey at 255 rather than scale it."""
+    if picture.mode == "F":
+        raise ValueError("its pixels are floats, whose range is unknown")
+    if picture.mode.startswith("I"):
+        return Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / 257).astype(np.uint8))
+    return picture.convert("RGBA") if picture.mode == "P" else picture

@@ -1,0 +1,94 @@
+"""What `quantize`, `diff` and `inspect` report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from oxq.facts.layers import Layers
+from oxq.facts.parts import (
+    Block,
+    BudgetOutcome,
+    FloatNode,
+    Kernels,
+    LabelScore,
+    NearMiss,
+    OutputFidelity,
+    SampleUse,
+    Size,
+    Speed,
+    Tuning,
+)
+from oxq.graph.integer_io import Coding
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    schema_version: int = SCHEMA_VERSION
+    warnings: list[str] = field(default_factory=list)
+    #: How anything that was open to interpretation was read.
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonFacts(Facts):
+    #: Of all outputs together.
+    sqnr_db: float
+    outputs: list[OutputFidelity]
+    kernels: Kernels
+    size: Size
+    #: With the `layers` option.
+    layers: Layers | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizeFacts(ComparisonFacts):
+    """What `quantize` did, and how the result runs."""
+
+    target: str
+    opset: int
+    patterns: dict[str, int]
+    blocks: list[Block]
+    rewrites: dict[str, int]
+    #: The accuracy steps that the result kept.
+    steps: list[str]
+    float_nodes: list[FloatNode]
+    samples: SampleUse
+    #: What the figures rest on: a run on the target's own runtime, or a simulation.
+    proof: str
+    #: None where that runtime was not run.
+    speed: Speed | None
+    #: What the codes of integer inputs and outputs stand for.
+    io: dict[str, Coding]
+    budget: BudgetOutcome | None
+    tuning: Tuning | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffFacts(ComparisonFacts):
+    """How a second model differs from a first."""
+
+    samples: int
+    generated: bool
+    labels: LabelScore | None
+    speed: Speed
+    float_kernels: Kernels
+    #: Each of `min_sqnr`, `min_agreement` and `min_speedup` that is missed, with the value reached.
+    shortfalls: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectFacts(Facts):
+    """What oxq sees in a float model, or how onnxruntime runs a quantized one."""
+
+    quantized: bool
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    float_nodes: list[FloatNode]
+    #: Only for a float model.
+    patterns: dict[str, int] = field(default_factory=dict)
+    blocks: list[Block] = field(default_factory=list)
+    near_misses: list[NearMiss] = field(default_factory=list)
+    #: Only for a quantized model.
+    kernels: Kernels | None = None

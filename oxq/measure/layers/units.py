@@ -1,0 +1,38 @@
+"""The float model in the units that people think in: a layer with its activation, inside a block."""
+
+from __future__ import annotations
+
+from oxq.config import Config
+from oxq.models.front_end import float_graph
+from oxq.models.source import Source
+from oxq.ops import CLAMPS, GATES, WEIGHT_OPS, self_gate
+from oxq.patterns.survey import survey
+from oxq.rewrites.normalize import normalize
+
+
+class Units:
+    def __init__(self, source: Source) -> None:
+        graph = normalize(float_graph(source, Config()))
+        inside: set[str] = set()
+        for node in graph.nodes:
+            if gated := self_gate(graph, node):
+                inside.update(step.output for step in gated.nodes[:-1])
+                alone = set(graph.value_readers(gated.x)) <= set(gated.nodes)
+                if alone and graph.producer(gated.x, *WEIGHT_OPS):
+                    inside.add(gated.x)
+            elif node.op in (*CLAMPS, *GATES) and graph.sole_reader(node.inputs[0]) and not node.pin:
+                inside.add(node.inputs[0])
+        #: The user's tensors that hold what the units give. Those in between were folded away, or lie inside one.
+        self.ends = [
+            graph.lineage[name]
+            for node in graph.nodes
+            for name in node.outputs
+            if name in graph.lineage and name not in inside
+        ]
+        outer = [b for b in survey(graph).blocks if b.claim.is_block]
+        self._blocks = {
+            name: block.name for block in reversed(outer) for node in block.claim.nodes for name in node.origins
+        }
+
+    def block_of(self, node: str) -> str | None:
+        return self._blocks.get(node)

@@ -1,0 +1,86 @@
+"""Everything that is checked and measured on a finished model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from oxq.data.samples import Samples
+from oxq.errors import OxqError
+from oxq.facts.parts import Kernels, Speed
+from oxq.graph import Feed
+from oxq.measure.fidelity import Comparison, outputs_of
+from oxq.measure.soundness import check_format, check_fusion, unrounded
+from oxq.measure.timing import measure_speed
+from oxq.models.runnable import Executable, Runnable
+from oxq.runtime import optimized
+from oxq.targets import Target
+from oxq.targets.cpu.kernels import count_kernels, this_cpu_saturates
+
+_NAME = "the int8 model"
+_TIMING_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Proof:
+    #: What the kernels and figures rest on.
+    basis: str
+    kernels: Kernels
+    fidelity: Comparison
+    speed: Speed | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Prover:
+    original: onnx.ModelProto
+    reference: Runnable
+    target: Target
+    samples: Samples
+    #: What is timed, and how.
+    feed: Feed
+    batch: int
+    threads: int
+
+    def prove(self, model: onnx.ModelProto) -> Proof:
+        inherited_fault = check_format(model, self.original)
+        warnings = [inherited_fault] if inherited_fault else []
+        if self.target.on_cpu_kernels:
+            return self._on_onnxruntime(model, warnings)
+        runtime = self.target.runtime
+        census, loaded = runtime.census(model, _NAME), runtime.load(model, _NAME, self.threads)
+        speed = None
+        if runtime.runs_here:
+            speed = self.speed([runtime.load(self.original, "the model", self.threads), loaded])
+        return Proof(runtime.basis, census.kernels, self._fidelity(loaded), speed, warnings + census.faults)
+
+    def speed(self, pair: Sequence[Executable]) -> Speed:
+        return measure_speed(pair, self.feed, self.batch, self.threads, _TIMING_SECONDS)
+
+    def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
+        return [Runnable(model, "the model", threads=self.threads) for model in models]
+
+    def _fidelity(self, model: Executable) -> Comparison:
+        return Comparison(zip(outputs_of(self.reference, self.samples), outputs_of(model, self.samples), strict=True))
+
+    def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
+        kernels = count_kernels(optimized(model, _NAME))
+        inherited = self.reference.session.arithmetic == "literal"
+        if kernels.saturating and self.target.pair_safe and not inherited:
+            raise OxqError(
+                f"{kernels.saturating} kernels of the result could saturate. This is a fault in oxq: please report it."
+            )
+        if kernels.saturating and this_cpu_saturates():
+            warnings.append(
+                f"This CPU would saturate in {kernels.saturating} kernels and give wrong results, as any x86 without "
+                "VNNI does. The fidelity figure is that of a CPU that does not. "
+                + ("Start from the float model." if self.target.pair_safe else "--target cpu is right on all.")
+            )
+        fused = Runnable(model, _NAME, arithmetic="exact" if kernels.saturating else "native")
+        exact = unrounded(self.original) if inherited else self.reference
+        check_fusion(exact, fused, Runnable(model, _NAME, level="none"), self.samples)
+        as_deployed = self.threads == 1 and not kernels.saturating and not inherited
+        pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
+        return Proof(self.target.runtime.basis, kernels, self._fidelity(fused), self.speed(pair), warnings)

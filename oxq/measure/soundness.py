@@ -1,0 +1,98 @@
+"""The checks that a result must pass before anyone gets it."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from oxq.data.samples import Samples
+from oxq.errors import OxqError, cause
+from oxq.graph import Builder, Feed
+from oxq.graph.protos import write_model
+from oxq.graph.shapes import typed_graph
+from oxq.measure.fidelity import Comparison
+from oxq.models.runnable import Runnable
+from oxq.ops.qdq import DQ, Q, grid_of
+from oxq.runtime import in_parallel
+
+_MOST_GAP_DB = 3.0
+# Closer to float than this, a gap is float's own rounding.
+_CLOSE_ENOUGH_DB = 60.0
+_TRIALS = 12
+# Floats, and codes that stand for them. Other integers are indices, where any error is a large one.
+_MEASURED = ("float16", "float32", "float64", "int8", "uint8")
+_PLEASE_REPORT = "This is a fault in oxq or onnxruntime. Nothing was written; please report it with the model."
+
+
+def check_format(model: onnx.ModelProto, original: onnx.ModelProto) -> str:
+    """Run the full ONNX checker. Return a warning if the fault that it finds is one that the original has too."""
+    if not (fault := _checker_fault(model)):
+        return ""
+    if not (inherited := _checker_fault(original)):
+        raise OxqError(f"The result fails the ONNX checker: {fault} {_PLEASE_REPORT}")
+    return f"The result runs, but fails the ONNX checker, as the float model does: {inherited}"
+
+
+def _checker_fault(model: onnx.ModelProto) -> str:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return cause(error)
+    return ""
+
+
+def unrounded(model: onnx.ModelProto) -> Runnable:
+    """What to measure a fusion against, where the original is quantized too.
+
+    Run node by node, that rounds exactly as its repaired form does, and any fused run would seem far worse.
+    """
+    graph = typed_graph(model)
+    for node in graph.nodes:
+        source, grid = graph.producer(node.input(0), Q), grid_of(graph, node)
+        if node.op == DQ and source and grid and grid == grid_of(graph, source):
+            build, (low, high) = Builder(graph, node), grid.range
+            if source.inputs[0] not in graph.constants:
+                build.op("Min", build.op("Max", source.inputs[0], low), high, out=node.output)
+    plain = write_model(graph)
+    plain.functions.extend(model.functions)
+    plain.metadata_props.extend(model.metadata_props)
+    plain.ir_version = max(plain.ir_version, model.ir_version)
+    return Runnable(plain, "the model without its rounding", arithmetic="literal")
+
+
+def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> None:
+    if gap := fusion_gap(reference, fused, literal, samples):
+        raise OxqError(f"{gap}, so one of them is wrong. {_PLEASE_REPORT}")
+
+
+def fusion_gap(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> str:
+    """A wrong fusion leaves the fused run further from float than the graph run node by node.
+
+    The two round differently, so either can be unlucky on a call. A fault shows on nearly all of them.
+    """
+    rng = np.random.default_rng(0)
+
+    def varied(index: int) -> Feed:
+        feed = samples[index % len(samples)]
+        if index < len(samples):
+            return feed
+        floats = {name: x for name, x in feed.items() if x.dtype.kind == "f"}
+        return feed | {name: np.asarray(x * rng.uniform(0.9, 1, x.shape), x.dtype) for name, x in floats.items()}
+
+    def decibels(feed: Feed) -> list[float]:
+        want = {
+            name: y
+            for name, y in reference.run(feed).items()
+            if isinstance(y, np.ndarray) and y.dtype.name in _MEASURED
+        }
+        errors = [Comparison([(want, model.run(feed))]).error for model in (fused, literal)]
+        return [min(-10 * float(np.log10(max(error, 1e-30))), _CLOSE_ENOUGH_DB) for error in errors]
+
+    worse, fine = [], 0
+    for got, allowed in in_parallel(decibels, map(varied, range(_TRIALS))):
+        if got < allowed - _MOST_GAP_DB:
+            worse.append((got, allowed))
+        elif (fine := fine + 1) > _TRIALS // 4:
+            return ""
+    got, allowed = np.median(worse, axis=0)
+    return f"onnxruntime's fused kernels give {got:.1f} dB where the same graph run node by node gives {allowed:.1f} dB"

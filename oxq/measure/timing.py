@@ -1,0 +1,78 @@
+"""Time models against each other. Rounds are interleaved, so that a busy moment slows them all alike."""
+
+from __future__ import annotations
+
+import platform
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oxq.data.feeds import Inputs, describe
+from oxq.errors import OxqError
+from oxq.facts.parts import Speed
+from oxq.graph import Array, Feed
+from oxq.models.runnable import Executable
+
+_TURN_SECONDS = 0.004
+_LEAST_ROUNDS = 5
+
+
+def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, int]:
+    """One call at the asked batch size, and that size."""
+    firsts = {name: kind.shape[0] for name, kind in inputs.items() if kind.shape}
+    free = [name for name, first in firsts.items() if not isinstance(first, int)]
+    lengths = {len(feed[name]) for name in free}
+    if len(lengths) == 1 and (batch or all(feed[name].ndim > 1 for name in free)):
+        rows = np.arange(batch or 1) % lengths.pop()
+        return feed | {name: feed[name][rows] for name in free}, len(rows)
+    own = max((len(value) for value in feed.values() if value.ndim > 1), default=1)
+    if batch not in (None, own):
+        shapes = ", ".join(f"{name!r} {describe(kind)}" for name, kind in inputs.items())
+        raise OxqError(
+            f"Cannot time a batch of {batch}: the model has no free batch axis ({shapes}). Leave out --batch."
+        )
+    return feed, own
+
+
+def race(models: Sequence[Executable], feed: Feed, seconds: float) -> Array:
+    """Seconds per call, `(rounds, models)`, from about `seconds` of running."""
+    runs = [model.bound(feed) for model in models]
+
+    def turn(index: int, calls: int) -> float:
+        # The first call of a turn refills the caches that the other models emptied.
+        if calls > 1:
+            runs[index]()
+        start = time.perf_counter()
+        for _ in range(calls):
+            runs[index]()
+        return (time.perf_counter() - start) / calls
+
+    warm = [min(turn(index, 1), turn(index, 1)) for index in range(len(models))]
+    calls = 1 if min(warm) > 10 * _TURN_SECONDS else max(2, int(_TURN_SECONDS / min(warm)))
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + seconds
+    while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < deadline:
+        rounds.append([turn(index, calls) for index in range(len(models))])
+    return np.array(rounds)
+
+
+def speedups(times: Array) -> Array:
+    """Each model's speed as a multiple of the first one's."""
+    return np.asarray(np.median(times[:, :1] / times, axis=0))
+
+
+def measure_speed(models: Sequence[Executable], feed: Feed, batch: int, threads: int, seconds: float) -> Speed:
+    """Of the second model, beside the first."""
+    times = race(models, feed, seconds)
+    float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
+    return Speed(float_ms, int8_ms, float(speedups(times)[1]), threads, batch, cpu_name())
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = [line.partition(":") for line in info.read_text().splitlines()] if info.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    return f"{name}, {'with' if 'vnni' in facts['flags'] else 'without'} VNNI" if "flags" in facts else name

@@ -1,0 +1,1 @@
+"""Any model becomes one clean ONNX graph."""

@@ -1,0 +1,63 @@
+"""Bring a model to an opset that can hold the result."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import version_converter
+
+from oxq.config import OPSETS, Config
+from oxq.errors import OxqError, cause
+from oxq.graph import Graph
+from oxq.graph.protos import read_graph
+from oxq.models.prequantized.checks import check_activation_zero_points
+from oxq.models.source import Source
+
+
+def _least_opset(source: Source, config: Config) -> int:
+    if config.activation_bits == 16 or any(override.precision == "16-bit" for override in config.overrides):
+        return 21
+    # An Add on uint8 turns int8 codes into those of the body.
+    ends = (*source.inputs.values(), *source.outputs.values())
+    return (
+        14
+        if config.io == "int8" or (source.is_quantized and any(kind.dtype == np.int8 for kind in ends))
+        else OPSETS[0]
+    )
+
+
+def float_graph(source: Source, config: Config) -> Graph:
+    """The graph to quantize, with its functions inlined."""
+    model = source.proto
+    _refuse_unless_float32(source)
+    own = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+    wanted = config.opset or min(max(own or 0, _least_opset(source, config)), OPSETS[-1])
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        if own and own != wanted:
+            model = version_converter.convert_version(model, wanted)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise OxqError(
+            f"Cannot convert {source.name} from opset {own} to {wanted}: {cause(error)}. Export it at opset {wanted}."
+        ) from error
+    graph = read_graph(model)
+    graph.opsets[""] = wanted
+    check_activation_zero_points(graph)
+    return graph
+
+
+def _refuse_unless_float32(source: Source) -> None:
+    graph = source.proto.graph
+    if graph.sparse_initializer:
+        raise OxqError(f"{source.name} has sparse initializers, which oxq does not read. Export it with dense ones.")
+    tensors = [*graph.initializer, *(node.attribute[0].t for node in graph.node if node.op_type == "Constant")]
+    types = {tensor.name or "a Constant": tensor.data_type for tensor in tensors if len(tensor.dims) > 1}
+    widened = {node.input[0] for node in graph.node if node.op_type == "Cast"}
+    for name, kind in types.items():
+        if kind in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16) and name not in widened:
+            raise OxqError(
+                f"{source.name} computes in {onnx.TensorProto.DataType.Name(kind).lower()} (its weight {name!r}, "
+                "for one), and oxq quantizes float32. Export the model in float32."
+            )

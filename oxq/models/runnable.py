@@ -1,0 +1,46 @@
+"""A loaded model that takes and gives floats, whether or not its own ends are integer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import onnx
+
+from oxq.graph import Feed
+from oxq.graph.integer_io import read_codings
+from oxq.models.source import Source
+from oxq.runtime import Session
+
+
+class Executable(Protocol):
+    """A model that is loaded in some runtime."""
+
+    def run(self, feed: Feed) -> dict[str, Any]: ...
+
+    def bound(self, feed: Feed) -> Callable[[], object]:
+        """The call to time: only what a deployment would do."""
+
+
+class Runnable:
+    """In onnxruntime."""
+
+    def __init__(self, model: onnx.ModelProto, what: str, **settings: Any) -> None:
+        self.session = Session(model, what, **settings)
+        self.codings = read_codings(model)
+
+    def encode(self, feed: Feed) -> Feed:
+        return {name: self.codings[name].encode(x) if name in self.codings else x for name, x in feed.items()}
+
+    def run(self, feed: Feed) -> dict[str, Any]:
+        outputs = self.session.run(self.encode(feed))
+        return {name: self.codings[name].decode(y) if name in self.codings else y for name, y in outputs.items()}
+
+    def bound(self, feed: Feed) -> Callable[[], object]:
+        return partial(self.session.run, self.encode(feed))
+
+
+def reference_of(source: Source) -> Runnable:
+    """What the model means. One that is already quantized could saturate in this CPU's kernels."""
+    return Runnable(source.proto, source.name, arithmetic="literal" if source.is_quantized else "native")

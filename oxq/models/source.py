@@ -1,0 +1,169 @@
+"""Read a model, and check that it is one."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper
+
+from oxq.config import Config
+from oxq.errors import OxqError, cause
+from oxq.graph import Feed, TensorType
+from oxq.graph.integer_io import read_codings
+from oxq.graph.protos import all_graphs, all_nodes, fed_inputs, read_type
+from oxq.models import tensorflow
+from oxq.models.prequantized.checks import check_parameters
+
+#: Also a live Keras model.
+ModelLike = str | os.PathLike[str] | onnx.ModelProto | Callable[..., Any]
+
+# Protobuf's limit, less room for the nodes that oxq adds.
+_MOST_BYTES = 2000 << 20
+_QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "MatMulNBits")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as the user gave it. `proto` may be the caller's own object, so nothing edits it."""
+
+    proto: onnx.ModelProto
+    name: str
+    size: int
+    #: The files that it was read from.
+    files: tuple[Path, ...] = ()
+    #: Runs the TensorFlow model that it was converted from.
+    original: Callable[[Feed], Feed] | None = None
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        return self._ends(fed_inputs(self.proto))
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        return self._ends(self.proto.graph.output)
+
+    def _ends(self, values: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorType]:
+        """An integer end whose codes stand for floats counts as float."""
+        coded = read_codings(self.proto)
+        kinds = {value.name: read_type(value.type) for value in values}
+        return {
+            name: TensorType(np.dtype(np.float32), kind.shape) if name in coded else kind
+            for name, kind in kinds.items()
+        }
+
+    @property
+    def sha256(self) -> str:
+        """Of a TensorFlow model's own files, since another version of tf2onnx would convert it differently."""
+        if not (self.original and self.files):
+            return hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()
+        return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(self.files) if file.is_file())).hexdigest()
+
+    @property
+    def is_quantized(self) -> bool:
+        nodes = all_nodes(self.proto) + [node for function in self.proto.functions for node in function.node]
+        return any(node.op_type.startswith(_QUANTIZED_OPS) or "Integer" in node.op_type for node in nodes)
+
+
+def load_model(model: ModelLike, config: Config) -> Source:
+    if tensorflow.is_tensorflow(model):
+        name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the Keras model"
+        proto, original = tensorflow.convert(model, name, config)
+        files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
+        return _checked(Source(proto, name, proto.ByteSize(), files, original))
+    if isinstance(model, onnx.ModelProto):
+        if external := _external_tensors(model):
+            raise OxqError(
+                f"The ModelProto refers to external data for {external[0].name!r} but has no folder. "
+                "Pass the model's path, or load it with its data."
+            )
+        _check_size("The model", sum(tensor.ByteSize() for tensor in model.graph.initializer))
+        return _checked(Source(model, "the model", model.ByteSize()))
+    if not isinstance(model, str | os.PathLike):
+        raise OxqError(
+            f"Expected a path, an onnx.ModelProto or a Keras model as the model, got {type(model).__name__}."
+        )
+    path = Path(model)
+    proto = _parse(path)
+    files = _files(path, proto)
+    size = sum(file.stat().st_size for file in files)
+    _check_size(str(path), size)
+    try:
+        external_data_helper.load_external_data_for_model(proto, str(path.absolute().parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise OxqError(f"Cannot read the external data of {path}: {cause(error)}") from error
+    return _checked(Source(proto, str(path), size, files))
+
+
+def files_of(path: Path) -> tuple[Path, ...]:
+    """The model's file and its external data."""
+    if tensorflow.is_tensorflow(path):
+        return tuple(file.absolute() for file in (path.rglob("*") if path.is_dir() else [path]))
+    return _files(path, _parse(path))
+
+
+def _files(path: Path, proto: onnx.ModelProto) -> tuple[Path, ...]:
+    return path.absolute(), *sorted({_data_file(path, tensor) for tensor in _external_tensors(proto)})
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        _check_size(str(path), path.stat().st_size)
+        return onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        raise OxqError(f"Cannot read the model {path}: {error.strerror}. Check the path.") from error
+    except DecodeError as error:
+        raise _not_onnx(str(path)) from error
+
+
+def _checked(source: Source) -> Source:
+    if not source.proto.graph.output or not source.proto.opset_import:
+        raise _not_onnx(source.name)
+    for value in fed_inputs(source.proto):
+        if not value.type.HasField("tensor_type"):
+            kind = str(value.type.WhichOneof("value")).removesuffix("_type")
+            raise OxqError(f"Input {value.name!r} of {source.name} is of type {kind}. oxq can feed only tensors.")
+    if source.is_quantized:
+        check_parameters(source.proto)
+    return source
+
+
+def _not_onnx(name: str) -> OxqError:
+    return OxqError(
+        f"Expected an ONNX model, but {name} is empty, truncated or in another format. Export or copy it again."
+    )
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > _MOST_BYTES:
+        raise OxqError(
+            f"{name} is {size >> 20} MiB, and oxq's limit is {_MOST_BYTES >> 20} MiB (2 GB, as for one protobuf "
+            "message). Split the model and quantize its parts."
+        )
+
+
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    nodes = all_nodes(model) + [node for function in model.functions for node in function.node]
+    tensors = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
+    tensors += [tensor for node in nodes for a in node.attribute for tensor in (a.t, *a.tensors)]
+    return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
+
+
+def _data_file(model: Path, tensor: onnx.TensorProto) -> Path:
+    location: str = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+    folder = model.absolute().parent.resolve()
+    if "\0" in location or not (file := (folder / location).resolve()).is_relative_to(folder):
+        raise OxqError(
+            f"{model} keeps {tensor.name!r} in {location!r}, outside its own folder. "
+            "oxq reads external data only from the model's folder."
+        )
+    if not file.is_file():
+        raise OxqError(f"{model} keeps {tensor.name!r} in {location!r}, which is missing. Put it beside the model.")
+    return file

@@ -1,0 +1,87 @@
+"""TensorFlow's kinds of model, converted by tf2onnx. TensorFlow is imported only when one turns up."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from warnings import catch_warnings
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from oxq.config import Config
+from oxq.errors import OxqError, cause
+from oxq.graph import Feed
+from oxq.models.tensorflow.repair import canonical_names, convert_erfc, convert_fake_quant
+from oxq.progress import announce
+
+_SUFFIXES = (".keras", ".h5", ".hdf5", ".pb", ".tflite")
+
+
+def is_tensorflow(model: object) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return any(base.__name__ == "Model" and "keras" in base.__module__ for base in type(model).__mro__)
+    path = Path(model)
+    if path.is_dir():
+        return (path / "saved_model.pb").is_file()
+    return path.is_file() and path.suffix.lower() in _SUFFIXES and not (path.suffix.lower() == ".pb" and _is_onnx(path))
+
+
+def _is_onnx(path: Path) -> bool:
+    try:
+        return bool(onnx.load_model_from_string(path.read_bytes()).graph.output)
+    except (DecodeError, OSError):
+        return False
+
+
+def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Callable[[Feed], Feed]]:
+    """The ONNX model, and a function that runs the original on its feeds."""
+    if not (find_spec("tensorflow") and find_spec("tf2onnx")):
+        raise OxqError(
+            f'{name} is a TensorFlow model, which takes the tf extra. In a clone of oxq, run: pip install ".[tf]"'
+        )
+    announce("Converting")
+    with _quietly(f"Cannot convert {name}"):
+        from oxq.models.tensorflow.forms import converted
+
+        proto, run = converted(model, config)
+    convert_fake_quant(proto)
+    convert_erfc(proto)
+    canonical_names(proto)
+    if unknown := sorted({n.op_type for n in proto.graph.node if not onnx.defs.has(n.op_type, n.domain)}):
+        raise OxqError(
+            f"Cannot convert {name}: tf2onnx has no ONNX form for {', '.join(unknown)}. Export it without them."
+        )
+
+    def run_original(feed: Feed) -> Feed:
+        with _quietly(f"TensorFlow cannot run {name}"):
+            results = run([feed[value.name] for value in proto.graph.input])
+        return dict(zip((value.name for value in proto.graph.output), results, strict=True))
+
+    return proto, run_original
+
+
+@contextmanager
+def _quietly(failure: str) -> Iterator[None]:
+    """TensorFlow logs from C++ straight to the file descriptor, where no setting reaches it once it is imported."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    # The sink stays open: loggers that are set up meanwhile keep it.
+    sink = open(os.devnull, "w")  # noqa: SIM115
+    try:
+        os.dup2(sink.fileno(), 2)
+        with redirect_stdout(sink), redirect_stderr(sink), catch_warnings(action="ignore"):
+            yield
+    except OxqError:
+        raise
+    except Exception as error:  # TensorFlow, Keras and tf2onnx share no narrower base
+        raise OxqError(f"{failure}: {cause(error)}") from error
+    finally:
+        sys.stderr.flush()
+        os.dup2(saved, 2)
+        os.close(saved)

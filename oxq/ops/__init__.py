@@ -1,0 +1,58 @@
+"""What each op means to the quantizer."""
+
+from oxq.ops.idioms import (
+    SelfGate,
+    activations,
+    data_inputs,
+    final_readers,
+    gate_span,
+    gated_operand,
+    logits_of,
+    self_gate,
+    source_of,
+)
+from oxq.ops.record import Form, Trait
+from oxq.ops.table import (
+    AVERAGES,
+    BINARY,
+    CLAMPS,
+    GATES,
+    ON_CODES,
+    OPS,
+    REARRANGEMENTS,
+    RESHAPES,
+    SELECTIONS,
+    SQUASHES,
+    UNARY,
+    WEIGHT_OPS,
+    having,
+    op_of,
+)
+
+__all__ = [
+    "AVERAGES",
+    "BINARY",
+    "CLAMPS",
+    "GATES",
+    "ON_CODES",
+    "OPS",
+    "REARRANGEMENTS",
+    "RESHAPES",
+    "SELECTIONS",
+    "SQUASHES",
+    "UNARY",
+    "WEIGHT_OPS",
+    "Form",
+    "SelfGate",
+    "Trait",
+    "activations",
+    "data_inputs",
+    "final_readers",
+    "gate_span",
+    "gated_operand",
+    "having",
+    "logits_of",
+    "op_of",
+    "self_gate",
+    "source_of",
+]

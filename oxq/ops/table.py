@@ -1,0 +1,26 @@
+"""Every op's record, and the families that follow from them."""
+
+from __future__ import annotations
+
+from oxq.graph import Node
+from oxq.ops.record import Form, Op, Trait
+from oxq.ops.records import RECORDS
+
+OPS = {op.name: op for op in RECORDS}
+_UNKNOWN = Op("")
+
+
+def op_of(node: Node) -> Op:
+    return OPS.get(node.op, _UNKNOWN)
+
+
+def having(trait: Trait) -> tuple[str, ...]:
+    return tuple(name for name, op in OPS.items() if trait in op.traits)
+
+
+RESHAPES, REARRANGEMENTS, SELECTIONS = having(Trait.RESHAPES), having(Trait.REARRANGES), having(Trait.SELECTS)
+UNARY, BINARY, WEIGHT_OPS = having(Trait.UNARY), having(Trait.BINARY), having(Trait.WEIGHTS)
+GATES, SQUASHES, AVERAGES = having(Trait.GATES), having(Trait.SQUASHES), having(Trait.AVERAGES)
+CLAMPS = tuple(name for name, op in OPS.items() if op.form is Form.CLAMP)
+#: These give values within the range of their first input, so they can run on its codes.
+ON_CODES = tuple(name for name, op in OPS.items() if op.form in (Form.CODES, Form.CLAMP))

@@ -1,0 +1,116 @@
+"""The part of a plan that a person reads and edits: each node's precision, and each tensor's grid."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from oxq.errors import OxqError, did_you_mean
+from oxq.graph import Graph, Grid, Need, Node
+from oxq.graph.layers import as_layer
+from oxq.ops import ON_CODES
+from oxq.plan import Placement, Plan, place
+from oxq.plan.derived import derived_grid
+from oxq.plan.files.formats import NodeDecision, PlanFile, TensorDecision
+
+
+def node_decisions(plan: Plan) -> dict[str, NodeDecision]:
+    placement = plan.placement
+    return {
+        node.name: NodeDecision(node.op, "integer")
+        if node in placement.integer
+        else NodeDecision(node.op, "weights" if node in placement.stored else "float", placement.reasons[node])
+        for node in plan.graph.nodes
+        if not node.pin and (node in placement.integer or node in placement.reasons)
+    }
+
+
+def tensor_decisions(plan: Plan, *, integer_outputs: bool) -> dict[str, TensorDecision]:
+    decisions = {}
+    for tensor in plan.grids if integer_outputs else plan.placement.quantized:
+        node, grid = plan.graph.producer(tensor), plan.grids[tensor]
+        if (
+            node not in plan.placement.integer
+            or not node
+            or grid != derived_grid(plan.graph, plan.placement, node, plan.grids, plan.target)
+        ):
+            decisions[tensor] = TensorDecision(grid.scale, grid.zero_point, 16 if grid.bits == 16 else 8)
+        elif node.op in ON_CODES and node.inputs[0] in plan.grids:
+            decisions[tensor] = TensorDecision(same_as=node.inputs[0])
+        else:
+            decisions[tensor] = TensorDecision(derived_by=node.op)
+    return decisions
+
+
+def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
+    graph = stored.graph.copy()
+    _check_names(file.nodes, [node.name for node in graph.nodes], "node", where)
+    _check_names(
+        file.tensors, [*graph.inputs, *(name for node in graph.nodes for name in node.outputs)], "tensor", where
+    )
+    for node in graph.nodes:
+        decision = file.nodes.get(node.name)
+        if decision and decision.precision == "integer":
+            graph.restyle(node, need=Need.ALWAYS)
+        elif decision:
+            graph.update(
+                graph.restyle(node, stored=decision.precision == "weights"), held=decision.reason or "the plan says so"
+            )
+        elif node in stored.placement.integer and not node.pin:
+            raise OxqError(f"The plan {where} has no entry for the node {node.name!r}. Put it back, with a precision.")
+    placement = place(graph)
+    grids = _grids(replace(stored, placement=placement), file.tensors, where)
+    holders = [node for node in graph.nodes if node in placement.stored or node in placement.integer]
+    lacking = [name for name in placement.quantized if name not in grids]
+    lacking += [
+        name for name in graph.outputs if "io" in file.made.options and graph.is_float(name) and name not in grids
+    ]
+    lacking += [
+        node.name for node in holders if _has_weights(graph, placement, node) and node.output not in stored.weights
+    ]
+    if lacking:
+        raise OxqError(
+            f"The plan {where} has no scale for {lacking[0]!r}. A node that was float cannot become integer by an "
+            "edit: make a new plan, with an override for it."
+        )
+    weights = {node.output: stored.weights[node.output] for node in holders if node.output in stored.weights}
+    return replace(stored, placement=placement, grids=grids, weights=weights)
+
+
+def _has_weights(graph: Graph, placement: Placement, node: Node) -> bool:
+    return node in placement.stored or as_layer(graph, node) is not None
+
+
+def _grids(plan: Plan, decisions: Mapping[str, TensorDecision], where: str) -> dict[str, Grid]:
+    grids = {}
+    for tensor, decision in decisions.items():
+        if (
+            decision.scale is not None
+            and decision.zero_point is not None
+            and not (decision.same_as or decision.derived_by)
+        ):
+            grids[tensor] = grid = Grid(decision.scale, decision.zero_point, decision.bits)
+            if grid.bits == 16 and plan.graph.opset < 21:
+                raise OxqError(f"In the plan {where}, {tensor!r} cannot become 16-bit by an edit. Use an override.")
+            if grid.zero_point > grid.top or grid != plan.graph.pins.get(tensor, grid):
+                raise OxqError(
+                    f"In the plan {where}, {tensor!r} is an integer input, or has a zero point over {grid.top}."
+                )
+    for tensor in (
+        name for node in plan.graph.nodes for name in node.outputs if name in decisions and name not in grids
+    ):
+        decision, node = decisions[tensor], plan.graph.producer(tensor)
+        derived = node and decision.derived_by and derived_grid(plan.graph, plan.placement, node, grids, plan.target)
+        if decision.scale is not None or not (found := grids.get(decision.same_as) or derived):
+            raise OxqError(
+                f"In the plan {where}, {tensor!r} has no grid that follows from those before it. Give it a scale and "
+                "a zero_point, and nothing else."
+            )
+        grids[tensor] = found
+    return grids
+
+
+def _check_names(given: Collection[str], known: list[str], kind: str, where: str) -> None:
+    if unknown := set(given) - set(known):
+        name = min(unknown)
+        raise OxqError(f"The plan {where} names the {kind} {name!r}, which its graph lacks.{did_you_mean(name, known)}")

@@ -1,0 +1,29 @@
+"""Turn what the user and the target ask for into marks on a normalized graph, which later rewrites carry along."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from oxq.config import Config, Override
+from oxq.graph import Feed as Feed
+from oxq.graph import Graph
+from oxq.patterns.plugins import own_patterns as own_patterns
+from oxq.patterns.replacements import replace_subgraphs as replace_subgraphs
+from oxq.patterns.survey import Survey
+from oxq.patterns.survey import survey as survey
+from oxq.plan.marking.claims import apply_claims
+from oxq.plan.marking.overrides import apply_overrides, convert_between_widths
+from oxq.plan.marking.target import suit_target
+from oxq.targets import TARGETS as TARGETS
+from oxq.targets import target_of
+
+
+def mark(source: Graph, found: Survey, ops: Mapping[str, str], config: Config) -> Graph:
+    """`ops` gives the type of each node of the user's model, by name."""
+    graph, target = source.copy(), target_of(config)
+    suit_target(graph, target, config.activation_bits)
+    apply_claims(graph, found.own, target)
+    overrides = [*config.overrides, *(Override(glob, "float") for glob in config.keep_float)]
+    apply_overrides(graph, overrides, found, ops, target)
+    convert_between_widths(graph, target)
+    return graph

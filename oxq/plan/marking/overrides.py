@@ -1,0 +1,85 @@
+"""Carry out the user's overrides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from oxq.config import Override
+from oxq.errors import OxqError
+from oxq.graph import Graph, Need, Node, Pin
+from oxq.ops import REARRANGEMENTS, WEIGHT_OPS, final_readers, source_of
+from oxq.ops.record import Trait
+from oxq.ops.table import having
+from oxq.patterns import match
+from oxq.patterns.survey import Survey
+from oxq.plan import place
+from oxq.plan.marking.globs import matching
+from oxq.plan.marking.marks import current, fix_range, keep_in_float, pin_builder, pin_tensor, results_of
+from oxq.targets import Target
+
+_POOLS = having(Trait.POOLS)
+
+
+def apply_overrides(
+    graph: Graph, overrides: Sequence[Override], found: Survey, ops: Mapping[str, str], target: Target
+) -> None:
+    chosen = [(override, matching(override.match, graph.nodes, found, ops)) for override in overrides]
+    for override, nodes in chosen:
+        _set_precision(graph, override, nodes)
+        changes = {
+            "per_tensor": override.per_tensor_weights,
+            "range_method": override.range_method,
+            "percentile": override.percentile,
+        }
+        for node in current(graph, nodes):
+            graph.restyle(node, **{key: value for key, value in changes.items() if value is not None})
+        if override.quantize_pool_output is not None:
+            _set_pools(graph, override, nodes)
+    # These come last, since they add nodes and rename tensors.
+    ranges = {name: o.range for o, nodes in chosen if o.range for name in results_of(graph, nodes)}
+    for tensor, span in ranges.items():
+        fix_range(graph, tensor, span, target)
+
+
+def _set_precision(graph: Graph, override: Override, nodes: list[Node]) -> None:
+    if override.precision == "float":
+        keep_in_float(graph, nodes, f"it matches {override.match!r}, which is to stay float")
+    elif override.precision:
+        bits, around = int(override.precision.removesuffix("-bit")), match(graph).around
+        for node in current(graph, nodes):
+            has_form = node in around and around[node][0].can_be_forced
+            graph.update(graph.restyle(node, bits=bits, need=Need.ALWAYS if has_form else node.style.need), held="")
+
+
+def _set_pools(graph: Graph, override: Override, nodes: list[Node]) -> None:
+    pools = [node for node in current(graph, nodes) if node.op in _POOLS]
+    if not pools:
+        raise OxqError(f"The override for {override.match!r} sets quantize_pool_output, but matches no pool.")
+    for pool in pools:
+        if override.quantize_pool_output:
+            graph.update(graph.restyle(current(graph, [pool])[0], need=Need.ALWAYS), held="")
+            continue
+        # Whatever ran in integers on the pool's output would have to round it first.
+        readers = [reader.output for reader in final_readers(graph, pool.output, REARRANGEMENTS)]
+        unrounded = [pool, *(node for node in graph.between((), readers) if _reads(graph, node, pool.output))]
+        keep_in_float(graph, unrounded, f"the output of the pool {pool.label!r} is not to be quantized", stored=True)
+
+
+def _reads(graph: Graph, node: Node, tensor: str) -> bool:
+    return any(source_of(graph, name) == tensor for name in node.inputs)
+
+
+def convert_between_widths(graph: Graph, target: Target) -> None:
+    """An 8-bit kernel cannot read 16-bit codes. QNN also wants one width on both sides of every op."""
+    if not target.whole_graph and all(node.style.bits == 8 for node in graph.nodes):
+        return
+    integer = {node.name for node in place(graph).integer}
+    for tensor in [name for node in graph.nodes if node.name in integer for name in node.outputs]:
+        producer = graph.producer(tensor)
+        assert producer is not None
+        readers = [node for node in graph.value_readers(tensor) if node.name in integer]
+        others = [node for node in readers if node.style.bits != producer.style.bits and not node.pin]
+        if others and (target.whole_graph or producer.style.bits == 16):
+            graph.redirect(tensor, pin_builder(graph, others[0]).pin(tensor, Pin(tie=f"{tensor}/converted")), others)
+        elif target.whole_graph and producer.op in WEIGHT_OPS and not readers:
+            pin_tensor(graph, tensor, Pin(tie=tensor))  # A Gemm would hand over floats.

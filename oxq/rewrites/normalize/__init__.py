@@ -1,0 +1,83 @@
+"""Exact rewrites that bring a float graph to one spelling."""
+
+from __future__ import annotations
+
+from oxq.graph import Graph, rewrite
+from oxq.graph.shapes import infer_all
+from oxq.models.foreign_types import infer_foreign
+from oxq.models.prequantized import lifting
+from oxq.models.prequantized.operators import spell_out_operators
+from oxq.models.prequantized.weight_grids import note_weight_grids, settle_weight_grids
+from oxq.ops.qdq import DQ
+from oxq.rewrites.normalize import (
+    activations,
+    affine,
+    dense,
+    dilation,
+    padding,
+    pooling,
+    reshapes,
+    spelling,
+    transposes,
+    upsampling,
+)
+from oxq.rewrites.normalize.constants import fold_constants
+
+_LIFTING = (lifting.hoist_dequantize, lifting.pair_as_pin, lifting.per_channel_pair_as_pin)
+_SPELLING = (
+    lifting.merge_pins,
+    spelling.drop_no_op,
+    spelling.arithmetic_as_mul_and_add,
+    spelling.batch_norm_as_mul_and_add,
+    spelling.split_variadic,
+    upsampling.repeat_as_resize,
+    upsampling.merge_repeats,
+    reshapes.fix_computed_shape,
+    reshapes.merge_reshapes,
+    transposes.merge_transposes,
+    transposes.unit_transpose_as_reshape,
+    transposes.sink_transpose,
+    dilation.space_to_batch_as_dilation,
+    activations.split_compound,
+    activations.plain_rectifier,
+    activations.merge_clamps,
+    activations.clip_as_hard_sigmoid,
+    activations.factor_out_of_gated_product,
+    dense.plain_gemm,
+    dense.matmul_as_gemm,
+)
+# These come second: folding the first step of a hard-sigmoid into its Conv would hide the idiom.
+_FOLDING = (
+    affine.merge_affine,
+    affine.fold_into_producer,
+    affine.fold_into_readers,
+    padding.explicit_pads,
+    padding.fold_pad,
+    dilation.fold_crop,
+    pooling.mean_as_global_pool,
+    pooling.plain_average_pool,
+    dense.final_conv_as_gemm,
+    spelling.merge_twins,
+)
+
+
+def normalize(source: Graph) -> Graph:
+    graph = source.copy()
+    infer_all(graph)
+    spell_out_operators(graph)
+    if imported := any(node.op == DQ for node in graph.nodes):
+        rewrite(graph, [lifting.drop_dynamic_quantization])
+        note_weight_grids(graph)
+    while fold_constants(graph):
+        infer_all(graph)
+    infer_foreign(graph)
+    if imported:
+        rewrite(graph, _LIFTING)
+        rewrite(graph, [lifting.pin_integer_ends])
+    rewrite(graph, _SPELLING)
+    if imported:
+        settle_weight_grids(graph, final=False)
+    rewrite(graph, _SPELLING + _FOLDING)
+    if imported:
+        settle_weight_grids(graph, final=True)
+    return graph

@@ -1,0 +1,33 @@
+"""Reshapes with constant targets, and none that undo each other."""
+
+from __future__ import annotations
+
+from oxq.graph import Builder, Graph, Node
+from oxq.graph.builder import bypass
+from oxq.ops import RESHAPES
+
+
+def fixed_target(graph: Graph, tensor: str) -> list[int] | None:
+    """A constant Reshape target that gives this tensor's shape: it can leave one axis free."""
+    if (shape := graph.shape(tensor)) is None:
+        return None
+    target = [dim if isinstance(dim, int) else -1 for dim in shape]
+    return target if target and target.count(-1) <= 1 and 0 not in target else None
+
+
+def fix_computed_shape(graph: Graph, node: Node) -> bool:
+    if node.op != "Reshape" or node.inputs[1] in graph.constants or not (target := fixed_target(graph, node.output)):
+        return False
+    Builder(graph, node).op("Reshape", node.inputs[0], target, out=node.output)
+    return True
+
+
+def merge_reshapes(graph: Graph, node: Node) -> bool:
+    if node.op not in RESHAPES or node.op == "Identity" or not (target := fixed_target(graph, node.output)):
+        return False
+    if fixed_target(graph, node.inputs[0]) == target:
+        return bypass(graph, node, node.inputs[0])
+    if not (before := graph.producer(node.inputs[0], *RESHAPES)):
+        return False
+    Builder(graph, node, before).op("Reshape", before.inputs[0], target, out=node.output)
+    return True

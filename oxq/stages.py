@@ -1,0 +1,101 @@
+"""The stages from a marked graph to a plan. Each takes one frozen value and gives the next."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from oxq.calibrate import Statistics
+from oxq.calibrate.observe import observe
+from oxq.equalize import equalize, keep_destroyed_in_float
+from oxq.fit import fit
+from oxq.fit.sequential import refinable_layers, refine
+from oxq.graph import Feed, Graph
+from oxq.plan import Plan, place
+from oxq.plan.placement import Placement
+from oxq.rewrites.lower import lower
+from oxq.rewrites.lower.broadcast import spread_constants
+from oxq.targets import Target
+
+_RESCALING, _SEQUENTIAL = frozenset({"equalize", "gains"}), frozenset({"rounding", "bias-correction"})
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """What every candidate starts from."""
+
+    placement: Placement
+    rewrites: Counter[str]
+    calls: Sequence[Feed]
+    target: Target
+    #: The accuracy steps that may be used.
+    allowed: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A plan, with what it takes to make it again once more of its nodes are held in float."""
+
+    plan: Plan
+    statistics: Statistics
+    steps: frozenset[str]
+    start: Lowered
+
+
+def lowered(
+    graph: Graph, calls: Sequence[Feed], target: Target, allowed: frozenset[str], without: Collection[str] = ()
+) -> Lowered:
+    """`without` names lowerings to leave out."""
+    rewrites: Counter[str] = Counter()
+    if target.on_cpu_kernels:
+        graph, rewrites = lower(graph, calls[0], without)
+    return Lowered(place(graph), rewrites, calls, target, allowed)
+
+
+def calibrated(start: Lowered, placement: Placement, steps: frozenset[str] = frozenset()) -> Candidate:
+    """With plain ranges, and each weight rounded to nearest."""
+    detailed = bool(start.allowed - _SEQUENTIAL) or any(node.style.range_method for node in placement.graph.nodes)
+    statistics = observe(placement, start.calls, detailed=detailed)
+    placement = keep_destroyed_in_float(placement, statistics, start.target)
+    if start.target.on_cpu_kernels and (spread := spread_constants(placement.graph)) is not placement.graph:
+        placement = place(spread)
+    return Candidate(fit(placement, statistics, start.target, search=False), statistics, steps, start)
+
+
+def refitted(candidate: Candidate, placement: Placement, steps: frozenset[str]) -> Candidate:
+    plan = fit(placement, candidate.statistics, candidate.start.target, search="range-search" in steps)
+    if steps & _SEQUENTIAL:
+        plan = refine(plan, candidate.start.calls, rounding="rounding" in steps, bias="bias-correction" in steps)
+    return replace(candidate, plan=plan, steps=steps)
+
+
+def _rescaled(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
+    start = candidate.start
+    equalized = equalize(start.placement, candidate.statistics, start.calls, start.target, steps)
+    return calibrated(start, place(equalized.graph), equalized.steps) if equalized.steps else None
+
+
+def _with_searched_ranges(candidate: Candidate, steps: frozenset[str]) -> Candidate:
+    return refitted(candidate, candidate.plan.placement, candidate.steps | steps)
+
+
+def _with_refined_weights(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
+    if not refinable_layers(candidate.plan):
+        return None
+    return refitted(candidate, candidate.plan.placement, candidate.steps | steps)
+
+
+@dataclass(frozen=True)
+class AccuracyStage:
+    #: The steps that it carries out, as `--skip` names them.
+    steps: frozenset[str]
+    #: Takes the best candidate so far, and those of its steps that are allowed. None if it has nothing to do.
+    propose: Callable[[Candidate, frozenset[str]], Candidate | None]
+
+
+ACCURACY_STAGES = (
+    AccuracyStage(_RESCALING, _rescaled),
+    AccuracyStage(frozenset({"range-search"}), _with_searched_ranges),
+    AccuracyStage(_SEQUENTIAL, _with_refined_weights),
+)

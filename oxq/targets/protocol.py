@@ -1,0 +1,68 @@
+"""What oxq needs to know of a runtime."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import onnx
+
+from oxq.facts.parts import FloatNode, Kernels
+from oxq.models.runnable import Executable
+from oxq.runtime import Arithmetic
+
+
+@dataclass(frozen=True)
+class KernelCensus:
+    """How a runtime would run a quantized model."""
+
+    kernels: Kernels
+    #: The runtime's rules that the model breaks.
+    faults: list[str] = field(default_factory=list)
+
+
+class Runtime(Protocol):
+    name: str
+
+    @property
+    def runs_here(self) -> bool:
+        """If not, its arithmetic is simulated, and nothing is timed."""
+
+    @property
+    def basis(self) -> str:
+        """What its figures rest on, in a few words."""
+
+    def load(self, model: onnx.ModelProto, what: str, threads: int = 1) -> Executable: ...
+
+    def census(self, model: onnx.ModelProto, what: str) -> KernelCensus: ...
+
+    def float_nodes(self, model: onnx.ModelProto, what: str) -> list[FloatNode]:
+        """Each node that it leaves in float, and why."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The form of model that a runtime wants, on one kind of hardware."""
+
+    runtime: Runtime
+    #: The graph is shaped for onnxruntime's CPU kernels, rather than written as plain QDQ.
+    on_cpu_kernels: bool = False
+    #: x86 without VNNI adds two neighbouring products in 16 bits, so each such pair of weights must stay small.
+    pair_safe: bool = False
+    #: Activations are int8 with zero point 0, rather than uint8.
+    symmetric: bool = False
+    float_bias: bool = False
+    #: The ops whose inputs are rounded. Empty for every op that runs in integers.
+    rounded_ops: tuple[str, ...] = ()
+    #: Of a residual sum, only the skip is rounded: the other term comes straight from its layer's accumulator.
+    skip_only: bool = False
+    #: Every op runs in integers, on fixed shapes.
+    whole_graph: bool = False
+    activation_bits: tuple[int, ...] = (8, 16)
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """What gives its numbers on any CPU. A search would otherwise learn this CPU's saturation."""
+        if not self.on_cpu_kernels:
+            return "literal"
+        return "native" if self.pair_safe else "exact"

@@ -1,0 +1,66 @@
+"""Labels, as people save them."""
+
+import pytest
+from graphs import Sketch
+from PIL import Image
+
+import oxq
+
+
+@pytest.fixture
+def colours(tmp_path):
+    """A model that names a photo's strongest colour, and photos of blue, green, green and red, one of them misfiled."""
+    for name, colour in {"0 red/a b.png": 2, "1 green/c.png": 1, "1 green/d.png": 1, "2 blue/c.png": 2}.items():
+        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), tuple(255 * (channel == colour) for channel in range(3))).save(
+            tmp_path / "photos" / name
+        )
+    s = Sketch("N", 4, 4, 3)
+    model = s.model(s.ReduceMean(s.x, axes=[1, 2], keepdims=0))
+    return lambda labels: oxq.diff(model, model, tmp_path / "photos", labels=labels, preprocess="unit")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("0\n1\n1\n2", "ascii"),
+        ("label\r\n0\r\n1\r\n\r\n1\r\n2\r\n\r\n", "utf-8-sig"),
+        ("My labels;\n;\nid;Label\n1;0,0\n2;1,0\n3;1,0\n4;2,0\n", "cp1252"),
+        (",0\n0,0\n1,1\n2,1\n3,2\n".replace(",0\n", ",class\n", 1), "ascii"),
+        ('sep=,\nfile,label,note\n2 blue\\c.png,2,"é, ü"\nd.png,1,\n1 green/c.png,1,\n"a b.png",0,\n', "utf-8"),
+        ("file\tlabel\r\nD.PNG\t1\r\na b.png\t0\r\n1 green/c.png\t1\r\n2 blue/c.png\t2\r\n", "utf-16"),
+        ("0 red/a b.png 0\n1 green/c.png 1\n1 green/d.png 1\n2 blue/c.png 2\n", "ascii"),
+        ("class\nant\nbee\nbee\ncow\n", "ascii"),
+        ("1,0,0\n0,1,0\n0,1,0\n0,0,1\n", "ascii"),
+    ],
+)
+def test_label_files(tmp_path, colours, text, encoding):
+    (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    score = colours(tmp_path / "labels.csv").labels
+    assert (score.metric, score.float_value) == ("accuracy", 75)
+
+
+def test_class_subfolders_are_labels(tmp_path, colours):
+    diff = colours(tmp_path / "photos")
+    assert diff.labels.float_value == 75
+    assert "sorted order" in diff.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0\n1\n1\n", "3 rows of labels for 4"),
+        ("0\n1\n1\n2\n2\n", "5 rows of labels for 4"),
+        ("label\n0\n1\n1\n", "3 rows of labels for 4"),
+        ("0\n1\nn/a\n2\n", "Line 3 .* 'n/a'"),
+        ("label\nn/a\n1\n1\n2\n", "Line 2 .* 'n/a'"),
+        ("id\n0\n1\n2\n3\n", "where a label is expected"),
+        ("d.png,1\nc.png,1\n", "no row for the photo .*a b.png"),
+        ("a b.png,0\nd.png,1\nc.png,1\nc.png,2\n", "Lines 3 and 4"),
+        ("id;y\n1;1,234\n2;1\n3;1\n4;2\n", "decimals or thousands"),
+    ],
+)
+def test_label_files_that_are_unclear(tmp_path, colours, text, message):
+    (tmp_path / "labels.txt").write_text(text)
+    with pytest.raises(oxq.OxqError, match=message):
+        colours(tmp_path / "labels.txt")

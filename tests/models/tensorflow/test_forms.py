@@ -1,0 +1,206 @@
+"""TensorFlow's own files, from real TensorFlow, held against its own outputs."""
+
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from graphs import assert_integer, collect, decibels
+from keras import layers
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+import oxq
+
+X = np.random.default_rng(0).uniform(-1, 1, (24, 12, 12, 3)).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def network():
+    keras.utils.set_random_seed(0)
+    image = layers.Input(X.shape[1:], name="image")
+    x = layers.Conv2D(48, 3, 2, "same", activation="swish", bias_initializer="uniform")(image)
+    gate = layers.Dense(48, "sigmoid")(layers.GlobalAveragePooling2D()(x))
+    y = layers.Conv2D(48, 1, activation="hard_swish")(layers.Multiply()([x, layers.Reshape((1, 1, 48))(gate)]))
+    x = layers.Flatten()(layers.MaxPool2D(3)(layers.Concatenate()([layers.Add()([x, y]), y])))
+    return keras.Model(image, layers.Dense(10, bias_initializer="uniform", name="scores")(x))
+
+
+def outputs(model, samples=X):
+    return collect(model, [{model.graph.input[0].name: x[None]} for x in samples])
+
+
+def frozen(network):
+    function = tf.function(network).get_concrete_function(tf.TensorSpec((None, *X.shape[1:]), name="image"))
+    return convert_variables_to_constants_v2(function).graph.as_graph_def().SerializeToString()
+
+
+def tflite(network, **settings):
+    converter = tf.lite.TFLiteConverter.from_keras_model(network)
+    for name, value in settings.items():
+        setattr(converter, name, value)
+    return converter.convert()
+
+
+def interpreted(content, samples):
+    runner = tf.lite.Interpreter(model_content=content).get_signature_runner()
+    return [next(iter(runner(image=x[None]).values())) for x in samples]
+
+
+@pytest.mark.parametrize("name", ["live", "m.keras", "m.h5", "saved", "m.pb", "m.tflite"])
+def test_every_form_goes_to_int8_in_silence(network, name, tmp_path, capfd):
+    path, options = tmp_path / name, {"inputs": ["image"], "outputs": ["Identity:0"]} if name == "m.pb" else {}
+    if name.endswith((".pb", ".tflite")):
+        path.write_bytes((frozen if options else tflite)(network))
+    elif name != "live":
+        (network.export if name == "saved" else network.save)(path)
+    capfd.readouterr()
+    result = oxq.quantize(network if name == "live" else path, X, **options)
+    assert capfd.readouterr() == ("", "")
+    result.save_plan(tmp_path / "plan.json")
+    assert (
+        oxq.quantize(network if name == "live" else path, plan=tmp_path / "plan.json", **options).model == result.model
+    )
+    assert result.report.patterns["squeeze-excite"] == 1
+    assert "matches TensorFlow's outputs" in result.report.notices[0]
+    assert_integer(result)
+    assert decibels(list(network(X).numpy()[:, None]), outputs(result.model)) > 30
+
+
+def test_one_command_from_a_keras_file_gives_the_same_bytes_as_this_process(network, command, tmp_path):
+    network.save(tmp_path / "net.keras")
+    np.save(tmp_path / "x.npy", X)
+    done = command("quantize", "net.keras", "--data", "x.npy")
+    assert (done.returncode, done.stderr) == (0, "")
+    result = oxq.quantize(tmp_path / "net.keras", X)
+    assert (tmp_path / "net.int8.onnx").read_bytes() == result.model.SerializeToString(deterministic=True)
+    assert [value.name for value in (*result.model.graph.input, *result.model.graph.output)] == ["image", "scores"]
+    assert oxq.diff(tmp_path / "net.keras", result.model, X).sqnr_db == pytest.approx(result.report.sqnr_db)
+    assert oxq.inspect(tmp_path / "net.keras").patterns["squeeze-excite"] == 1
+
+
+@pytest.mark.parametrize("name", ["live", "m.keras", "m.h5"])
+def test_a_sequential_model_and_a_dataset(name, tmp_path):
+    network = keras.Sequential(
+        [layers.Input(X.shape[1:]), layers.Conv2D(8, 3, activation="relu"), layers.Flatten(), layers.Dense(4)]
+    )
+    if name != "live":
+        network.save(tmp_path / name)
+    dataset = tf.data.Dataset.from_tensor_slices((X, np.arange(len(X)))).batch(5)
+    model = network if name == "live" else tmp_path / name
+    result = oxq.quantize(model, dataset)
+    assert decibels(list(network(X).numpy()[:, None]), outputs(result.model)) > 30
+    if name == "live":
+        assert result.model == oxq.quantize(model, X).model
+        assert oxq.quantize(model, dataset.repeat(), samples=30, fast=True).report.samples.given == 30
+
+
+def test_gelu_converts_and_a_layer_goes_by_its_keras_name():
+    body = [layers.Conv2D(8, 3, activation="gelu", name="stem"), layers.Conv2D(4, 1)]
+    network = keras.Sequential([layers.Input(X.shape[1:]), *body])
+    result = oxq.quantize(network, X, keep_float=["stem"])
+    assert (result.report.kernels.integer, result.report.kernels.total) == (1, 2)
+    assert decibels(list(network(X).numpy()[:, None]), outputs(result.model)) > 30
+
+
+def test_several_named_inputs():
+    ends = {"b": layers.Input((4,), name="b"), "a": layers.Input((4,), name="a")}
+    network = keras.Model(ends, layers.Dense(3)(layers.Subtract()([ends["b"], ends["a"]])))
+    data = {"a": X[:, 0, :4, 0], "b": X[:, 1, :4, 0]}
+    assert decibels([network(data).numpy()], collect(oxq.quantize(network, data).model, [data])) > 30
+
+
+@pytest.mark.parametrize("code", [tf.int8, tf.uint8, tf.float32])
+def test_a_full_integer_tflite_model_matches_its_interpreter(network, code, tmp_path):
+    content = tflite(
+        network,
+        optimizations=[tf.lite.Optimize.DEFAULT],
+        representative_dataset=lambda: ([x[None]] for x in X),
+        inference_input_type=code,
+        inference_output_type=code,
+    )
+    (tmp_path / "m.tflite").write_bytes(content)
+    result = oxq.quantize(tmp_path / "m.tflite")
+    assert_integer(result, most_conversions=2 * (code == tf.float32))
+    assert not result.report.samples.calibrated
+    assert [oxq.quantize(tmp_path / "m.tflite").model == result.model for _ in range(2)] == [True, True]
+    samples = X if code == tf.float32 else (127 * X + 128 * (code == tf.uint8)).astype(code.as_numpy_dtype)
+    want, got = np.array(interpreted(content, samples), float), np.array(outputs(result.model, samples), float)
+    assert np.abs(want - got).max() <= 3 / 255 * np.ptp(want)
+
+
+def test_a_dynamic_range_tflite_model_is_calibrated(network, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(content := tflite(network, optimizations=[tf.lite.Optimize.DEFAULT]))
+    result = oxq.quantize(tmp_path / "m.tflite", X)
+    assert_integer(result)
+    assert decibels(interpreted(content, X), outputs(result.model)) > 28
+
+
+class FakeQuantized(layers.Layer):
+    """A Conv between fake-quant ops whose ranges are variables."""
+
+    def __init__(self, low, **settings):
+        super().__init__()
+        self.settings = settings
+        self.kernel = self.add_weight((3, 3, 3, 8), "glorot_uniform")
+        self.low, self.high = (self.add_weight((), keras.initializers.Constant(bound)) for bound in (low, 0.6))
+
+    def call(self, x):
+        fake = tf.quantization.fake_quant_with_min_max_vars
+        y = tf.nn.conv2d(fake(x, -1.0, 1.0), fake(self.kernel, -0.25, 0.25, narrow_range=True), 1, "SAME")
+        return fake(y, self.low, self.high, **self.settings)
+
+
+@pytest.mark.parametrize(("low", "settings"), [(-0.5, {}), (-0.5, {"narrow_range": True}), (0.2, {})])
+def test_learned_fake_quant_ranges_are_kept(low, settings):
+    keras.utils.set_random_seed(0)
+    network = keras.Sequential([layers.Input(X.shape[1:]), layer := FakeQuantized(low, **settings)])
+    network.compile(keras.optimizers.SGD(0.05), "mse")
+    network.train_on_batch(X, 3 * network(X))
+    assert float(layer.high) != pytest.approx(0.6)
+    result = oxq.quantize(network)
+    assert_integer(result)
+    assert not result.report.samples.calibrated
+    step = float(layer.high - layer.low) / (255 - len(settings))
+    errors = np.abs(network(X).numpy() - np.concatenate(outputs(result.model))) / step
+    assert errors.max() < 2.01 and errors.mean() < 0.3
+
+
+def test_a_wrong_conversion_is_caught():
+    class Noisy(layers.Layer):
+        def call(self, x):
+            return x + tf.random.normal(tf.shape(x))
+
+    with pytest.raises(oxq.OxqError, match="converted the Keras model wrongly"):
+        oxq.quantize(keras.Sequential([layers.Input((4,)), Noisy(), layers.Dense(2)]))
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_keras_files_load_in_safe_mode(name, tmp_path):
+    keras.Sequential([layers.Input((4,)), layers.Lambda(lambda x: x + 1, output_shape=(4,))]).save(tmp_path / name)
+    with pytest.raises(oxq.OxqError, match="safe mode"):
+        oxq.inspect(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5", "m.pb", "m.tflite"])
+def test_a_damaged_file_is_named(name, tmp_path):
+    (tmp_path / name).write_bytes(b"not a model at all")
+    with pytest.raises(oxq.OxqError, match=f"Cannot convert .*{name}"):
+        oxq.inspect(tmp_path / name)
+
+
+def test_a_wrong_node_name_gets_a_suggestion(network, tmp_path):
+    (tmp_path / "m.pb").write_bytes(frozen(network))
+    with pytest.raises(oxq.OxqError, match="Did you mean 'image'"):
+        oxq.inspect(tmp_path / "m.pb", inputs=["imag"], outputs=["Identity"])
+
+
+def test_without_the_extra_the_message_gives_the_install_command(tmp_path):
+    (tmp_path / "m.keras").touch()
+    script = "import sys; sys.modules['tensorflow'] = None; from oxq.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "inspect", tmp_path / "m.keras"], capture_output=True, text=True
+    )
+    assert done.returncode == 2
+    assert 'pip install ".[tf]"' in done.stderr

@@ -1,0 +1,78 @@
+"""A bad model gets one clear error."""
+
+import os
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from graphs import FIXTURE, Sketch
+from onnx import TensorProto, helper, numpy_helper
+
+import oxq
+
+
+def tiny():
+    s = Sketch("N", 8)
+    return s.model(s.dense(s.x, 8, 4))
+
+
+@pytest.mark.parametrize("call", [oxq.quantize, oxq.inspect, lambda path: oxq.diff(FIXTURE, path)])
+@pytest.mark.parametrize(
+    "content", [None, b"", b"not a model", FIXTURE.read_bytes()[:5000], pickle.dumps({})], ids=range(5)
+)
+def test_files_that_are_no_model(tmp_path, content, call):
+    if content is not None:
+        (tmp_path / "model.onnx").write_bytes(content)
+    with pytest.raises(
+        oxq.OxqError, match="No such file" if content is None else "Expected an ONNX model, but .*model.onnx"
+    ):
+        call(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("call", [oxq.quantize, oxq.inspect])
+def test_a_model_that_onnxruntime_cannot_load(call):
+    model = tiny()
+    model.graph.node[1].op_type = "Frobnicate"
+    with pytest.raises(oxq.OxqError, match=r"cannot load.*Frobnicate"):
+        call(model)
+
+
+@pytest.mark.parametrize("location", ["../weights.bin", "ABSOLUTE", "link.bin", "gone.bin"])
+def test_external_data_cannot_leave_the_folder(tmp_path, location):
+    model = tiny()
+    tensor = model.graph.initializer[0]
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "weights.bin").write_bytes(tensor.raw_data)
+    (tmp_path / "inner/link.bin").symlink_to(tmp_path / "weights.bin")
+    onnx.external_data_helper.set_external_data(tensor, location.replace("ABSOLUTE", str(tmp_path / "weights.bin")))
+    tensor.ClearField("raw_data")
+    (tmp_path / "inner/model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(oxq.OxqError, match="missing" if location == "gone.bin" else "outside its own folder"):
+        oxq.quantize(tmp_path / "inner/model.onnx")
+    with pytest.raises(oxq.OxqError, match="has no folder"):
+        oxq.quantize(model)
+
+
+def test_a_model_past_the_limit_is_refused_unread(tmp_path):
+    onnx.save(tiny(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    os.truncate(tmp_path / "weights.bin", 3 << 30)
+    with pytest.raises(oxq.OxqError, match="limit is 2000 MiB"):
+        oxq.quantize(tmp_path / "model.onnx")
+
+
+def test_a_float16_model_is_refused():
+    model = tiny()
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), tensor.name))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = TensorProto.FLOAT16
+    with pytest.raises(oxq.OxqError, match="float16"):
+        oxq.quantize(model)
+
+
+def test_an_input_that_is_no_tensor():
+    model = tiny()
+    model.graph.input.append(helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, [2]))
+    with pytest.raises(oxq.OxqError, match=r"'list'.*sequence"):
+        oxq.quantize(model)

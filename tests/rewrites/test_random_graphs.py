@@ -1,0 +1,113 @@
+"""Seeded properties on random networks."""
+
+import numpy as np
+import onnx
+from graphs import Sketch, graph_of, run, sqnr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import oxq
+from oxq.calibrate import observe
+from oxq.equalize import equalize
+from oxq.graph.protos import write_model
+from oxq.plan import place
+from oxq.rewrites.lower import lower, spread_constants
+from oxq.rewrites.normalize import normalize
+from oxq.targets import TARGETS
+
+C = 6
+FIRST, LAST = {"perm": [0, 3, 1, 2]}, {"perm": [0, 2, 3, 1]}
+
+
+def per_channel(s, *shape):
+    return s.rng.uniform(0.5, 1.5, shape) * s.rng.choice([-1, 1, 1], shape)
+
+
+def excite(s, x):
+    hidden = s.Relu(s.dense(s.ReduceMean(x, axes=[2, 3], keepdims=0), C, 3))
+    return s.Mul(s.Unsqueeze(s.hard_sigmoid(s.dense(hidden, 3, C)), [2, 3]), x)
+
+
+#: Each takes the last tensor and an earlier one, both `(N, C, H, W)`, and gives another.
+STEPS = [
+    lambda s, x, old: s.conv(x, C, C),
+    lambda s, x, old: s.conv(x, C, C, 3, gain=s.rng.uniform(0.2, 2, C)),
+    lambda s, x, old: s.conv(x, C, C, 3, group=C),
+    lambda s, x, old: s.conv(s.Pad(x, [0, 0, 2, 0, 0, 0, 0, 2]), C, C, 3, group=2, pads=[0] * 4),
+    lambda s, x, old: s.conv(s.ConvTranspose(x, s.filters(C, C, 2, 2), strides=[2, 2]), C, C, 3, strides=[2, 2]),
+    lambda s, x, old: s.Transpose(s.dense(s.Transpose(x, **LAST), C, C), **FIRST),
+    lambda s, x, old: s.BatchNormalization(x, per_channel(s, C), *s.rng.uniform(0.5, 1, (3, C))),
+    lambda s, x, old: s.Mul(per_channel(s, C, 1, 1), x),
+    lambda s, x, old: s.Sub(x, 0.3),
+    lambda s, x, old: s.Div(x, -1.5),
+    lambda s, x, old: s.Transpose(s.Add(s.Transpose(x, **LAST), per_channel(s, C)), **FIRST),
+    lambda s, x, old: s.Transpose(s.Add(s.Transpose(x, **LAST), s.Transpose(old, **LAST)), **FIRST),
+    lambda s, x, old: s.Relu(x),
+    lambda s, x, old: s.LeakyRelu(x),
+    lambda s, x, old: s.Clip(x, 0.0, 6.0),
+    lambda s, x, old: s.swish(x),
+    lambda s, x, old: s.HardSwish(x),
+    lambda s, x, old: s.Tanh(x),
+    lambda s, x, old: s.Softsign(x),
+    lambda s, x, old: s.Add(x, old),
+    lambda s, x, old: s.Mul(x, s.Sigmoid(old)),
+    lambda s, x, old: s.conv(s.Concat(x, old, axis=1), 2 * C, C),
+    lambda s, x, old: s.Concat(*s.Split(x, [2, 4], axis=1, outputs=2)[::-1], axis=1),
+    lambda s, x, old: s.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4),
+    lambda s, x, old: s.AveragePool(
+        s.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), kernel_shape=[2, 2], strides=[2, 2]
+    ),
+    lambda s, x, old: s.Reshape(s.Reshape(x, [0, C, -1]), s.Shape(x)),
+    lambda s, x, old: excite(s, x),
+]
+
+
+@st.composite
+def networks(draw):
+    s = Sketch("N", C, *draw(st.sampled_from([(5, 7), (16, 16), ("H", "W")])), seed=draw(st.integers(0, 999)))
+    tensors = [s.x]
+    for step in draw(st.lists(st.sampled_from(STEPS), min_size=2, max_size=8)):
+        tensors.append(step(s, tensors[-1], draw(st.sampled_from(tensors))))
+    return s, s.model(*dict.fromkeys([tensors[-1], *draw(st.lists(st.sampled_from(tensors[1:]), max_size=1))]))
+
+
+@settings(max_examples=150)
+@given(networks())
+def test_every_float_rewrite_keeps_the_outputs(network):
+    s, model = network
+    feeds = s.feeds(8)
+    graph = normalize(graph_of(model))
+    assert sqnr(model, write_model(graph), feeds[:1]) > 90
+    assert all(node.origins for node in graph.nodes)
+    graph = lower(graph, feeds[0])[0]
+    assert sqnr(model, write_model(graph), feeds[:1]) > 90
+    statistics = observe(placement := place(graph), feeds, detailed=True)
+    graph = spread_constants(equalize(placement, statistics, feeds, TARGETS["cpu"], {"equalize", "gains"}).graph)
+    assert sqnr(model, write_model(graph), feeds[:1]) > 90
+    assert_lineage_holds(graph_of(model), graph, feeds[0])
+
+
+def assert_lineage_holds(original, graph, feed):
+    """Every tensor that claims to stand for one of the user's does."""
+    known = {name: graph.lineage[name] for node in graph.nodes for name in node.outputs if name in graph.lineage}
+    sides = (original, {lineage.original for lineage in known.values()}), (graph, known)
+    want, got = (dict(zip(names, run(write_model(g, outputs=names), feed), strict=True)) for g, names in sides)
+    for name, lineage in known.items():
+        expected = want[lineage.original]
+        assert np.allclose(lineage.restore(got[name], expected.shape), expected, atol=1e-3 * np.abs(expected).max())
+
+
+@settings(max_examples=60)
+@given(networks(), st.booleans())
+def test_every_result_loads_and_stays_close(network, fast):
+    s, model = network
+    feeds, fresh = s.feeds(7), s.feeds(4, N=1)
+    result = oxq.quantize(model, feeds, eval_data=fresh, fast=fast)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert result.report.kernels.saturating == 0
+    assert not [warning for warning in result.report.warnings if "planned" in warning]
+    assert sqnr(model, result.model, s.feeds(4)) > 18
+    assert (
+        np.isclose(sqnr(model, result.model, fresh), min(o.sqnr_db for o in result.report.outputs), atol=0.01)
+        or result.report.sqnr_db > 80
+    )
