@@ -1,10 +1,11 @@
-"""Read a text file, and write a file whole or not at all."""
+"""Read a text file, write a file whole or not at all, and keep other libraries' logs out of ours."""
 
 from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from oxq.errors import OxqError
@@ -67,3 +68,16 @@ def _replace(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def silenced_stderr() -> Iterator[None]:
+    """For libraries that log from C++ straight to the file descriptor."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

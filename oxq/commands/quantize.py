@@ -42,7 +42,8 @@ def quantize(
 ) -> Result:
     """Quantize a model to int8, and prove the result.
 
-    `model` is the path of an ONNX or TensorFlow model, a `ModelProto`, which is left unchanged, or a Keras model.
+    `model` is the path of an ONNX or TensorFlow model, a Keras model, or a `ModelProto` or `gs.Graph`,
+    which is left unchanged.
     `data` is a file or a folder of samples, an array whose first axis counts them, or any iterable of arrays or feed
     dicts; without it, inputs are generated. `eval_data` gives separate samples for the fidelity figure. `config` is
     a `Config` or a TOML file, and any of its fields can be given as a keyword.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from oxq.config import Config
 from oxq.graph import Feed, Graph
+from oxq.models.folding import fold_new_constants
 from oxq.models.source import Source
 from oxq.patterns.plugins import own_patterns
 from oxq.patterns.replacements import replace_subgraphs
@@ -30,6 +31,7 @@ def recognise(source: Source, graph: Graph, config: Config, example: Callable[[]
     own = own_patterns(config)
     graph, replaced = replace_subgraphs(normalize(graph), own, example)
     if replaced:
+        fold_new_constants(graph)
         graph = normalize(graph)
     found = survey(graph, own)
     used = dict.fromkeys([*replaced, *(claim.name for claim in found.own)])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper, numpy_helper
 
 from oxq.graph.ir import Graph, Node, TensorType
@@ -62,7 +63,7 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     graph = Graph((value.name for value in inputs), (value.name for value in model.graph.output), opsets)
     graph.types = {value.name: read_type(value.type) for value in inputs}
     graph.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    graph.names.update(*map(_defined, all_graphs(model.graph)), (node.name for node in model.graph.node))
+    graph.names.update(*map(defined_names, all_graphs(model.graph)), (node.name for node in model.graph.node))
     named = set()
     for proto in model.graph.node:
         if proto.op_type == "Constant" and proto.attribute[0].name == "value":
@@ -89,7 +90,7 @@ def names_in_use(graph: Graph) -> set[str]:
         inner = (
             subgraphs(write_node(node)) if any(isinstance(a, onnx.AttributeProto) for a in node.attrs.values()) else []
         )
-        names.update(*(_defined(each) for body in inner for each in all_graphs(body)))
+        names.update(*(defined_names(each) for body in inner for each in all_graphs(body)))
     return names
 
 
@@ -97,7 +98,7 @@ def metadata(model: onnx.ModelProto, key: str) -> str | None:
     return next((entry.value for entry in model.metadata_props if entry.key == key), None)
 
 
-def _defined(graph: onnx.GraphProto) -> set[str]:
+def defined_names(graph: onnx.GraphProto) -> set[str]:
     stored = [tensor.name for tensor in graph.initializer] + [value.name for value in graph.input]
     return {*stored, *(name for node in graph.node for name in node.output)}
 
@@ -106,7 +107,7 @@ def _captures(node: onnx.NodeProto) -> tuple[str, ...]:
     found: list[str] = []
     for graph in subgraphs(node):
         read = [name for inner in graph.node for name in (*inner.input, *_captures(inner))]
-        local = _defined(graph)
+        local = defined_names(graph)
         found += [name for name in read + [value.name for value in graph.output] if name and name not in local]
     return tuple(dict.fromkeys(found))
 
@@ -152,3 +153,7 @@ def write_model(
         if name in graph.constants and name not in inputs:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(graph.constants[name]), name))
     return model
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    return onnx.inliner.inline_local_functions(model, convert_version=True) if model.functions else model

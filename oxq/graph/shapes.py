@@ -52,5 +52,6 @@ def element_counts(graph: Graph, feed: Feed) -> dict[str, int]:
 
 def typed_graph(model: onnx.ModelProto) -> Graph:
     graph = read_graph(model)
+    graph.opsets.setdefault("", 13)
     infer_all(graph)
     return graph

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import onnx
 
 from oxq.data.samples import Samples
-from oxq.errors import OxqError
 from oxq.facts.parts import Kernels, Speed
 from oxq.graph import Feed
 from oxq.measure.fidelity import Comparison, outputs_of
-from oxq.measure.soundness import check_format, check_fusion, unrounded
+from oxq.measure.soundness import check_format, check_fusion, check_saturation, unrounded
 from oxq.measure.timing import measure_speed
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import optimized
@@ -68,10 +67,8 @@ class Prover:
     def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
         kernels = count_kernels(optimized(model, _NAME))
         inherited = self.reference.session.arithmetic == "literal"
-        if kernels.saturating and self.target.pair_safe and not inherited:
-            raise OxqError(
-                f"{kernels.saturating} kernels of the result could saturate. This is a fault in oxq: please report it."
-            )
+        if not inherited:
+            check_saturation(kernels, self.target)
         if kernels.saturating and this_cpu_saturates():
             warnings.append(
                 f"This CPU would saturate in {kernels.saturating} kernels and give wrong results, as any x86 without "

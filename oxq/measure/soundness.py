@@ -7,6 +7,7 @@ import onnx
 
 from oxq.data.samples import Samples
 from oxq.errors import OxqError, cause
+from oxq.facts.parts import Kernels
 from oxq.graph import Builder, Feed
 from oxq.graph.protos import write_model
 from oxq.graph.shapes import typed_graph
@@ -14,6 +15,7 @@ from oxq.measure.fidelity import Comparison
 from oxq.models.runnable import Runnable
 from oxq.ops.qdq import DQ, Q, grid_of
 from oxq.runtime import in_parallel
+from oxq.targets import Target
 
 _MOST_GAP_DB = 3.0
 # Closer to float than this, a gap is float's own rounding.
@@ -39,6 +41,11 @@ def _checker_fault(model: onnx.ModelProto) -> str:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return cause(error)
     return ""
+
+
+def check_saturation(kernels: Kernels, target: Target) -> None:
+    if kernels.saturating and target.pair_safe:
+        raise OxqError(f"{kernels.saturating} kernels of the result could saturate. {_PLEASE_REPORT}")
 
 
 def unrounded(model: onnx.ModelProto) -> Runnable:

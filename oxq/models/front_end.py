@@ -1,48 +1,46 @@
-"""Bring a model to an opset that can hold the result."""
+"""From any ONNX model to one clean graph, at an opset that can hold the result."""
 
 from __future__ import annotations
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import version_converter
 
 from oxq.config import OPSETS, Config
+from oxq.config.options import uses_16_bits
 from oxq.errors import OxqError, cause
 from oxq.graph import Graph
-from oxq.graph.protos import read_graph
+from oxq.graph.protos import inlined, read_graph
+from oxq.models.folding import folded
 from oxq.models.prequantized.checks import check_activation_zero_points
 from oxq.models.source import Source
+from oxq.models.surgery import edited
 
 
 def _least_opset(source: Source, config: Config) -> int:
-    if config.activation_bits == 16 or any(override.precision == "16-bit" for override in config.overrides):
+    if uses_16_bits(config):
         return 21
     # An Add on uint8 turns int8 codes into those of the body.
     ends = (*source.inputs.values(), *source.outputs.values())
-    return (
-        14
-        if config.io == "int8" or (source.is_quantized and any(kind.dtype == np.int8 for kind in ends))
-        else OPSETS[0]
-    )
+    has_int8_ends = config.io == "int8" or (source.is_quantized and any(kind.dtype == np.int8 for kind in ends))
+    return 14 if has_int8_ends else OPSETS[0]
 
 
 def float_graph(source: Source, config: Config) -> Graph:
-    """The graph to quantize, with its functions inlined."""
+    """The graph to quantize, with its functions inlined, its constants folded, and no dead node or branch."""
     model = source.proto
     _refuse_unless_float32(source)
     own = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
     wanted = config.opset or min(max(own or 0, _least_opset(source, config)), OPSETS[-1])
     try:
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        model = edited(inlined(model))
         if own and own != wanted:
             model = version_converter.convert_version(model, wanted)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise OxqError(
             f"Cannot convert {source.name} from opset {own} to {wanted}: {cause(error)}. Export it at opset {wanted}."
         ) from error
-    graph = read_graph(model)
+    graph = read_graph(folded(model))
     graph.opsets[""] = wanted
     check_activation_zero_points(graph)
     return graph

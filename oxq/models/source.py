@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
@@ -20,10 +21,12 @@ from oxq.graph import Feed, TensorType
 from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_graphs, all_nodes, fed_inputs, read_type
 from oxq.models import tensorflow
+from oxq.models.cutting import cut
 from oxq.models.prequantized.checks import check_parameters
+from oxq.models.surgery import exported
 
 #: Also a live Keras model.
-ModelLike = str | os.PathLike[str] | onnx.ModelProto | Callable[..., Any]
+ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | gs.Graph | Callable[..., Any]
 
 # Protobuf's limit, less room for the nodes that oxq adds.
 _MOST_BYTES = 2000 << 20
@@ -77,7 +80,22 @@ def load_model(model: ModelLike, config: Config) -> Source:
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the Keras model"
         proto, original = tensorflow.convert(model, name, config)
         files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
-        return _checked(Source(proto, name, proto.ByteSize(), files, original))
+        return _cut(_checked(Source(proto, name, proto.ByteSize(), files, original)), config)
+    source = _checked(_read_onnx(exported(model) if isinstance(model, gs.Graph) else model))
+    return _cut(source, config)
+
+
+def _cut(source: Source, config: Config) -> Source:
+    if not config.inputs and not config.outputs:
+        return source
+    proto = cut(source.proto, source.name, config.inputs, config.outputs)
+    if proto is source.proto:
+        return source
+    # TensorFlow cannot run the part alone, so its conversion goes unchecked.
+    return Source(proto, source.name, proto.ByteSize(), source.files)
+
+
+def _read_onnx(model: ModelLike) -> Source:
     if isinstance(model, onnx.ModelProto):
         if external := _external_tensors(model):
             raise OxqError(
@@ -85,11 +103,9 @@ def load_model(model: ModelLike, config: Config) -> Source:
                 "Pass the model's path, or load it with its data."
             )
         _check_size("The model", sum(tensor.ByteSize() for tensor in model.graph.initializer))
-        return _checked(Source(model, "the model", model.ByteSize()))
+        return Source(model, "the model", model.ByteSize())
     if not isinstance(model, str | os.PathLike):
-        raise OxqError(
-            f"Expected a path, an onnx.ModelProto or a Keras model as the model, got {type(model).__name__}."
-        )
+        raise OxqError(f"Expected a path, an onnx.ModelProto, a gs.Graph or a Keras model, got {type(model).__name__}.")
     path = Path(model)
     proto = _parse(path)
     files = _files(path, proto)
@@ -99,7 +115,7 @@ def load_model(model: ModelLike, config: Config) -> Source:
         external_data_helper.load_external_data_for_model(proto, str(path.absolute().parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise OxqError(f"Cannot read the external data of {path}: {cause(error)}") from error
-    return _checked(Source(proto, str(path), size, files))
+    return Source(proto, str(path), size, files)
 
 
 def files_of(path: Path) -> tuple[Path, ...]:

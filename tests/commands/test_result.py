@@ -5,14 +5,9 @@ import os
 import numpy as np
 import onnx
 import pytest
-from graphs import Sketch
+from cases import tiny
 
 import oxq
-
-
-def tiny():
-    s = Sketch("N", 8)
-    return s.model(s.dense(s.x, 8, 4))
 
 
 def test_save_never_replaces_an_input(tmp_path):

@@ -1,14 +1,9 @@
 """A bad option gets one clear error."""
 
 import pytest
-from graphs import Sketch
+from cases import tiny
 
 import oxq
-
-
-def tiny():
-    s = Sketch("N", 8)
-    return s.model(s.dense(s.x, 8, 4))
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,11 @@ import os
 
 import numpy as np
 import pytest
+from cases import picture_model
 from graphs import Sketch
 from PIL import Image
 
 import oxq
-
-
-def picture_model(batch="N", name="x"):
-    s = Sketch()
-    x = s.Transpose(s.input(name, batch, 6, 8, 3), perm=[0, 3, 1, 2])
-    return s.model(s.dense(s.Flatten(s.Relu(s.conv(x, 3, 4, 3))), 192, 3))
 
 
 def as_the_model_sees(folder, expected, shape=("N", 6, 8, 3), dtype=np.float32, **options):

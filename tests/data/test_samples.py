@@ -3,18 +3,12 @@
 import numpy as np
 import onnx
 import pytest
+from cases import picture_model
 from graphs import Sketch, run
 from onnx import numpy_helper
 from onnxruntime.quantization import CalibrationDataReader
 
 import oxq
-
-
-def picture_model(batch="N", name="x"):
-    s = Sketch()
-    x = s.Transpose(s.input(name, batch, 6, 8, 3), perm=[0, 3, 1, 2])
-    return s.model(s.dense(s.Flatten(s.Relu(s.conv(x, 3, 4, 3))), 192, 3))
-
 
 X = np.random.default_rng(0).uniform(-1, 1, (42, 6, 8, 3)).astype(np.float32)
 

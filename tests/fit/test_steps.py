@@ -2,22 +2,8 @@
 
 import numpy as np
 import pytest
-from graphs import Sketch, sqnr
-
-import oxq
-from oxq.config import STEPS
-
-
-def alone(step):
-    return [other for other in STEPS if other != step]
-
-
-def gain_of(step, model, feeds):
-    """dB over plain ranges on fresh samples, and the result."""
-    results = [oxq.quantize(model, feeds[:-16], skip=skip) for skip in (alone(step), STEPS)]
-    assert results[0].report.steps == [step]
-    with_step, plain = (sqnr(model, result.model, feeds[-16:]) for result in results)
-    return with_step - plain, results[0]
+from cases import gain_of
+from graphs import Sketch
 
 
 def test_range_search_clips_a_long_tail():

@@ -6,15 +6,11 @@ import pickle
 import numpy as np
 import onnx
 import pytest
-from graphs import FIXTURE, Sketch
+from cases import tiny
+from graphs import FIXTURE
 from onnx import TensorProto, helper, numpy_helper
 
 import oxq
-
-
-def tiny():
-    s = Sketch("N", 8)
-    return s.model(s.dense(s.x, 8, 4))
 
 
 @pytest.mark.parametrize("call", [oxq.quantize, oxq.inspect, lambda path: oxq.diff(FIXTURE, path)])

@@ -3,31 +3,11 @@
 import numpy as np
 import onnx
 import pytest
+from cases import grids, network, result_of
 from graphs import Sketch, collect, kernels, quantized, reasons
-from onnx import numpy_helper
 
 import oxq
 from oxq import Claim, Need
-
-
-def network():
-    s = Sketch("N", 4, 6, 6)
-    x = s.Conv(s.x, s.filters(8, 4, 3, 3), name="stem/conv")
-    x = s.Relu(s.BatchNormalization(x, *np.ones((4, 8)) * [[1], [0.1], [0], [1]], name="stem/bn"), name="stem/relu")
-    x = s.GlobalAveragePool(s.swish(s.conv(x, 8, 8, name="body[0]")), name="pool")
-    return s, s.Add(s.MatMul(s.Flatten(x), s.filters(3, 8).T, name="head"), s.normal(3))
-
-
-def result_of(least_db=25, **options):
-    s, y = network()
-    return quantized(s, y, least_db=least_db, **options)
-
-
-def grids(model):
-    """The scale and zero point of each Q, by the node that it was made for."""
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    nodes = [node for node in model.graph.node if node.op_type == "QuantizeLinear" and node.input[0] != "x"]
-    return {node.name.partition("/Quantize")[0]: tuple(stored[name] for name in node.input[1:]) for node in nodes}
 
 
 def swish_pattern(name="mine", **settings):
@@ -137,6 +117,9 @@ def test_of_two_patterns_that_overlap_the_earlier_wins():
 
 PLUGIN = """
 import oxq
+from cases import result_of
+from cases import grids
+from cases import network
 
 @oxq.pattern("pooling", "GlobalAveragePool")
 def pooling(graph, node):

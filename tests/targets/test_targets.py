@@ -10,6 +10,8 @@ from onnx import numpy_helper
 from onnxruntime import GraphOptimizationLevel
 
 import oxq
+from oxq.config import TARGET_NAMES
+from oxq.targets import TARGETS
 
 LITERAL = {"graph_optimization_level": GraphOptimizationLevel.ORT_DISABLE_ALL}
 IMAGES = np.load(SAMPLES)[:30]
@@ -164,3 +166,7 @@ def test_qnn_takes_an_embedding():
     s = Sketch()
     model = s.model(s.dense(s.Gather(s.normal(50, 32), s.input("x", "N", 5, dtype=np.int64)), 32, 8))
     assert oxq.quantize(model, s.rng.integers(0, 50, (20, 5)), target="qnn").report.sqnr_db > 30
+
+
+def test_every_name_that_the_options_offer_has_a_target():
+    assert tuple(TARGETS) == TARGET_NAMES

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import onnx.inliner
-
 from oxq.graph import Feed, Graph
 from oxq.graph.integer_io import read_codings
-from oxq.graph.protos import read_graph, write_model
-from oxq.graph.shapes import infer_all
+from oxq.graph.protos import inlined, write_model
+from oxq.graph.shapes import typed_graph
 from oxq.models.foreign_types import infer_foreign
 from oxq.models.prequantized.operators import spell_out_operators
 from oxq.models.source import Source
@@ -20,11 +18,7 @@ from oxq.runtime import Arithmetic, Session
 class OpenModel:
     def __init__(self, source: Source, arithmetic: Arithmetic) -> None:
         self.name, self._arithmetic, self._codings = source.name, arithmetic, read_codings(source.proto)
-        proto = source.proto
-        self.graph = read_graph(
-            onnx.inliner.inline_local_functions(proto, convert_version=True) if proto.functions else proto
-        )
-        infer_all(self.graph)
+        self.graph = typed_graph(inlined(source.proto))
         spell_out_operators(self.graph)
         infer_foreign(self.graph)
 

@@ -7,8 +7,7 @@ import onnx
 
 from oxq.errors import OxqError
 from oxq.graph import Array, Graph, Node
-from oxq.graph.protos import read_graph
-from oxq.graph.shapes import infer_all
+from oxq.graph.shapes import typed_graph
 from oxq.ops import REARRANGEMENTS, source_of
 from oxq.ops.qdq import DQ, Q, parameters
 
@@ -17,9 +16,7 @@ _MOST_SHOWN = 8
 
 def check_parameters(model: onnx.ModelProto) -> None:
     """onnxruntime would fail on these with no name, or run them and give wrong numbers."""
-    graph = read_graph(model)
-    graph.opsets.setdefault("", 13)
-    infer_all(graph)
+    graph = typed_graph(model)
     for node in graph.nodes:
         if node.op not in (Q, DQ) or not (found := parameters(graph, node)):
             continue
@@ -49,9 +46,8 @@ def check_activation_zero_points(graph: Graph) -> None:
 
 
 def shown(values: Array) -> str:
-    return (
-        f"[{', '.join(f'{value:g}' for value in values[:_MOST_SHOWN].tolist())}{', ...' * (values.size > _MOST_SHOWN)}]"
-    )
+    texts = [f"{value:g}" for value in values[:_MOST_SHOWN].tolist()]
+    return f"[{', '.join(texts)}, ...]" if values.size > _MOST_SHOWN else f"[{', '.join(texts)}]"
 
 
 def _subject(node: Node) -> str:

@@ -16,8 +16,9 @@ from google.protobuf.message import DecodeError
 
 from oxq.config import Config
 from oxq.errors import OxqError, cause
+from oxq.files import silenced_stderr
 from oxq.graph import Feed
-from oxq.models.tensorflow.repair import canonical_names, convert_erfc, convert_fake_quant
+from oxq.models.tensorflow.repair import repaired
 from oxq.progress import announce
 
 _SUFFIXES = (".keras", ".h5", ".hdf5", ".pb", ".tflite")
@@ -50,9 +51,7 @@ def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Cal
         from oxq.models.tensorflow.forms import converted
 
         proto, run = converted(model, config)
-    convert_fake_quant(proto)
-    convert_erfc(proto)
-    canonical_names(proto)
+    proto = repaired(proto)
     if unknown := sorted({n.op_type for n in proto.graph.node if not onnx.defs.has(n.op_type, n.domain)}):
         raise OxqError(
             f"Cannot convert {name}: tf2onnx has no ONNX form for {', '.join(unknown)}. Export it without them."
@@ -68,20 +67,14 @@ def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Cal
 
 @contextmanager
 def _quietly(failure: str) -> Iterator[None]:
-    """TensorFlow logs from C++ straight to the file descriptor, where no setting reaches it once it is imported."""
+    """No setting reaches TensorFlow's logs once it is imported."""
     sys.stderr.flush()
-    saved = os.dup(2)
     # The sink stays open: loggers that are set up meanwhile keep it.
     sink = open(os.devnull, "w")  # noqa: SIM115
     try:
-        os.dup2(sink.fileno(), 2)
-        with redirect_stdout(sink), redirect_stderr(sink), catch_warnings(action="ignore"):
+        with silenced_stderr(), redirect_stdout(sink), redirect_stderr(sink), catch_warnings(action="ignore"):
             yield
     except OxqError:
         raise
     except Exception as error:  # TensorFlow, Keras and tf2onnx share no narrower base
         raise OxqError(f"{failure}: {cause(error)}") from error
-    finally:
-        sys.stderr.flush()
-        os.dup2(saved, 2)
-        os.close(saved)

@@ -16,7 +16,7 @@ import tf2onnx
 from oxq.config import Config
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array
-from oxq.models.tensorflow.repair import rename
+from oxq.models.tensorflow.repair import with_output_names
 
 #: The ONNX model, and a function from the original's inputs to its outputs, both in that model's order.
 Converted = tuple[onnx.ModelProto, Callable[[list[Array]], list[Array]]]
@@ -84,8 +84,7 @@ def _function(call: Callable[..., Any], specs: list[Any], names: Sequence[str]) 
     outputs = [value.name for value in proto.graph.output]
     if len(set(names)) != len(outputs) or set(names) & {spec.name for spec in specs}:
         names = [f"output_{index}" for index in range(len(outputs))]
-    rename(proto, dict(zip(outputs, names, strict=True)))
-    return proto, lambda arrays: [np.asarray(y) for y in function(*arrays)]
+    return with_output_names(proto, names), lambda arrays: [np.asarray(y) for y in function(*arrays)]
 
 
 def _frozen(path: Path, config: Config) -> Converted:

@@ -8,6 +8,7 @@ from oxq.models.foreign_types import infer_foreign
 from oxq.models.prequantized import lifting
 from oxq.models.prequantized.operators import spell_out_operators
 from oxq.models.prequantized.weight_grids import note_weight_grids, settle_weight_grids
+from oxq.models.prequantized.weights import dequantize_constants
 from oxq.ops.qdq import DQ
 from oxq.rewrites.normalize import (
     activations,
@@ -21,7 +22,6 @@ from oxq.rewrites.normalize import (
     transposes,
     upsampling,
 )
-from oxq.rewrites.normalize.constants import fold_constants
 
 _LIFTING = (lifting.hoist_dequantize, lifting.pair_as_pin, lifting.per_channel_pair_as_pin)
 _SPELLING = (
@@ -68,8 +68,7 @@ def normalize(source: Graph) -> Graph:
     if imported := any(node.op == DQ for node in graph.nodes):
         rewrite(graph, [lifting.drop_dynamic_quantization])
         note_weight_grids(graph)
-    while fold_constants(graph):
-        infer_all(graph)
+        dequantize_constants(graph)
     infer_foreign(graph)
     if imported:
         rewrite(graph, _LIFTING)
