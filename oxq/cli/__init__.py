@@ -37,7 +37,7 @@ def _root(
 @app.command(epilog="Example: oxq quantize model.onnx --data samples.npy")
 @with_flags("output", "json", "html", "save_plan")
 def quantize(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
-    """Write an int8 model, and say how faithful and how fast it is."""
+    """Write an int8 model, and say whether it is faithful, and how fast it is."""
     stem = model.absolute().name if model.is_dir() else model.stem
     outputs = Outputs([model], config, **{"output": model.parent / f"{stem}.int8.onnx"} | files)
     try:

@@ -1,6 +1,7 @@
 """Give a command a flag for each of its options in `Config`."""
 
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
@@ -18,7 +19,7 @@ from oxq.errors import OxqError
 Command = Callable[..., None]
 
 # How a flag's argument is read, by the way that its help shows it. The rest are strings.
-_TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "DB": float, "PERCENT": float, "X": float}
+_TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "X": float}
 _TYPES |= {"LOW HIGH": tuple[float, float], "PATH": Path, "FILE": Path}
 
 
@@ -54,7 +55,7 @@ def with_flags(*written: str) -> Callable[[Command], Command]:
 
 def _flag(name: str, default: Any) -> inspect.Parameter:
     metavar, text = HELP[name]
-    kind = list[str] if default == () or name == "input_shape" else _TYPES.get(metavar, str)
+    kind = list[str] if default == () or "=" in metavar else _TYPES.get(metavar, str)
     names = ["--output", "-o"] if name == "output" else [f"--{name.replace('_', '-')}"]
     text += f" [default: {default}]" if type(default) in (str, int) else ""
     option = typer.Option(*names, help=text, metavar=metavar or None, show_default=False)
@@ -83,5 +84,33 @@ def _shapes(_: str, texts: list[str]) -> dict[str, list[int]]:
     return shapes
 
 
+def _pairs(name: str, texts: list[str]) -> dict[str, str]:
+    if bad := [text for text in texts if not all(text.rpartition("="))]:
+        raise OxqError(f"--{name.replace('_', '-')} is {bad[0]!r}. Expected {HELP[name][0]}.")
+    return {key: value for key, _, value in (text.rpartition("=") for text in texts)}
+
+
+def _settings(name: str, texts: list[str]) -> dict[str, Any]:
+    try:
+        return {key: json.loads(value.lower()) for key, value in _pairs(name, texts).items()}
+    except ValueError:
+        raise OxqError(f"--input-value is {texts}. Expected numbers, such as rate=16000 or size=[480,640].") from None
+
+
+def _per_output(name: str, texts: list[str]) -> Any:
+    """A value with no output's name holds for all the others."""
+    table: dict[str, Any] = {}
+    for output, _, value in (text.rpartition("=") for text in texts):
+        try:
+            table[output or "*"] = value if name == "task" else float(value)
+        except ValueError:
+            raise OxqError(
+                f"--{name.replace('_', '-')} is {value!r}. Expected {HELP[name][0]}, with a number."
+            ) from None
+    return table["*"] if list(table) == ["*"] else table
+
+
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {"mean": _numbers, "std": _numbers, "input_shape": _shapes}
 _PARSERS |= dict.fromkeys(("skip", "inputs", "outputs"), _names)
+_PARSERS |= dict.fromkeys(("task", "threshold", "min_sqnr", "min_agreement"), _per_output)
+_PARSERS |= {"state": _pairs, "input_value": _settings}

@@ -1,6 +1,6 @@
 """Each flag's argument and help. An option with no entry here has no flag."""
 
-from oxq.config import PRESETS, STEPS, TARGET_NAMES
+from oxq.config import PRESETS, STEPS, TARGET_NAMES, TASKS
 
 HELP = {
     "output": ("FILE", "Where to write. By default NAME.int8.onnx, beside the model."),
@@ -19,6 +19,8 @@ HELP = {
     "resize": ("crop|stretch", "How photos are fitted to the input."),
     "input_shape": ("NAME=1,3,48,192", "An input's shape, where no data settles it. Repeat for more."),
     "input_range": ("LOW HIGH", "With no data: the range of the inputs."),
+    "input_value": ("NAME=VALUE", "A fixed value for an input that the samples leave out. Repeat for more."),
+    "state": ("IN=OUT", "An input that takes an output of the call before. The samples are then consecutive frames."),
     "inputs": ("NAME[,NAME]", "Start the model at these tensors."),
     "outputs": ("NAME[,NAME]", "End the model at these tensors."),
     "target": ("|".join(TARGET_NAMES), "Where the model will run. cpu is right on every x86 and Arm CPU."),
@@ -30,8 +32,11 @@ HELP = {
     "keep_float": ("GLOB", "Keep nodes in float, by name, op type or block. Repeat for more."),
     "plugin": ("FILE", "Run a Python file, and use its patterns. Repeat for more."),
     "plan": ("FILE", "Replay a saved plan. It needs no samples."),
-    "min_sqnr": ("DB", "The least SQNR of every output. Exit with 1 if it is not met."),
-    "min_agreement": ("PERCENT", "The same, for top-1 agreement with float."),
+    "task": ("[OUTPUT=]KIND", f"What the outputs are for: {', '.join(TASKS)}. By default it is worked out."),
+    "threshold": ("[OUTPUT=]P", "The probability over which a box, a mask or a keypoint counts."),
+    "require_faithful": ("", "Exit with 1, and write no model, unless the verdict is faithful."),
+    "min_sqnr": ("[OUTPUT=]DB", "The least SQNR of every output, or of one. Exit with 1 if it is not met."),
+    "min_agreement": ("[OUTPUT=]PERCENT", "The same, for the share of float's decisions that are kept."),
     "min_speedup": ("X", "The same, for speed as a multiple of float's."),
     "tune": ("", "Time alternatives on this CPU and keep the fastest."),
     "threads": ("N", "Threads for the speed figure."),

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
+from oxq.commands.advice import options_in, with_layers
 from oxq.commands.loading import open_model
+from oxq.commands.setup import Setup
 from oxq.config import Config, ConfigLike, configure
 from oxq.data.feeds import describe
+from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike, read_labels
-from oxq.data.reader import DataLike, DataReader
+from oxq.data.reader import DataReader
+from oxq.data.split import split
 from oxq.errors import OxqError
 from oxq.facts.parts import Size, Speed
 from oxq.graph import TensorType
 from oxq.measure import limits
 from oxq.measure.conversion import check_conversion
-from oxq.measure.fidelity import Comparison, outputs_of
+from oxq.measure.judging import Judge, Judgement
 from oxq.measure.labels import LabelScorer
+from oxq.measure.reading import tasks_of
 from oxq.measure.soundness import fusion_gap, unrounded
 from oxq.measure.timing import measure_speed, timing_feed
 from oxq.models.runnable import Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
-from oxq.progress import announce, track
+from oxq.progress import announce
 from oxq.report.documents import Diff
 from oxq.runtime import optimized
+from oxq.targets import target_of
 from oxq.targets.cpu.kernels import count_kernels
 
 _TIMING_SECONDS = 1.0
@@ -42,7 +47,7 @@ def diff(
 
     The models, `data` and `config` take the forms that `quantize` does. `labels` is an array, a file or a folder of
     class subfolders, with a class or a regression target per sample. `layers=True` shows where the error comes from.
-    A missed `min_sqnr`, `min_agreement` or `min_speedup` is listed in the result's `shortfalls`.
+    Each limit that is missed, `require_faithful` included, is listed in the result's `shortfalls`.
     """
     config = configure(config, options, "diff")
     data, labels = (config.data if data is None else data), (config.labels if labels is None else labels)
@@ -56,14 +61,10 @@ def diff(
     notices = [*samples.notices, *check_conversion(first, reference, samples)]
     notices += check_conversion(second, reference_of(second), samples) if second.original else []
     feed, batch = timing_feed(samples[0], first.inputs, config.batch)
-    scorer = None if labels is None else LabelScorer(read_labels(labels, samples, notices.append))
+    judge = Judge(reference, tasks_of(first, reference, samples, config))
+    scorer = None if labels is None else LabelScorer(read_labels(labels, samples, notices.append), judge.tasks)
 
-    comparison = Comparison()
-    results = zip(samples.calls, outputs_of(reference, samples), outputs_of(model, samples), strict=True)
-    for call, expected, actual in track(results, "Comparing", len(samples)):
-        comparison.add(expected, actual)
-        if scorer:
-            scorer.add(expected, actual, call.indices)
+    judgement = judge.judge(model, samples, scorer=scorer)
     exact = unrounded(first.proto) if first.is_quantized else reference
     gap = fusion_gap(exact, model, Runnable(second.proto, second.name, level="none"), samples)
 
@@ -71,39 +72,52 @@ def diff(
     timed = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]
     speed = measure_speed(timed, feed, batch, config.threads, _TIMING_SECONDS)
     float_kernels, kernels = (count_kernels(optimized(source.proto, source.name)) for source in sources)
-    skipped = [name for name in reference.session.outputs if name not in comparison.signals]
     warnings = [
-        *["These figures come from generated data. Give real samples with --data."] * samples.generated,
-        *(f"Output {name!r} is not a tensor of numbers, so it was not compared." for name in skipped),
-        *limits.fidelity_warnings(comparison.outputs, "" if config.layers else "--layers shows where it is lost."),
+        *limits.verdict_warnings(judgement.outputs, "" if config.layers else "--layers shows where, and tries mends."),
         *limits.speed_warnings(speed),
         *limits.saturation_warnings(kernels),
-        *[f"{gap}. A fusion is wrong, or kernels saturate on this CPU."] * bool(gap),
     ]
+    if gap:
+        warnings.append(f"{gap}. A fusion is wrong, or kernels saturate on this CPU.")
     found = Diff(
+        **limits.verdict_of(judgement),
+        states=dict(samples.stream.states) if samples.stream else {},
         samples=samples.size,
         generated=samples.generated,
-        sqnr_db=comparison.sqnr_db,
-        outputs=comparison.outputs,
-        labels=scorer.score if scorer else None,
+        sqnr_db=judgement.sqnr_db,
+        outputs=judgement.outputs,
+        labels=judgement.labels,
         speed=speed,
         size=Size(first.size, second.size),
         float_kernels=float_kernels,
         kernels=kernels,
-        shortfalls=_shortfalls(comparison, speed, config),
+        shortfalls=_shortfalls(judgement, speed, sources, config),
         warnings=warnings,
         notices=notices,
     )
     if not config.layers:
         return found
-    from oxq.measure.layers import trace  # It brings Pillow, which a plain run should not wait for.
+    made_with = options_in(second, config)
+    setup = Setup(
+        made_with,
+        target_of(made_with),
+        first,
+        judge,
+        split(samples, samples, choosing=False),
+        None,
+        feed,
+        batch,
+        [],
+        (),
+    )
+    return with_layers(found, setup, second, samples, "native")
 
-    layers, more = trace(first, second, samples, feed, "native")
-    return replace(found, layers=layers, notices=[*notices, *more])
 
-
-def _shortfalls(comparison: Comparison, speed: Speed, config: Config) -> list[str]:
-    missed = limits.shortfalls(comparison.outputs, config.min_sqnr, config.min_agreement)
+def _shortfalls(judgement: Judgement, speed: Speed, sources: tuple[Source, Source], config: Config) -> list[str]:
+    missed = limits.fidelity_shortfalls(judgement.outputs, config)
+    missed += limits.verdict_shortfalls(judgement.worst.verdict, config)
+    if config.metric:
+        missed += limits.metric_shortfalls(config, limits.metric_score(config, sources[0].proto), sources[1].proto)
     if config.min_speedup is not None and speed.speedup < config.min_speedup:
         missed.append(f"the speed is {limits.rounded_down(speed.speedup, 2)}× float's, not {config.min_speedup:g}")
     return missed

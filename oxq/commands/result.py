@@ -33,7 +33,7 @@ class Result:
 
 
 class BudgetError(OxqError):
-    """No model with an integer layer meets the accuracy budget. `result` is the one that came closest."""
+    """The model misses a limit, or is not faithful where that is required. `result` is the one that came closest."""
 
     exit_status = 1
 

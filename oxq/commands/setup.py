@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from oxq.config import Config, steps_of
-from oxq.data.reader import DataLike, DataReader, input_files
+from oxq.data.forms import DataLike, input_files
+from oxq.data.labels import LabelsLike, read_labels
+from oxq.data.reader import DataReader
+from oxq.data.samples import Samples
 from oxq.data.shapes import with_shapes, with_static_shapes
 from oxq.data.split import Split, split
-from oxq.graph import Feed
+from oxq.errors import OxqError
+from oxq.graph import Array, Feed
 from oxq.measure.conversion import check_conversion
+from oxq.measure.judging import Judge
+from oxq.measure.reading import tasks_of
 from oxq.measure.timing import timing_feed
-from oxq.models.runnable import Runnable, reference_of
+from oxq.models.runnable import reference_of
 from oxq.models.source import Source
 from oxq.targets import Target, target_of
 
@@ -22,8 +29,10 @@ class Setup:
     config: Config
     target: Target
     source: Source
-    reference: Runnable
+    judge: Judge
     samples: Split
+    #: A row for each sample that the report's were taken from.
+    labels: Array | None
     #: The call that is timed, and its batch size.
     feed: Feed
     batch: int
@@ -32,12 +41,15 @@ class Setup:
     files: tuple[Path, ...]
 
 
-def prepare(source: Source, data: DataLike | None, eval_data: DataLike | None, config: Config) -> Setup:
+def prepare(
+    source: Source, data: DataLike | None, eval_data: DataLike | None, labels: LabelsLike | None, config: Config
+) -> Setup:
+    labels = config.labels if labels is None else labels
     data, eval_data = (config.data if data is None else data), (config.eval_data if eval_data is None else eval_data)
     target = target_of(config)
     source = with_shapes(source, config.input_shape) if target.whole_graph else source
     reference = reference_of(source)
-    reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float")
+    reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels)
     # With every scale settled, made-up inputs need only show that the result runs.
     given = reader.given_or_generated(data, capped=True, anything=bool(config.plan) or source.is_quantized)
     evaluation = None if eval_data is None else reader.read(eval_data, capped=False)
@@ -51,5 +63,24 @@ def prepare(source: Source, data: DataLike | None, eval_data: DataLike | None, c
     else:
         samples = split(given, evaluation, choosing=bool(steps_of(config)))
     feed, batch = timing_feed(samples.fit[0], source.inputs, config.batch)
-    files = (*source.files, *input_files(data, eval_data, *config.plugin))
-    return Setup(config, target, source, reference, samples, feed, batch, list(dict.fromkeys(notices)), files)
+    files = (*source.files, *input_files(data, eval_data, labels, *config.plugin))
+    judge = Judge(reference, tasks_of(source, reference, samples.fit, config))
+    truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
+    return Setup(config, target, source, judge, samples, truth, feed, batch, list(dict.fromkeys(notices)), files)
+
+
+def _labels(
+    labels: LabelsLike, given: Samples, evaluation: Samples | None, notice: Callable[[str], None]
+) -> Array | None:
+    """A config that also serves `diff` may have labels that this run has no use for."""
+    if not evaluation and given.generated:
+        notice("The labels were not used, since no samples were given.")
+        return None
+    try:
+        return read_labels(labels, evaluation or given, notice)
+    except OxqError:
+        if not evaluation or given.generated:
+            raise
+    read_labels(labels, given, notice)
+    notice("The labels were not used: they fit --data, and the figures come from --eval-data.")
+    return None

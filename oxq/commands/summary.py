@@ -7,43 +7,52 @@ from dataclasses import replace
 
 import onnx
 
+from oxq.commands.advice import with_layers
+from oxq.commands.deciding import exporter_of
 from oxq.commands.setup import Setup
 from oxq.emit.export import Exporter
 from oxq.facts.parts import BudgetOutcome, FloatNode, SampleUse, Size, Tuning
 from oxq.fit.rounding import nearest_weights
+from oxq.fit.sequential import refinable_layers
 from oxq.graph.integer_io import read_codings
 from oxq.measure import limits
+from oxq.measure.judging import Judgement
+from oxq.measure.labels import LabelScorer
 from oxq.measure.proof import Proof, Prover
 from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
 from oxq.plan import Plan, listing
 from oxq.plan.derived import is_on_kernels
 from oxq.plan.files import Decisions
+from oxq.progress import announce
 from oxq.report.documents import Report
 from oxq.targets import TARGETS
 
 
 def assemble_report(
-    setup: Setup,
-    decisions: Decisions,
-    export: Exporter,
-    model: onnx.ModelProto,
-    prover: Prover,
-    budget: BudgetOutcome | None,
-    tuning: Tuning | None,
+    setup: Setup, decisions: Decisions, model: onnx.ModelProto, budget: BudgetOutcome | None, tuning: Tuning | None
 ) -> Report:
-    plan, samples, proof = decisions.plan, setup.samples, prover.prove(model)
+    announce("Verifying")
+    plan, samples, config = decisions.plan, setup.samples, setup.config
+    prover = Prover(
+        setup.source.proto, setup.judge.reference, setup.target, samples.report, setup.feed, setup.batch, config.threads
+    )
+    proof = prover.prove(model)
+    judgement = _judged(setup, plan, proof, budget)
     use = SampleUse(
         generated=samples.fit.generated,
         input_ranges=dict(samples.fit.ranges),
         calibrated=plan.calibrated,
         given=samples.fit.given,
         fit=samples.fit.size,
-        choose=samples.choose.size * samples.can_choose,
+        choose=samples.choose.size if samples.can_choose else 0,
         report=samples.report.size,
         report_source=samples.report_source,
+        states=dict(samples.fit.stream.states) if samples.fit.stream else {},
     )
     report = Report(
+        **limits.verdict_of(judgement),
+        labels=judgement.labels,
         target=setup.config.target,
         opset=plan.graph.opset,
         patterns=listing.pattern_counts(decisions.blocks),
@@ -52,26 +61,46 @@ def assemble_report(
         steps=decisions.provenance.steps,
         float_nodes=[*_wide_layers(plan), *listing.float_nodes(plan.placement)],
         samples=use,
-        sqnr_db=proof.fidelity.sqnr_db,
-        outputs=proof.fidelity.outputs,
+        sqnr_db=judgement.sqnr_db,
+        outputs=judgement.outputs,
         kernels=proof.kernels,
         size=Size(setup.source.size, model.ByteSize()),
         proof=proof.basis,
         speed=proof.speed,
         io=read_codings(model),
-        budget=budget,
+        budget=_replayed_budget(setup, judgement, model) if config.plan else budget,
         tuning=tuning,
-        warnings=list(_warnings(setup, decisions, proof, use)),
-        notices=[*setup.notices, *_import_notices(setup), *_weight_notices(plan, export, model, prover)],
+        warnings=list(_warnings(setup, decisions, proof, judgement, use)),
+        notices=[
+            *setup.notices,
+            *_import_notices(setup),
+            *_weight_notices(plan, exporter_of(setup, decisions), model, prover),
+        ],
     )
-    if not setup.config.layers:
+    if not config.layers:
         return report
-    from oxq.measure.layers import trace  # It brings Pillow, which a plain run should not wait for.
+    quantized = Source(model, "the int8 model", 0)
+    return with_layers(report, setup, quantized, samples.report, setup.target.arithmetic)
 
-    layers, notices = trace(
-        setup.source, Source(model, "the int8 model", 0), samples.report, setup.feed, setup.target.arithmetic
-    )
-    return replace(report, layers=layers, notices=[*report.notices, *notices])
+
+def _judged(setup: Setup, plan: Plan, proof: Proof, budget: BudgetOutcome | None) -> Judgement:
+    scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.tasks)
+    if not plan.calibrated and not refinable_layers(plan) and setup.samples.report_source == "in-sample":
+        return setup.judge.judge(proof.loaded, setup.samples.report, scorer=scorer)  # No sample shaped it.
+    doubt = ""
+    if budget and budget.used_report_samples:
+        doubt = "the budget was searched on these samples too. Give new ones to oxq diff"
+    return setup.judge.judge_held_out(proof.loaded, setup.samples, doubt, scorer)
+
+
+def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto) -> BudgetOutcome | None:
+    config, checked, missed = setup.config, False, []
+    if limits.has_fidelity_limits(config) and not setup.samples.report.generated:
+        checked, missed = True, limits.fidelity_shortfalls(judgement.outputs, config)
+    if config.metric:
+        checked = True
+        missed += limits.metric_shortfalls(config, limits.metric_score(config, setup.source.proto), model)
+    return BudgetOutcome(not missed, [], missed) if checked else None
 
 
 def _wide_layers(plan: Plan) -> list[FloatNode]:
@@ -82,9 +111,9 @@ def _wide_layers(plan: Plan) -> list[FloatNode]:
     return [FloatNode(node.label, node.op, reason) for node in wide] if plan.target.on_cpu_kernels else []
 
 
-def _warnings(setup: Setup, decisions: Decisions, proof: Proof, use: SampleUse) -> Iterator[str]:
+def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judgement, use: SampleUse) -> Iterator[str]:
     config, plan = setup.config, decisions.plan
-    yield from _generated_warnings(use, decisions.provenance.from_generated_data, setup.samples.report.generated)
+    yield from _generated_warnings(use, decisions.provenance.from_generated_data)
     if not plan.placement.integer and not plan.placement.stored:
         yield "Nothing in this model could be quantized, so the result is " + (
             "as it was." if setup.source.is_quantized else "still float."
@@ -93,40 +122,42 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, use: SampleUse) 
     if proof.kernels.integer < min(planned, proof.kernels.total):
         yield f"Only {proof.kernels.integer} of {planned} planned layers run in integers. `oxq inspect` says why."
     yield from proof.warnings
-    advice = (
-        "Leave out --fast." if config.fast else "More samples may help, and --min-sqnr keeps the worst blocks in float."
-    )
-    # Scales that were fitted to real data say nothing of themselves on made-up inputs.
-    if not (config.plan and setup.samples.report.generated):
-        yield from limits.fidelity_warnings(proof.fidelity.outputs, advice * (plan.calibrated and not use.generated))
-    tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
-    yield from limits.speed_warnings(
-        proof.speed,
-        "--tune keeps in float whatever is faster so." * tunable,
-        "the original" if setup.source.is_quantized else "float",
-    )
+    yield from limits.verdict_warnings(judgement.outputs, _next_to_try(setup, judgement))
+    if config.plan and limits.has_fidelity_limits(config) and setup.samples.report.generated:
+        yield "The limits were not checked, since there are no real samples. Give some with --data."
+    for name in decisions.provenance.options.get("float_outputs", ()):
+        yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
+    is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
+    advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
+    yield from limits.speed_warnings(proof.speed, advice, "the original" if setup.source.is_quantized else "float")
     if not proof.warnings:
         yield from limits.saturation_warnings(proof.kernels)
 
 
-def _generated_warnings(use: SampleUse, from_generated: bool, measured: bool) -> Iterator[str]:
-    if not from_generated and not measured:
+def _next_to_try(setup: Setup, judgement: Judgement) -> str:
+    config, worst = setup.config, judgement.worst
+    if config.plan:
+        return "Make a new plan, on samples like these."
+    if config.fast:
+        return "Leave out --fast."
+    limit = "--min-agreement 97" if worst.agreement is not None else f"--min-sqnr {max(worst.sqnr_db, 0) + 10:.0f}"
+    return f"Next, try {limit}: it keeps the most harmful blocks in float until that is met."
+
+
+def _generated_warnings(use: SampleUse, from_generated: bool) -> Iterator[str]:
+    if not from_generated:
         return
-    what = " and ".join(["the scales"] * from_generated + ["the fidelity figure"] * measured).capitalize()
     bases = {"given": "", "inferred": " (inferred from the model)", "assumed": " (assumed: see --input-range)"}
-    spans = ", ".join(
-        dict.fromkeys(f"from {r.low:.4g} to {r.high:.4g}{bases[r.basis]}" for r in use.input_ranges.values())
-    )
-    advice = " before you rely on this model" * from_generated
-    yield (
-        f"{what} come{'s' * (not from_generated)} from generated data {spans}".strip()
-        + f". Give real samples with --data{advice}."
-    )
+    spans = dict.fromkeys(f"from {r.low:.4g} to {r.high:.4g}{bases[r.basis]}" for r in use.input_ranges.values())
+    source = f"generated data {', '.join(spans)}".strip()
+    yield f"The scales come from {source}. Give real samples with --data before you rely on this model."
 
 
 def _import_notices(setup: Setup) -> Iterator[str]:
     """Which options could not have their usual effect."""
     config, ends = setup.config, (*setup.source.inputs.values(), *setup.source.outputs.values())
+    if config.plan and not setup.samples.report.generated:
+        yield "These samples are taken as new. If the plan was made from them, the figures are optimistic."
     if config.io != "float" and any(kind.dtype in ("uint8", "int8") and kind.dtype != config.io for kind in ends):
         yield f"--io turns floats into {config.io}. Inputs and outputs that are integers already keep their types."
     reshapes = any(o.range_method or o.per_tensor_weights or o.precision == "16-bit" for o in config.overrides)

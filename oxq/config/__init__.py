@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
 from oxq.config.checks import plain, require
 from oxq.config.file import WRITTEN_FILES, read_options
-from oxq.config.options import OPSETS, PRESETS, STEPS, TARGET_NAMES, Config, Override, about, uses_16_bits
+from oxq.config.options import OPSETS, PRESETS, STEPS, TARGET_NAMES, TASKS, Config, Override, about, uses_16_bits
 from oxq.errors import OxqError, did_you_mean
 
 __all__ = [
@@ -17,10 +17,12 @@ __all__ = [
     "PRESETS",
     "STEPS",
     "TARGET_NAMES",
+    "TASKS",
     "Config",
     "ConfigLike",
     "Override",
     "about",
+    "by_output",
     "configure",
     "deciding_options",
     "steps_of",
@@ -61,3 +63,13 @@ def _as_plain_data(config: Config) -> dict[str, Any]:
     tables = [plain(asdict(override)) for override in config.overrides]
     values["overrides"] = [{key: value for key, value in table.items() if value is not None} for table in tables]
     return values
+
+
+def by_output(option: str, value: Any, outputs: Sequence[str]) -> dict[str, Any]:
+    """An option that is one value for all outputs, or a table by name in which "*" stands for the rest."""
+    table = dict(value) if isinstance(value, Mapping) else {"*": value}
+    if unknown := [name for name in table if name not in (*outputs, "*")]:
+        hint = did_you_mean(unknown[0], outputs)
+        raise OxqError(f"Option {option} names {unknown[0]!r}, but the outputs are {list(outputs)}.{hint}")
+    values = {name: table.get(name, table.get("*")) for name in outputs}
+    return {name: value for name, value in values.items() if value is not None}

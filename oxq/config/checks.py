@@ -35,8 +35,16 @@ DEVIATIONS = kind(_POSITIVE | Annotated[list[_POSITIVE], Meta(min_length=1)], "p
 SHAPES = kind(dict[str, list[_COUNT]], "input names, each with positive whole sizes")
 PATH = kind(str, "a path")
 PATHS = kind(list[str], "a list of paths")
+PROBABILITY = kind(float, "a probability between 0 and 1", gt=0, lt=1)
+PAIRS = kind(dict[_TEXT, _TEXT], "input names, each with the name of an output")
+SETTINGS = kind(dict[_TEXT, Any], "input names, each with a value")
 GLOB = kind(_TEXT, "a glob of node names, op types or blocks")
 NAMES = kind(list[_TEXT], "a list of names")
+
+
+def per_output(single: Any) -> Any:
+    """One value, or a table of them by output."""
+    return kind(single | dict[str, single], f"{get_args(single)[-1].description}, or a table of those by output")
 
 
 def plain(value: Any) -> Any:

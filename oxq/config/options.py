@@ -16,15 +16,19 @@ from oxq.config.checks import (
     MEANS,
     NAMES,
     NUMBER,
+    PAIRS,
     PATH,
     PATHS,
     PERCENT,
     POSITIVE,
+    PROBABILITY,
     RANGE,
+    SETTINGS,
     SHAPES,
     check,
     kind,
     one_of,
+    per_output,
     require,
 )
 from oxq.errors import OxqError
@@ -32,6 +36,7 @@ from oxq.errors import OxqError
 if TYPE_CHECKING:
     import onnx
 
+TASKS = ("classes", "boxes", "mask", "keypoints", "embedding", "values")
 TARGET_NAMES = ("cpu", "vnni", "arm64", "openvino", "tensorrt", "qnn")
 #: The accuracy steps, in the order in which they run.
 STEPS = ("equalize", "gains", "range-search", "rounding", "bias-correction")
@@ -115,6 +120,7 @@ class Override:
 
 
 _OPSET = kind(int, f"{OPSETS[0]} to {OPSETS[-1]}", ge=OPSETS[0], le=OPSETS[-1])
+_TASK = kind(str, f"one of {', '.join(TASKS)}", pattern=f"^({'|'.join(TASKS)})$")
 _BITS = kind(Literal[8, 16], "8 or 16")
 _STEPS = kind(list[str], "a list of steps")
 
@@ -125,7 +131,7 @@ class Config:
 
     data: PathLike | None = _option(None, PATH, _WITH_DATA)
     eval_data: PathLike | None = _option(None, PATH, _QUANTIZE)
-    labels: PathLike | None = _option(None, PATH, _DIFF)
+    labels: PathLike | None = _option(None, PATH, _WITH_DATA)
     samples: int | None = _option(None, COUNT, _WITH_DATA, decides=True)
     preprocess: str | None = _option(None, tuple(PRESETS), _WITH_DATA, decides=True)
     mean: Sequence[float] | float | None = _option(None, MEANS, _WITH_DATA, decides=True)
@@ -134,6 +140,8 @@ class Config:
     resize: str = _option("crop", ("crop", "stretch"), _WITH_DATA, decides=True)
     input_shape: Mapping[str, Sequence[int]] = _option({}, SHAPES, _ALL, decides=True)
     input_range: tuple[float, float] | None = _option(None, RANGE, _WITH_DATA, decides=True)
+    input_value: Mapping[str, Any] = _option({}, SETTINGS, _WITH_DATA, decides=True)
+    state: Mapping[str, str] = _option({}, PAIRS, _WITH_DATA, decides=True)
     inputs: Sequence[str] = _option((), NAMES, _ALL)
     outputs: Sequence[str] = _option((), NAMES, _ALL)
 
@@ -149,12 +157,15 @@ class Config:
     plugin: Sequence[PathLike] = _option((), PATHS, _WITH_PATTERNS)
     plan: PathLike | None = _option(None, PATH, _QUANTIZE)
 
-    min_sqnr: float | None = _option(None, DECIBELS, _WITH_DATA, decides=True)
-    min_agreement: float | None = _option(None, PERCENT, _WITH_DATA, decides=True)
+    task: str | Mapping[str, str] | None = _option(None, per_output(_TASK), _WITH_DATA, decides=True)
+    threshold: float | Mapping[str, float] | None = _option(None, per_output(PROBABILITY), _WITH_DATA, decides=True)
+    require_faithful: bool = _option(False, FLAG, _WITH_DATA)
+    min_sqnr: float | Mapping[str, float] | None = _option(None, per_output(DECIBELS), _WITH_DATA, decides=True)
+    min_agreement: float | Mapping[str, float] | None = _option(None, per_output(PERCENT), _WITH_DATA, decides=True)
     min_speedup: float | None = _option(None, POSITIVE, _DIFF)
     #: Scores a model, higher being better. The result may score at most `max_drop` below the float model.
-    metric: Callable[[onnx.ModelProto], float] | None = _option(None, None, _QUANTIZE)
-    max_drop: float | None = _option(None, NUMBER, _QUANTIZE, decides=True)
+    metric: Callable[[onnx.ModelProto], float] | None = _option(None, None, _WITH_DATA)
+    max_drop: float | None = _option(None, NUMBER, _WITH_DATA, decides=True)
 
     tune: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     threads: int = _option(1, COUNT, _WITH_DATA)

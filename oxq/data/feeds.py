@@ -60,7 +60,10 @@ def by_input(data: Array | Mapping[str, Any], inputs: Inputs, where: str) -> Fee
         hint = did_you_mean(str(unknown[0]), inputs) or " Key the arrays by those names."
         raise OxqError(f"Got {unknown[0]!r} in {where}, but the model's inputs are {expected}.{hint}")
     if missing := [name for name in inputs if name not in data]:
-        raise OxqError(f"Input {missing[0]!r} is missing from {where}. The model needs {expected}.")
+        raise OxqError(
+            f"Input {missing[0]!r} is missing from {where}. The model needs {expected}. "
+            "--input-value fixes an input, and --state feeds one from an output."
+        )
     return {name: as_array(data[name], f"{name!r} in {where}") for name in inputs}
 
 

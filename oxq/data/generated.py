@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -23,16 +23,22 @@ _COUNT = 64
 _ANY_SIZE = 64
 
 
-def generate_samples(source: Source, config: Config, *, anything: bool = False, count: int = _COUNT) -> Samples:
+def generate_samples(
+    source: Source, config: Config, *, anything: bool = False, count: int = _COUNT, without: Container[str] = ()
+) -> Samples:
     """`anything` also makes up token ids and free sizes, for a model that only has to be seen to run."""
-    inputs, graph = source.inputs, read_graph(source.proto)
+    inputs = {name: kind for name, kind in source.inputs.items() if name not in without}
+    graph, given_shapes = (
+        read_graph(source.proto),
+        {name: shape for name, shape in config.input_shape.items() if name in inputs},
+    )
     indices = [name for name in inputs if takes_indices(graph, name, inputs[name])]
     if indices and not anything:
         raise OxqError(
             f"Input {indices[0]!r} ({describe(inputs[indices[0]])}) looks like token ids, indices or flags, which "
-            "cannot be made up. Give real samples with --data."
+            "cannot be made up. Give real samples with --data, or one value with --input-value."
         )
-    shapes = _settled(inputs, config.input_shape, _ANY_SIZE if anything else 0)
+    shapes = _settled(inputs, given_shapes, _ANY_SIZE if anything else 0)
     pixels = None if config.input_range else pixels_of(config)
     ranges = {}
     for name in (name for name in inputs if name not in indices):

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice
-from pathlib import Path
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import numpy as np
 
 from oxq.config import Config
-from oxq.data.arrays import Spool, read_arrays
-from oxq.data.feeds import as_array
-from oxq.data.folders import PHOTO_SUFFIXES, Listing, list_folder, read_test_set
+from oxq.data.arrays import Spool
+from oxq.data.feeds import Inputs
+from oxq.data.folders import Listing
+from oxq.data.forms import DataLike, Item, is_endless, items_of, listing_of, name_of
 from oxq.data.generated import generate_samples
 from oxq.data.pixels import pixels_of
 from oxq.data.rows import Row, RowSplitter, Run, batch_size, grouped, spread
 from oxq.data.samples import Samples
 from oxq.data.split import MOST_CALLS
+from oxq.data.streams import MOST_FRAMES, fixed_values, matched_states, named_states, streamed, zero_states
 from oxq.errors import OxqError
-from oxq.graph import Array
+from oxq.graph import Feed
 from oxq.models.source import Source
 from oxq.progress import track
-
-#: Also a `tf.data.Dataset`, a `CalibrationDataReader`, or a function that returns an iterable.
-DataLike = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
-
-_ENDLESS = -1  # The cardinality of a Dataset that repeats for ever.
 
 
 @dataclass(frozen=True)
@@ -43,23 +38,96 @@ class DataReader:
 
     def given_or_generated(self, data: DataLike | None, *, capped: bool, anything: bool = False) -> Samples:
         """`anything` lets inputs be made up even where they would mean nothing."""
-        if data is None:
-            return generate_samples(self.source, self.config, anything=anything)
-        return self.read(data, capped=capped)
+        if data is not None:
+            return self.read(data, capped=capped)
+        fixed, states = fixed_values(self.source, self.config), named_states(self.source, self.config)
+        samples = generate_samples(self.source, self.config, anything=anything, without={*fixed, *states})
+        return self._completed(samples, fixed, states)
 
     def read(self, data: DataLike, *, capped: bool) -> Samples:
         """`capped` limits their number even if the user has not."""
-        config, batch = self.config, batch_size(self.source.inputs) or 1
-        most = config.samples or (MOST_CALLS * batch if capped else None)
-        splitter = RowSplitter(self.source.inputs, self.run, pixels_of(config))
-        listing = _listing(data, self.labels)
-        rows, rereadable = self._rows(data, listing, splitter, most or MOST_CALLS * batch)
-        kept, given = spread(rows, most, None if rereadable else Spool())
+        fixed, states = fixed_values(self.source, self.config), named_states(self.source, self.config)
+        listing = listing_of(data, self.labels)
+        notices: list[str] = []
+        free = {name: kind for name, kind in self.source.inputs.items() if name not in fixed}
+        items, is_rereadable = items_of(data, listing, free, notices.append)
+        first = list(islice(items, 1))
+        states |= self._left_out_states(first[0].data if first else None, [x for x in free if x not in states], states)
+        inputs = {name: kind for name, kind in free.items() if name not in states}
+
+        def run(feed: Feed) -> Mapping[str, Any]:
+            return self.run(feed | fixed | zero_states(self.source.inputs, states, feed))
+
+        splitter = RowSplitter(inputs, run, pixels_of(self.config), ignored={*fixed, *states})
+        rows = self._rows(chain(first, items), listing, splitter)
+        samples = self._kept(
+            rows, data, listing, splitter, capped=capped, is_stream=bool(states), is_rereadable=is_rereadable
+        )
+        samples = replace(samples, notices=tuple(dict.fromkeys([*notices, *samples.notices])))
+        return self._completed(samples, fixed, states | self._zero_states(samples, inputs, states))
+
+    def _left_out_states(self, first: object, names: list[str], named: Mapping[str, str]) -> dict[str, str]:
+        """Only if that leaves the samples exactly the inputs that they do have."""
+        if len(names) < 2:
+            return {}
+        if isinstance(first, Mapping) and list(first) != ["arr_0"]:
+            given = [name for name in names if {name, f"{name}:0", name.removesuffix(":0")} & first.keys()]
+        else:
+            unmatched = [name for name in names if not matched_states(self.source, [name], named.values())]
+            given = unmatched or names[:1]
+        missing = [name for name in names if name not in given]
+        states = matched_states(self.source, missing, named.values())
+        # Two like inputs and one output are two operands, not a frame and a state.
+        is_operand = len(self.source.outputs) == 1 and matched_states(self.source, given)
+        return states if given and not is_operand else {}
+
+    def _zero_states(self, samples: Samples, inputs: Inputs, taken: Mapping[str, str]) -> dict[str, str]:
+        """Only a stream's first step has such a state, so scales that were fitted to it would suit no other."""
+        zeros = [name for name, kind in inputs.items() if np.dtype(kind.dtype).kind == "f"]
+        for feed in samples:
+            if not (zeros := [name for name in zeros if not feed[name].any()]):
+                break
+        if len(samples) < 2 or len(zeros) == len(inputs):
+            return {}
+        return matched_states(self.source, zeros, taken.values())
+
+    def _completed(self, samples: Samples, fixed: Feed, states: Mapping[str, str]) -> Samples:
+        if fixed:
+            samples = samples.mapped(lambda feed: feed | fixed)
+        return streamed(samples, self.source, states, self.run) if states else samples
+
+    def _rows(self, items: Iterator[Item], listing: Listing, splitter: RowSplitter) -> Iterator[Row]:
+        if listing.photos:
+            from oxq.data.photos import photo_rows  # Pillow is slow to import, and arrays do not need it.
+
+            return photo_rows(listing.photos, splitter.inputs, self.config, splitter.notice)
+        return (row for item in items for row in splitter.rows(item.data, item.where, is_stack=item.is_stack))
+
+    def _kept(
+        self,
+        rows: Iterator[Row],
+        data: Any,
+        listing: Listing,
+        splitter: RowSplitter,
+        *,
+        capped: bool,
+        is_stream: bool,
+        is_rereadable: bool,
+    ) -> Samples:
+        config, batch = self.config, batch_size(splitter.inputs) or 1
+        enough = config.samples or (MOST_FRAMES if is_stream else MOST_CALLS) * batch
+        most = enough if capped or config.samples else None
+        if is_endless(data):
+            splitter.notice(f"The dataset never ends, so its first {enough} samples were taken.")
+            rows = islice(rows, enough)
+        kept, given = spread(rows, most, None if is_rereadable else Spool(), in_order=is_stream)
         if config.samples:
             totals = accumulate(row.samples for row in kept)
             kept = [row for row, total in zip(kept, totals, strict=True) if total <= config.samples or row is kept[0]]
         if not kept:
-            raise OxqError(f"Found no samples in {_name(data)}. Give at least one, or no data to have some generated.")
+            raise OxqError(
+                f"Found no samples in {name_of(data)}. Give at least one, or no data to have some generated."
+            )
         # A bad sample is reported now, not minutes into the work. Photos are slow to read, so they are read once.
         spool = Spool() if listing.photos and most else None
         for place, row in enumerate(track(kept, "Reading samples", len(kept))):
@@ -67,79 +135,9 @@ class DataReader:
             kept[place] = replace(row, read=spool.keep(feed)) if spool else row
         if pixels_of(config) and not (listing.photos or splitter.mapped or self.takes_pixels):
             raise OxqError(
-                f"--preprocess, --mean and --std apply to photos, uint8 pixels and integer --io, but {_name(data)} "
+                f"--preprocess, --mean and --std apply to photos, uint8 pixels and integer --io, but {name_of(data)} "
                 "holds neither photos nor pixels for a float input. Leave them out."
             )
         if listing.others:
-            splitter.notice(f"Passed over {listing.others} other files in {_name(data)}.")
+            splitter.notice(f"Passed over {listing.others} other files in {name_of(data)}.")
         return Samples(tuple(grouped(kept, batch)), given, files=tuple(listing.photos), notices=tuple(splitter.notices))
-
-    def _rows(self, data: Any, listing: Listing, splitter: RowSplitter, enough: int) -> tuple[Iterator[Row], bool]:
-        """The rows, and whether each can be read again later."""
-        if listing.photos:
-            from oxq.data.photos import photo_rows  # Pillow is slow to import, and arrays do not need it.
-
-            return photo_rows(listing.photos, splitter.inputs, self.config, splitter.notice), True
-        if listing.arrays:
-            return (row for file in listing.arrays for row in splitter.rows(read_arrays(file), str(file))), False
-        if listing.test_sets:
-            sets = ((read_test_set(folder, splitter.inputs), str(folder)) for folder in listing.test_sets)
-            return (row for feed, where in sets for row in splitter.rows(feed, where)), False
-        if isinstance(data, str | os.PathLike):
-            return splitter.rows(read_arrays(data), _name(data), is_stack=True), True
-        if isinstance(data, Mapping):
-            return splitter.rows(data, _name(data), is_stack=True), True
-        if hasattr(data, "__array__"):
-            return splitter.rows(as_array(data, _name(data)), _name(data), is_stack=True), True
-        items = enumerate(_items(data))
-        rows = (
-            row for i, item in items for row in splitter.rows(_inputs_in(item, splitter, f"sample {i}"), f"sample {i}")
-        )
-        if hasattr(data, "cardinality") and data.cardinality() == _ENDLESS:
-            splitter.notice(f"The dataset never ends, so its first {enough} samples were taken.")
-            return islice(rows, enough), False
-        return rows, isinstance(data, Sequence)
-
-
-def _listing(data: object, labels: object) -> Listing:
-    path = Path(data) if isinstance(data, str | os.PathLike) else None
-    if path and path.is_dir():
-        return list_folder(path, next(iter(input_files(labels)), None))
-    return Listing([path] if path and path.suffix.lower() in PHOTO_SUFFIXES else [], [], [], 0)
-
-
-def _name(data: object) -> str:
-    return os.fspath(data) if isinstance(data, str | os.PathLike) else "the samples"
-
-
-def _items(data: Any) -> Iterable[Any]:
-    if hasattr(data, "as_numpy_iterator"):
-        return (item for item in data.as_numpy_iterator())
-    if hasattr(data, "get_next"):
-        return iter(lambda: data.get_next() or None, None)
-    items = data() if callable(data) and not isinstance(data, Iterable) else data
-    if not isinstance(items, Iterable) or isinstance(items, bytes):
-        raise OxqError(f"Expected a path, an array, or an iterable of arrays or feed dicts, got {type(data).__name__}.")
-    return items
-
-
-def _inputs_in(item: Any, splitter: RowSplitter, where: str) -> Array | Mapping[str, Any]:
-    """Also a list with an array per input, as TFLite's converter takes, and Keras's `(inputs, labels)`."""
-    if isinstance(item, Mapping):
-        return item
-    names = list(splitter.inputs)
-    parts = item if isinstance(item, tuple | list) else ()
-    if len(parts) == len(names) and all(getattr(part, "ndim", 0) for part in parts):
-        return dict(zip(names, parts, strict=True))
-    if (
-        isinstance(item, tuple)
-        and len(item) in (2, 3)
-        and (isinstance(item[0], Mapping | tuple) or np.ndim(item[0]) > 0)
-    ):
-        splitter.notice("The samples are tuples, so the first part of each was taken as the model's input.")
-        return _inputs_in(item[0], splitter, where)
-    return as_array(item, where)
-
-
-def input_files(*data: object) -> list[Path]:
-    return [Path(item).absolute() for item in data if isinstance(item, str | os.PathLike)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -43,7 +43,9 @@ def batch_size(inputs: Inputs) -> int | None:
 
 
 class RowSplitter:
-    def __init__(self, inputs: Inputs, run: Run, pixels: Pixels | None) -> None:
+    def __init__(self, inputs: Inputs, run: Run, pixels: Pixels | None, ignored: Container[str] = ()) -> None:
+        """`ignored` names the model's other inputs, whose values do not come from the samples."""
+        self._ignored = ignored
         self.inputs, self._run, self._pixels = inputs, run, pixels
         self._batch = batch_size(inputs)
         self._is_separable: bool | None = None
@@ -56,6 +58,8 @@ class RowSplitter:
 
     def rows(self, data: Array | Mapping[str, Any], where: str, *, is_stack: bool = False) -> Iterator[Row]:
         """With `is_stack`, the first axis is known to count samples. Otherwise it might be a sequence's."""
+        if isinstance(data, Mapping):
+            data = {name: value for name, value in data.items() if name not in self._ignored}
         arrays = by_input(data, self.inputs, where)
         arrays = {name: laid_out(x, name, self.inputs[name], where, self.notice) for name, x in arrays.items()}
         lengths = {len(value) if value.ndim else None for value in arrays.values()}
@@ -125,16 +129,17 @@ class RowSplitter:
         return checked_feed(feed, inputs, where)
 
 
-def spread(rows: Iterable[Row], most: int | None, spool: Spool | None) -> tuple[list[Row], int]:
+def spread(rows: Iterable[Row], most: int | None, spool: Spool | None, *, in_order: bool) -> tuple[list[Row], int]:
     """Every row in order, or `most` in an order whose every prefix is spread over the whole; and the sample count.
 
     Rows rank by multiples of the golden ratio, so the choice needs no length and meets no period in the data.
+    `in_order` keeps the first ones instead, as a stream needs.
     """
     heap: list[tuple[float, int, Row]] = []
     given = 0
     for place, row in enumerate(rows):
         index, given = given, given + row.samples
-        rank = place if most is None else place * _GOLDEN % 1
+        rank = place if most is None or in_order else place * _GOLDEN % 1
         if len(heap) != most or rank < -heap[0][0]:
             entry = -rank, place, replace(row, index=index, read=spool.keep(row.read()) if spool else row.read)
             heapq.heapreplace(heap, entry) if len(heap) == most else heapq.heappush(heap, entry)

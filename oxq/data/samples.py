@@ -25,6 +25,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Stream:
+    #: The output that each state input takes from the call before.
+    states: Mapping[str, str]
+    #: All of it, in order, with the states that the float model reaches.
+    frames: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
 class Samples(Sequence[Feed]):
     calls: tuple[Call, ...]
     #: How many samples were given, including any that were passed over.
@@ -36,6 +44,8 @@ class Samples(Sequence[Feed]):
     files: tuple[Path, ...] = ()
     #: How anything that was open to interpretation was read.
     notices: tuple[str, ...] = ()
+    #: Where the calls are frames of one.
+    stream: Stream | None = None
 
     def __len__(self) -> int:
         return len(self.calls)

@@ -8,7 +8,7 @@ from oxq.data.samples import Samples
 
 #: More calls than this change the result too little to be worth their time.
 MOST_CALLS = 320
-_LEAST_TO_SPLIT = 32
+LEAST_TO_SPLIT = 32
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,16 @@ class Split:
     def can_choose(self) -> bool:
         return self.choose.calls[0] not in self.fit.calls
 
+    @property
+    def used(self) -> Samples:
+        """Those that shaped the model. A replayed plan's are unknown."""
+        if self.fit is self.report:
+            return self.fit[:0]
+        return self.fit + self.choose if self.can_choose else self.fit
+
 
 def split(samples: Samples, evaluation: Samples | None, *, choosing: bool) -> Split:
-    share = len(samples) // 8 if len(samples) >= _LEAST_TO_SPLIT else 0
+    share = len(samples) // 8 if len(samples) >= LEAST_TO_SPLIT else 0
     fit = samples
     report = evaluation
     if report is None and share:

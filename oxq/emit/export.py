@@ -28,11 +28,12 @@ class Exporter:
     io: str = "float"
     #: With integer `io`: what the pinned inputs' uint8 codes stand for.
     inputs: Mapping[str, Coding] = field(default_factory=dict)
+    float_outputs: tuple[str, ...] = ()
 
     def __call__(self, plan: Plan, stamp: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
-        codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs)
+        codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         model = _compact(writer.graph)
         _copy_description(self.original, model)
         for value in (*model.graph.input, *model.graph.output):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import msgspec
 
@@ -13,12 +13,16 @@ from oxq.graph import Builder
 from oxq.graph.integer_io import Coding
 
 
-def make_interface_integer(writer: Writer, dtype: str, inputs: Mapping[str, Coding]) -> dict[str, Coding]:
+def make_interface_integer(
+    writer: Writer, dtype: str, inputs: Mapping[str, Coding], float_outputs: Container[str]
+) -> dict[str, Coding]:
     """What the codes of each end stand for."""
     graph, plan = writer.graph, writer.plan
     signed = dtype == "int8"
     codings = dict(inputs)
-    outputs = {name: writer.codes(name) for name in graph.outputs if plan.graph.is_float(name)}
+    outputs = {
+        name: writer.codes(name) for name in graph.outputs if plan.graph.is_float(name) and name not in float_outputs
+    }
     if fixed := [
         name for name in outputs if name in graph.constants or any(name in n.captures for n in graph.readers(name))
     ]:

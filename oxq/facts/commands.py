@@ -24,6 +24,17 @@ SCHEMA_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """That of the worst output."""
+
+    #: "faithful", "degraded" or "unproven".
+    verdict: str
+    task: str
+    agreement: float | None
+    agreement_interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Facts:
     schema_version: int = SCHEMA_VERSION
     warnings: list[str] = field(default_factory=list)
@@ -32,12 +43,15 @@ class Facts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparisonFacts(Facts):
+class ComparisonFacts(Facts, Verdict):
     #: Of all outputs together.
     sqnr_db: float
     outputs: list[OutputFidelity]
     kernels: Kernels
     size: Size
+    labels: LabelScore | None
+    #: None where the target's runtime was not run.
+    speed: Speed | None
     #: With the `layers` option.
     layers: Layers | None = None
 
@@ -57,8 +71,6 @@ class QuantizeFacts(ComparisonFacts):
     samples: SampleUse
     #: What the figures rest on: a run on the target's own runtime, or a simulation.
     proof: str
-    #: None where that runtime was not run.
-    speed: Speed | None
     #: What the codes of integer inputs and outputs stand for.
     io: dict[str, Coding]
     budget: BudgetOutcome | None
@@ -71,10 +83,11 @@ class DiffFacts(ComparisonFacts):
 
     samples: int
     generated: bool
-    labels: LabelScore | None
+    #: Of a stream: the output that each state input takes from the call before.
+    states: dict[str, str]
     speed: Speed
     float_kernels: Kernels
-    #: Each of `min_sqnr`, `min_agreement` and `min_speedup` that is missed, with the value reached.
+    #: Each limit that is missed, with the value reached.
     shortfalls: list[str]
 
 

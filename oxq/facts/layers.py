@@ -39,6 +39,21 @@ class LayerRow:
     integer: bool
     float_ms: float
     int8_ms: float
+    #: Like `harm_db`, but of what the decisions rest on. Culprits are ranked by it.
+    task_harm_db: float
+    #: The shortest name by which an option can address it.
+    alias: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a mend did when the model was quantized again with it, and without it."""
+
+    #: In what the decisions rest on.
+    gain_db: float
+    #: As a multiple of that without it. None where the target's runtime was not timed.
+    speed: float | None
+    helps: bool
 
 
 @dataclass(frozen=True)
@@ -46,9 +61,14 @@ class Culprit:
     name: str
     harm_db: float
     cause: str
-    #: An option of `oxq quantize`, or a table for its config file.
+    #: An option of `oxq quantize`, or a table for its config file. It is advice only if its `trial` helps.
     mend: str
     histogram: Histogram | None
+    task_harm_db: float
+    #: The mend as an override: the glob, and the range method, without which it keeps those nodes in float.
+    match: str
+    range_method: str | None
+    trial: Trial | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,8 @@ class BadSample:
     classes: tuple[int, int] | None
     #: PNG thumbnails as data URIs, by caption.
     pictures: dict[str, str]
+    #: What became of its decisions.
+    change: str
 
 
 @dataclass(frozen=True)
@@ -74,3 +96,5 @@ class Layers:
     float_kernel_ms: dict[str, float]
     int8_kernel_ms: dict[str, float]
     worst_samples: list[BadSample]
+    #: Of a stream: the SQNR of each stretch of frames in turn.
+    stream_sqnr_db: list[float]

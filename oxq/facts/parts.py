@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -13,10 +13,29 @@ class OutputFidelity:
     cosine: float
     max_error: float
     rmse: float
-    #: Percent of top-1 decisions that agree, for an output shaped like a classifier's.
-    agreement: float | None
+    #: Percent of float's decisions that are kept. None for a task that makes none, or where the samples gave none.
+    agreement: float | None = None
     #: Calls on which the two shapes differed. The whole output then counts as error.
-    shape_mismatches: int
+    shape_mismatches: int = 0
+    #: Text counts as 1 where it is the same, and as 0 where it is not.
+    is_text: bool = False
+    #: A stream's state has no task and no verdict: its errors show in the other outputs.
+    task: str | None = None
+    verdict: str | None = None
+    #: How it was read, and why it is not faithful.
+    reading: str = "a state"
+    reason: str = ""
+    #: 95%, as low and high.
+    agreement_interval: tuple[float, float] | None = None
+    #: "counted", or estimated from float's "margins" on all samples and int8's errors on the held-out ones.
+    agreement_basis: str | None = None
+    #: How many different samples the verdict rests on.
+    distinct_samples: int = 0
+    #: Of values: by how many dB each part's error lies under its own spread.
+    parts: dict[str, float] = field(default_factory=dict)
+    #: Of an embedding: the worst sample's cosine, and the percent of samples whose nearest neighbour is the same.
+    least_cosine: float | None = None
+    neighbours_kept: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,12 @@ class Speed:
     threads: int
     batch: int
     cpu: str
+    #: 95%, as low and high.
+    speedup_interval: tuple[float, float]
+
+    @property
+    def is_tie(self) -> bool:
+        return self.speedup_interval[0] <= 1 <= self.speedup_interval[1]
 
 
 @dataclass(frozen=True)
@@ -46,7 +71,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Kernels:
-    #: Conv, Gemm and MatMul kernels that run in integers, and all of them.
+    #: Conv, Gemm, MatMul and recurrent kernels that run in integers, and all of them.
     integer: int
     total: int
     #: QuantizeLinear and DequantizeLinear kernels left after fusion.
@@ -54,6 +79,10 @@ class Kernels:
     #: Kernels whose weights can saturate on x86 without VNNI.
     saturating: int
     by_op: dict[str, int]
+    #: Among the total: recurrent layers, and MatMuls of two activations, as in attention, with those in integers.
+    recurrent: int = 0
+    products: int = 0
+    integer_products: int = 0
 
 
 @dataclass(frozen=True)
@@ -102,6 +131,8 @@ class SampleUse:
     report: int
     #: "eval-data", "held-out" or "in-sample".
     report_source: str
+    #: Of a stream: the output that each state input takes from the call before.
+    states: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -111,6 +142,8 @@ class BudgetOutcome:
     floated: list[Block]
     #: What is still missed, if it is not met.
     shortfalls: list[str]
+    #: It took the report's own samples to find a model that meets it on them too.
+    used_report_samples: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,15 +153,3 @@ class Tuning:
     speedup_over_float: float
     alternatives: int
     cpu: str
-
-
-#: Timing noise alone reaches this.
-SLOWER = 0.97
-
-
-_POOR_DB, _POOR_AGREEMENT = 15.0, 90.0
-
-
-def is_poor(output: OutputFidelity) -> bool:
-    disagrees = output.agreement is not None and output.agreement < _POOR_AGREEMENT and output.sqnr_db < 2 * _POOR_DB
-    return output.sqnr_db < _POOR_DB or disagrees

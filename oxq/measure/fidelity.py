@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from oxq.data.samples import Samples
 from oxq.facts.parts import OutputFidelity
 from oxq.graph import Array
-from oxq.models.runnable import Executable
-from oxq.runtime import in_parallel
 
 Outputs = dict[str, Any]
 
@@ -23,48 +20,24 @@ def numeric(outputs: Outputs) -> Outputs:
     return {name: y for name, y in outputs.items() if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
 
 
-def outputs_of(model: Executable, samples: Samples) -> Iterator[Outputs]:
-    """Each call's numeric outputs, without the rows that only filled a fixed batch."""
-    for call, outputs in zip(samples.calls, in_parallel(model.run, samples), strict=True):
-        batch = call.samples + call.repeats
-        yield {name: y[: call.samples] if y.shape[:1] == (batch,) else y for name, y in numeric(outputs).items()}
-
-
 def decibels(signal: float, noise: float) -> float:
     if not noise:
         return math.inf
     return 10 * math.log10(signal / noise) if signal and noise < math.inf else -math.inf
 
 
-def is_classifier(y: Array) -> bool:
-    """Whether an output looks like one row per sample of scores, of one probability, or of one label."""
-    if not y.size or not y.ndim or sum(size > 1 for size in y.shape[1:]) > 1:
-        return False
-    if y.size > len(y):
-        return y.dtype.kind == "f" or y.dtype.name in ("int8", "uint8")
-    return y.dtype.kind != "f" or bool(((y >= 0) & (y <= 1)).all())
-
-
-def decisions(y: Array) -> Array:
-    rows = y.reshape(len(y), -1)
-    if rows.shape[1] > 1:
-        return np.asarray(rows.argmax(axis=1))
-    return rows[:, 0] > 0.5 if y.dtype.kind == "f" else rows[:, 0]
-
-
 @dataclass
 class _Totals:
     sums: Counter[Any] = field(default_factory=Counter)
     largest: float = 0.0
-    classifies: bool = True
+    is_text: bool = False
 
     def add(self, want: Array, got: Array) -> None:
         same_shape = want.shape == got.shape
         self.sums["shape_mismatches"] += not same_shape
-        self.classifies &= is_classifier(want)
-        if self.classifies:
-            self.sums["decisions"] += len(want)
-            self.sums["agreed"] += int((decisions(want) == decisions(got)).sum()) if same_shape else 0
+        if want.dtype.kind not in "biuf":
+            # Text is right or wrong: as a number, one or zero.
+            self.is_text, want, got = True, np.ones(want.shape), np.asarray(want == got if same_shape else got)
         a, b = want.astype(np.float64).ravel(), got.astype(np.float64).ravel() if same_shape else np.zeros(want.size)
         if not (finite := np.isfinite(a) & np.isfinite(b)).all():
             # Where both models give the same NaN or infinity, they agree.
@@ -126,6 +99,6 @@ class Comparison:
             cosine=min(float(sums["product"] / norms), 1.0) if norms else float(not totals.noise),
             max_error=math.inf if sums["broken"] else totals.largest,
             rmse=math.sqrt(totals.noise / (sums["count"] or 1)),
-            agreement=100 * sums["agreed"] / sums["decisions"] if totals.classifies and sums["decisions"] else None,
+            is_text=totals.is_text,
             shape_mismatches=sums["shape_mismatches"],
         )

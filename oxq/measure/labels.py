@@ -9,53 +9,69 @@ import numpy as np
 
 from oxq.errors import OxqError
 from oxq.facts.parts import LabelScore
-from oxq.graph import Array
-from oxq.measure.fidelity import Outputs, decisions, is_classifier
+from oxq.graph import Array, Feed
+from oxq.measure.fidelity import numeric
+from oxq.measure.tasks import Task
+from oxq.measure.tasks.classes import Classes
 
 
 class LabelScorer:
-    """The labels, a row per given sample, belong to the first output that they fit."""
+    """The labels, a row per given sample, are tried on every output that they could fit, and belong to the best."""
 
-    def __init__(self, labels: Array) -> None:
+    def __init__(self, labels: Array, tasks: Sequence[Task]) -> None:
         self._labels = labels
-        self._output, self._kind = "", ""
+        self._classifiers = {task.outputs[0] for task in tasks if isinstance(task, Classes)}
         self._done = 0
-        self._sums = np.zeros(2)
+        #: By output and metric: float's sum, and int8's.
+        self._sums: dict[tuple[str, str], Array] = {}
 
-    def add(self, expected: Outputs, actual: Outputs, indices: Sequence[int]) -> None:
-        samples = len(indices)
-        if not self._kind:
-            self._output, self._kind = self._subject(expected, samples)
+    def add(self, expected: Feed, actual: Feed, indices: Sequence[int]) -> None:
+        if not self._sums:
+            self._sums = {subject: np.zeros(2) for subject in self._subjects(expected, len(indices))}
         truth = self._labels[list(indices)]
-        self._done += samples
-        for index, y in enumerate((expected[self._output], actual[self._output])):
-            if self._kind == "accuracy":
-                self._sums[index] += (
-                    decisions(y) == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0])
-                ).sum()
-            else:
-                self._sums[index] += np.square(y.reshape(truth.shape) - truth.astype(np.float64)).mean(axis=1).sum()
+        self._done += len(indices)
+        for (name, metric), sums in self._sums.items():
+            sums += [_score(metric, outputs[name], truth) for outputs in (expected, actual)]
 
     @property
     def score(self) -> LabelScore:
-        means = self._sums / self._done
-        values = [100 * float(mean) if self._kind == "accuracy" else math.sqrt(mean) for mean in means]
-        return LabelScore(self._output, self._kind, *values)
+        def fit(subject: tuple[str, str]) -> tuple[bool, bool, float]:
+            (name, metric), of_float = subject, self._sums[subject][0]
+            if metric == "rmse":
+                return True, False, -of_float
+            return name in self._classifiers, True, of_float
 
-    def _subject(self, outputs: Outputs, samples: int) -> tuple[str, str]:
-        labels = self._labels
-        whole = bool((labels == np.round(labels)).all() and labels.min() >= 0)
-        one_hot = whole and labels.shape[1] > 1 and bool((labels.sum(axis=1) == 1).all())
-        for name, y in outputs.items():
+        name, metric = max(self._sums, key=fit)
+        means = self._sums[name, metric] / self._done
+        return LabelScore(name, metric, *(100 * float(m) if metric == "accuracy" else math.sqrt(m) for m in means))
+
+    def _subjects(self, outputs: Feed, samples: int) -> list[tuple[str, str]]:
+        labels, subjects = self._labels, []
+        is_whole = bool((labels == np.round(labels)).all() and labels.min() >= 0)
+        is_one_hot = is_whole and labels.shape[1] > 1 and bool((labels.sum(axis=1) == 1).all())
+        for name, y in numeric(outputs).items():
             width = y.size // samples
-            if is_classifier(y) and len(y) == samples and whole:
-                indices = labels.shape[1] == 1 and (y.dtype.kind != "f" or labels.max() < max(width, 2))
-                if indices or (one_hot and width == labels.shape[1]):
-                    return name, "accuracy"
-            if y.size == samples * labels.shape[1]:
-                return name, "rmse"
-        shapes = ", ".join(f"{name!r} {list(y.shape)}" for name, y in outputs.items())
-        raise OxqError(
-            f"The labels ({labels.shape[1]} per sample, from {labels.min():g} to {labels.max():g}) fit no output: "
-            f"{shapes}. Give a class index per sample, or targets shaped like an output."
-        )
+            is_row = y.shape[:1] == (samples,) and sum(size > 1 for size in y.shape[1:]) <= 1
+            is_choice = is_row and (width > 1 or name in self._classifiers or bool(((y >= 0) & (y <= 1)).all()))
+            are_indices = labels.shape[1] == 1 and (y.dtype.kind != "f" or labels.max() < max(width, 2))
+            if is_choice and is_whole and (are_indices or (is_one_hot and width == labels.shape[1])):
+                subjects.append((name, "accuracy"))
+            elif y.size == samples * labels.shape[1]:
+                subjects.append((name, "rmse"))
+        if not subjects:
+            shapes = ", ".join(f"{name!r} {list(y.shape)}" for name, y in outputs.items())
+            raise OxqError(
+                f"The labels ({labels.shape[1]} per sample, from {labels.min():g} to {labels.max():g}) fit no output: "
+                f"{shapes}. Give a class index per sample, or targets shaped like an output."
+            )
+        return subjects
+
+
+def _score(metric: str, y: Array, truth: Array) -> float:
+    if metric == "rmse":
+        return float(np.square(y.reshape(truth.shape) - truth.astype(np.float64)).mean(axis=1).sum())
+    rows = y.reshape(len(truth), -1)
+    chosen = rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0]
+    if chosen.dtype.kind == "f":
+        chosen = chosen > 0.5
+    return float((chosen == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0])).sum())

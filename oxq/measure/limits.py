@@ -2,25 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
+import onnx
 
+from oxq.config import Config, by_output
 from oxq.errors import OxqError
-from oxq.facts.parts import SLOWER, Kernels, OutputFidelity, Speed, is_poor
+from oxq.facts.commands import Verdict
+from oxq.facts.parts import Kernels, OutputFidelity, Speed
+from oxq.measure.judging import Judgement
+from oxq.measure.verdict import DEGRADED, FAITHFUL
+
+# A smaller loss of speed is not worth a warning.
+_SLOWER = 0.97
 
 
-def fidelity_warnings(outputs: Sequence[OutputFidelity], advice: str = "") -> Iterator[str]:
+def verdict_of(judgement: Judgement) -> dict[str, Any]:
+    """The fields of a `Verdict`."""
+    return {each.name: getattr(judgement.worst, each.name) for each in fields(Verdict)}
+
+
+def verdict_warnings(outputs: Sequence[OutputFidelity], advice: str) -> Iterator[str]:
+    """`advice` is the next thing to try for a degraded one."""
     for output in outputs:
-        if output.shape_mismatches:
+        if output.shape_mismatches and output.verdict != FAITHFUL:
             yield f"Output {output.name!r} had another shape than float's on {output.shape_mismatches} calls."
-        elif is_poor(output):
-            agreement = "" if output.agreement is None else f" and {output.agreement:.1f}% agreement"
-            yield f"Fidelity is poor: output {output.name!r} has {output.sqnr_db:.1f} dB{agreement}. {advice}".strip()
+    names: dict[tuple[str | None, str], list[str]] = {}
+    for output in (output for output in outputs if output.reason):
+        names.setdefault((output.verdict, output.reason), []).append(repr(output.name))
+    for (verdict, reason), group in names.items():
+        where = "" if len(group) == len(outputs) else f" in {' and '.join(group)}"
+        yield (
+            f"Fidelity is poor{where}: {reason}. {advice}".strip()
+            if verdict == DEGRADED
+            else f"Fidelity is unproven{where}: {reason}."
+        )
 
 
 def speed_warnings(speed: Speed | None, advice: str = "", reference: str = "float") -> Iterator[str]:
-    if speed and speed.speedup < SLOWER:
+    if speed and speed.speedup < _SLOWER and not speed.is_tie:
         yield f"int8 is slower than {reference} on this CPU: {speed.speedup:.2f}× its speed. {advice}".strip()
 
 
@@ -29,19 +53,53 @@ def saturation_warnings(kernels: Kernels) -> Iterator[str]:
         yield f"{kernels.saturating} kernels can saturate, and so give wrong results, on x86 without VNNI."
 
 
-def shortfalls(outputs: Sequence[OutputFidelity], min_sqnr: float | None, min_agreement: float | None) -> list[str]:
+def has_fidelity_limits(config: Config) -> bool:
+    return config.min_sqnr is not None or config.min_agreement is not None
+
+
+def fidelity_shortfalls(outputs: Sequence[OutputFidelity], config: Config) -> list[str]:
     """Figures are rounded down, so that one that misses never seems to meet its limit."""
-    if min_agreement is not None and all(output.agreement is None for output in outputs):
-        raise OxqError("min_agreement needs an output with one row of class scores per sample. Use min_sqnr.")
-    if min_sqnr is not None and not outputs:
+    names = [output.name for output in outputs]
+    least_db, least_kept = (
+        by_output(option, getattr(config, option), names) for option in ("min_sqnr", "min_agreement")
+    )
+    deciding = [output for output in outputs if output.task in ("classes", "boxes", "mask", "keypoints")]
+    named = set(config.min_agreement) - {"*"} if isinstance(config.min_agreement, Mapping) else set()
+    if (least_kept and not deciding) or named - {output.name for output in deciding}:
+        raise OxqError(
+            "min_agreement needs an output with class scores, boxes, a mask or keypoints. Use min_sqnr, or --task."
+        )
+    if least_db and all(output.is_text for output in outputs):
         raise OxqError("min_sqnr needs an output that is a tensor of numbers, and the model has none.")
     missed = []
     for output in outputs:
-        if min_sqnr is not None and not output.sqnr_db >= min_sqnr:
-            missed.append(f"{output.name!r} has {rounded_down(output.sqnr_db, 1)} dB, not {min_sqnr:g}")
-        if output.agreement is not None and output.agreement < (min_agreement or 0):
-            missed.append(f"{output.name!r} agrees on {rounded_down(output.agreement, 1)}%, not {min_agreement:g}")
+        if output.name in least_db and not output.is_text and not output.sqnr_db >= least_db[output.name]:
+            missed.append(f"{output.name!r} has {rounded_down(output.sqnr_db, 1)} dB, not {least_db[output.name]:g}")
+        if output not in deciding or not (least := least_kept.get(output.name)):
+            continue
+        if output.agreement is None and len(deciding) == sum(other.agreement is None for other in deciding):
+            missed.append(f"{output.name!r} made no decision on these samples, so {least:g}% cannot be shown")
+        elif output.agreement is not None and output.agreement < least:
+            missed.append(f"{output.name!r} agrees on {rounded_down(output.agreement, 1)}%, not {least:g}")
     return missed
+
+
+def metric_score(config: Config, model: onnx.ModelProto) -> float:
+    """Of the float model."""
+    assert config.metric
+    if not math.isfinite(score := float(config.metric(model))):
+        raise OxqError(f"The metric gives {score} for the float model. It must return a finite number.")
+    return score
+
+
+def metric_shortfalls(config: Config, float_score: float, model: onnx.ModelProto) -> list[str]:
+    assert config.metric and config.max_drop is not None
+    drop = float_score - float(config.metric(model))
+    return [] if drop <= config.max_drop else [f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}"]
+
+
+def verdict_shortfalls(verdict: str | None, config: Config) -> list[str]:
+    return [f"the verdict is {verdict}, not faithful"] if config.require_faithful and verdict != FAITHFUL else []
 
 
 def rounded_down(value: float, digits: int) -> str:

@@ -1,4 +1,4 @@
-"""Everything that is checked and measured on a finished model."""
+"""Check a finished model on its target's runtime: that it is sound, which kernels run, and how fast."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import onnx
 from oxq.data.samples import Samples
 from oxq.facts.parts import Kernels, Speed
 from oxq.graph import Feed
-from oxq.measure.fidelity import Comparison, outputs_of
 from oxq.measure.soundness import check_format, check_fusion, check_saturation, unrounded
 from oxq.measure.timing import measure_speed
 from oxq.models.runnable import Executable, Runnable
@@ -27,7 +26,8 @@ class Proof:
     #: What the kernels and figures rest on.
     basis: str
     kernels: Kernels
-    fidelity: Comparison
+    #: The model, loaded as its fidelity is to be judged.
+    loaded: Executable
     speed: Speed | None
     warnings: list[str]
 
@@ -53,16 +53,13 @@ class Prover:
         speed = None
         if runtime.runs_here:
             speed = self.speed([runtime.load(self.original, "the model", self.threads), loaded])
-        return Proof(runtime.basis, census.kernels, self._fidelity(loaded), speed, warnings + census.faults)
+        return Proof(runtime.basis, census.kernels, loaded, speed, warnings + census.faults)
 
     def speed(self, pair: Sequence[Executable]) -> Speed:
         return measure_speed(pair, self.feed, self.batch, self.threads, _TIMING_SECONDS)
 
     def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
         return [Runnable(model, "the model", threads=self.threads) for model in models]
-
-    def _fidelity(self, model: Executable) -> Comparison:
-        return Comparison(zip(outputs_of(self.reference, self.samples), outputs_of(model, self.samples), strict=True))
 
     def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
         kernels = count_kernels(optimized(model, _NAME))
@@ -80,4 +77,4 @@ class Prover:
         check_fusion(exact, fused, Runnable(model, _NAME, level="none"), self.samples)
         as_deployed = self.threads == 1 and not kernels.saturating and not inherited
         pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
-        return Proof(self.target.runtime.basis, kernels, self._fidelity(fused), self.speed(pair), warnings)
+        return Proof(self.target.runtime.basis, kernels, fused, self.speed(pair), warnings)

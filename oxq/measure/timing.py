@@ -17,6 +17,8 @@ from oxq.models.runnable import Executable
 
 _TURN_SECONDS = 0.004
 _LEAST_ROUNDS = 5
+# Two sessions of one model differ by this much, for where their memory happens to lie.
+_LEAST_DOUBT = 1.02
 
 
 def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, int]:
@@ -67,7 +69,11 @@ def measure_speed(models: Sequence[Executable], feed: Feed, batch: int, threads:
     """Of the second model, beside the first."""
     times = race(models, feed, seconds)
     float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
-    return Speed(float_ms, int8_ms, float(speedups(times)[1]), threads, batch, cpu_name())
+    # Whole rounds are drawn, so that a busy moment stays with both models.
+    drawn = np.median(times[np.random.default_rng(0).integers(len(times), size=(400, len(times)))], axis=1)
+    speedup, (low, high) = float_ms / int8_ms, np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975])
+    interval = min(float(low), speedup / _LEAST_DOUBT), max(float(high), speedup * _LEAST_DOUBT)
+    return Speed(float_ms, int8_ms, speedup, threads, batch, cpu_name(), interval)
 
 
 def cpu_name() -> str:

@@ -36,8 +36,8 @@ def depth(rows: Sequence[LayerRow]) -> Depth:
 
 def heat(row: LayerRow, rows: Sequence[LayerRow]) -> float:
     """1 for the most harmful layer, falling to 0."""
-    worst = min(max(min(other.harm_db for other in rows), -_TOP_DB), _TOP_DB)
-    return round(min(max(1 - (row.harm_db - worst) / _SHADED_DB, 0), 1) ** 2, 2)
+    worst = min(max(min(other.task_harm_db for other in rows), -_TOP_DB), _TOP_DB)
+    return round(min(max(1 - (row.task_harm_db - worst) / _SHADED_DB, 0), 1) ** 2, 2)
 
 
 def bars(histogram: Histogram) -> list[float]:
@@ -49,3 +49,9 @@ def span(histogram: Histogram) -> tuple[float, float]:
     """Where the codes start and end, from 0 to 1."""
     start, end = ((bound - histogram.low) / (histogram.high - histogram.low) for bound in histogram.range)
     return start, end
+
+
+def timeline(values: Sequence[float]) -> tuple[list[tuple[int, float]], list[tuple[float, float]]]:
+    """Ticks in dB with their heights, and each value's place. Both run from 0 to 1, as in `Depth`."""
+    points = [((i + 0.5) / len(values), 1 - min(max(value, 0), _TOP_DB) / _TOP_DB) for i, value in enumerate(values)]
+    return [(tick, 1 - tick / _TOP_DB) for tick in range(0, _TOP_DB + 1, 20)], points

@@ -9,11 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from oxq.errors import printable
 from oxq.facts.commands import DiffFacts, QuantizeFacts
-from oxq.facts.parts import SLOWER, is_poor
 from oxq.report import charts, wording
 from oxq.report.text import summary
 
-_GOOD_DB, _GOOD_AGREEMENT = 20.0, 97.0
+_MOODS = {"faithful": "good", "unproven": "fair", "degraded": "bad"}
 
 
 def render(facts: QuantizeFacts | DiffFacts) -> str:
@@ -25,7 +24,7 @@ def render(facts: QuantizeFacts | DiffFacts) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"db": _decibels, "short": wording.short}
+    environment.filters |= {"db": _decibels, "short": wording.short, "trial": wording.trial}
     rows = facts.layers.rows if facts.layers else []
     return environment.get_template("page.html").render(
         facts=facts,
@@ -45,15 +44,9 @@ def _decibels(value: float) -> str:
 def _verdict(facts: QuantizeFacts | DiffFacts) -> tuple[str, str]:
     """A mood for the page's colour, and one sentence."""
     missed = facts.shortfalls if isinstance(facts, DiffFacts) else facts.budget.shortfalls if facts.budget else []
+    sentence = facts.verdict.capitalize()
+    if facts.agreement is not None:
+        sentence += f": {facts.agreement:.1f}% of float's decisions are kept"
     if missed:
-        return "bad", f"Missed: {'; '.join(missed)}"
-    poor = any(map(is_poor, facts.outputs))
-    close = all(o.sqnr_db >= _GOOD_DB or (o.agreement or 0) >= _GOOD_AGREEMENT for o in facts.outputs)
-    fidelity = "Far from float" if poor else "Faithful to float" if close else "Fairly close to float"
-    speedup = facts.speed.speedup if facts.speed else None
-    if speedup is None:
-        return "bad" if poor else "good", fidelity
-    pace = f"slower ({speedup:.2f}×)" if speedup < SLOWER else f"{speedup:.2f}× as fast"
-    fine = close and speedup >= SLOWER
-    joint = "and" if poor == (speedup < SLOWER) else "but"
-    return "bad" if poor else "good" if fine else "fair", f"{fidelity}, {joint} {pace}"
+        return "bad", f"{sentence}. Missed: {'; '.join(missed)}"
+    return _MOODS[facts.verdict], sentence

@@ -22,7 +22,7 @@ _SINGLE |= {"mul", "add", "concat", "where", "global-pool", "average-pool", "lay
 def render(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
     layers = None if isinstance(facts, InspectFacts) else facts.layers
     rows = [*summary(facts), *(_culprits(layers) if layers else ())]
-    lines = [*_table(layers), ""] if layers else []
+    lines = []
     previous = ""
     for title, text in (*rows, *_few("Notice", facts.notices), *_few("Warning", facts.warnings)):
         head = (title if title != previous or title == "Warning" else "").ljust(_MARGIN)
@@ -33,7 +33,7 @@ def render(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
             printable(text), width, initial_indent=head, subsequent_indent=indent, break_on_hyphens=False
         )
         previous = title
-    return "\n".join(lines)
+    return "\n".join([*lines, "", *_table(layers)] if layers else lines)
 
 
 def summary(facts: QuantizeFacts | DiffFacts | InspectFacts) -> Iterator[Row]:
@@ -43,6 +43,16 @@ def summary(facts: QuantizeFacts | DiffFacts | InspectFacts) -> Iterator[Row]:
 
 
 def _report(report: QuantizeFacts) -> Iterator[Row]:
+    yield "Verdict", wording.verdict(report)
+    yield from _few("Fidelity", [wording.fidelity(output, alone=len(report.outputs) == 1) for output in report.outputs])
+    if report.labels:
+        yield wording.labels(report.labels)
+    yield (
+        "Samples",
+        wording.sample_use(report.samples, budgeted=bool(report.budget and report.budget.used_report_samples)),
+    )
+    if any(output.agreement_basis == "margins" for output in report.outputs):
+        yield "Samples", "agreement is estimated from int8's errors on those, and float's margins on all"
     yield "Patterns", wording.counts(report.patterns)
     yield "Size", wording.size_change(report.size)
     if report.target != "cpu":
@@ -51,8 +61,6 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     yield from _few("Float", wording.by_reason(report.float_nodes) or ["nothing stays float"])
     if report.samples.calibrated or report.steps:
         yield "Steps", ", ".join(report.steps) or "plain ranges"
-    yield from _few("Fidelity", [wording.fidelity(output) for output in report.outputs])
-    yield "Samples", wording.sample_use(report.samples, budgeted=report.budget is not None)
     if report.speed:
         yield "Speed", wording.speed_change(report.speed, "the original" if "pin" in report.patterns else "float")
     for name, coding in report.io.items():
@@ -66,14 +74,15 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
 
 
 def _diff(diff: DiffFacts) -> Iterator[Row]:
+    yield "Verdict", wording.verdict(diff)
     for output in diff.outputs:
-        yield "Fidelity", f"{wording.fidelity(output)}, largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
+        yield "Fidelity", wording.fidelity(output, alone=len(diff.outputs) == 1)
+        if not output.is_text:
+            yield "Fidelity", f"  largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
     if len(diff.outputs) > 1:
         yield "Fidelity", f"all outputs together: {wording.decibels(diff.sqnr_db)}"
-    if (score := diff.labels) and score.metric == "accuracy":
-        yield "Accuracy", f"float {score.float_value:.2f}%, int8 {score.int8_value:.2f}%"
-    elif score:
-        yield "Label RMSE", f"float {score.float_value:.5g}, int8 {score.int8_value:.5g}"
+    if diff.labels:
+        yield wording.labels(diff.labels)
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)
     yield "Speed", wording.speed_change(diff.speed)
     yield "Size", wording.size_change(diff.size)
@@ -101,7 +110,8 @@ def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
     for block in listed:
         if block.parent not in {other.name for other in listed}:
             inner = ", ".join(other.name for other in listed if other.parent == block.name)
-            yield f"{block.name}{f' with {inner}' * bool(inner)}, from {short(block.nodes[0], 32)}"
+            whole = f"{block.name} with {inner}" if inner else block.name
+            yield f"{whole}, from {short(block.nodes[0], 32)}"
 
 
 def _table(layers: Layers) -> Iterator[str]:
@@ -120,10 +130,13 @@ def _table(layers: Layers) -> Iterator[str]:
 
 def _culprits(layers: Layers) -> Iterator[Row]:
     for rank, culprit in enumerate(layers.culprits, 1):
-        yield "Culprits", f"{rank}. {short(culprit.name)}, {culprit.harm_db:.1f} dB: {culprit.cause}"
-        yield "Culprits", f"  mend: {culprit.mend}"
+        yield "Culprits", f"{rank}. {short(culprit.name)}, {culprit.task_harm_db:.1f} dB: {culprit.cause}"
+        if culprit.trial and culprit.trial.helps:
+            yield "Culprits", f"  mend: {culprit.mend} (tried: {wording.trial(culprit.trial)})"
+        elif culprit.trial:
+            yield "Culprits", f"  not advised: {culprit.mend} gave {wording.trial(culprit.trial)}"
     if layers.unpaired:
-        names = ", ".join(map(short, layers.unpaired[:3])) + ", ..." * (len(layers.unpaired) > 3)
+        names = ", ".join(map(short, layers.unpaired[:3])) + (", ..." if layers.unpaired[3:] else "")
         yield (
             "Unpaired",
             f"{len(layers.unpaired)} layers have no tensor in both models, and count with the next: {names}",

@@ -6,7 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from oxq.facts.parts import BudgetOutcome, FloatNode, Kernels, OutputFidelity, SampleUse, Size, Speed
+from oxq.facts.commands import ComparisonFacts
+from oxq.facts.layers import Trial
+from oxq.facts.parts import BudgetOutcome, FloatNode, Kernels, LabelScore, OutputFidelity, SampleUse, Size, Speed
 
 _LONGEST_NAME = 48
 _QUIET_PATTERNS = ("layout", "relu", "pin")
@@ -39,18 +41,52 @@ def size_change(size: Size) -> str:
 
 
 def kernel_counts(kernels: Kernels) -> str:
-    return (
-        f"{kernels.integer} of {kernels.total} weight kernels run in integers, with {kernels.round_trips} Q/DQ kernels"
+    integer, total = kernels.integer - kernels.integer_products, kernels.total - kernels.products
+    recurrent = f" ({kernels.recurrent} recurrent)" if kernels.recurrent else ""
+    products = (
+        f" and {kernels.integer_products} of {kernels.products} products of activations" if kernels.products else ""
     )
+    layers = f"{integer} of {total} weight kernels{recurrent}"
+    return f"{layers}{products} run in integers, with {kernels.round_trips} Q/DQ kernels"
 
 
 def decibels(value: float) -> str:
     return "identical" if value == math.inf else f"SQNR {value:.1f} dB"
 
 
-def fidelity(output: OutputFidelity) -> str:
-    agreement = "" if output.agreement is None else f", top-1 agreement {output.agreement:.1f}%"
-    return f"{short(output.name)}: {decibels(output.sqnr_db)}, cosine {output.cosine:.4f}{agreement}"
+def verdict(facts: ComparisonFacts) -> str:
+    if facts.agreement is None or not facts.agreement_interval:
+        return f"{facts.verdict} ({facts.task})"
+    low, high = facts.agreement_interval
+    kept = f"{facts.agreement:.1f}% of float's decisions kept"
+    return f"{facts.verdict} ({facts.task}): {kept}, 95% interval {low:.1f} to {high:.1f}"
+
+
+def fidelity(output: OutputFidelity, *, alone: bool) -> str:
+    """With other outputs beside it, it has a verdict of its own."""
+    figures = [] if output.is_text else [decibels(output.sqnr_db), f"cosine {output.cosine:.4f}"]
+    if output.agreement is not None:
+        figures.insert(0, f"{'top-1 ' if output.task == 'classes' else ''}agreement {output.agreement:.1f}%")
+    if output.least_cosine is not None:
+        figures.append(f"least cosine {output.least_cosine:.4f}")
+    if output.neighbours_kept is not None:
+        figures.append(f"{output.neighbours_kept:.0f}% of nearest neighbours kept")
+    figures += [
+        f"{value:.1f} dB against the spread of {part}" for part, value in output.parts.items() if value < math.inf
+    ]
+    own = "" if alone or not output.verdict else f"{output.verdict}, "
+    return f"{short(output.name)}: {own}{', '.join(figures)}; read as {output.reading}"
+
+
+def labels(score: LabelScore) -> tuple[str, str]:
+    if score.metric == "accuracy":
+        return "Accuracy", f"float {score.float_value:.2f}%, int8 {score.int8_value:.2f}%, of {short(score.output)}"
+    return "Label RMSE", f"float {score.float_value:.5g}, int8 {score.int8_value:.5g}, of {short(score.output)}"
+
+
+def trial(found: Trial) -> str:
+    speed = "" if found.speed is None else f", at {found.speed:.2f}× the speed"
+    return f"{found.gain_db:+.1f} dB{speed}"
 
 
 def sample_use(use: SampleUse, *, budgeted: bool) -> str:
@@ -59,18 +95,22 @@ def sample_use(use: SampleUse, *, budgeted: bool) -> str:
         "held-out": f"{use.report} held-out samples",
         "in-sample": "the same samples (in-sample), so it is optimistic",
     }[use.report_source]
+    generated = " generated" if use.generated else ""
     if not use.calibrated:
-        return f"none set the scales; fidelity is measured on {use.report}{' generated' * use.generated} samples"
+        return f"none set the scales; fidelity is measured on {use.report}{generated} samples"
     among = f" of the {use.given} given" if use.fit + use.choose + use.report < use.given else ""
-    fitted = f"{use.fit}{' generated' * use.generated}{among} set the scales"
     chose = f", {use.choose} chose between candidates" if use.choose else ""
-    return f"{fitted}{chose}; fidelity is measured on {measured}{', which the budget was also held to' * budgeted}"
+    held = ", which the budget was also searched on" if budgeted else ""
+    return f"{use.fit}{generated}{among} set the scales{chose}; fidelity is measured on {measured}{held}"
 
 
 def speed_change(speed: Speed, reference: str = "float") -> str:
-    threads = f"{speed.threads} thread{'s' * (speed.threads > 1)}"
+    threads = "1 thread" if speed.threads == 1 else f"{speed.threads} threads"
     times = f"{speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms"
-    return f"{speed.speedup:.2f}× {reference}: {times} ({threads}, batch {speed.batch}, {speed.cpu})"
+    low, high = speed.speedup_interval
+    tie = ", a tie" if speed.is_tie else ""
+    ratio = f"{speed.speedup:.2f}× {reference} ({low:.2f} to {high:.2f}{tie})"
+    return f"{ratio}: {times} ({threads}, batch {speed.batch}, {speed.cpu})"
 
 
 def budget_outcome(budget: BudgetOutcome) -> str:

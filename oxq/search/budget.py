@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from oxq.config import Config
 from oxq.data.split import Split
-from oxq.errors import OxqError
 from oxq.facts.parts import BudgetOutcome
 from oxq.fit import fit
 from oxq.graph import Graph, Need
 from oxq.graph.shapes import element_counts
-from oxq.measure.limits import shortfalls
+from oxq.measure import limits
 from oxq.ops.cost import node_cost
 from oxq.patterns import Claim
 from oxq.plan import Plan, hold, place
@@ -35,40 +33,44 @@ class Budget:
     config: Config
     evaluator: Evaluator
     samples: Split
+    #: Whether the report's samples take part. They then prove nothing about the result.
+    uses_report: bool = False
 
     @property
     def is_set(self) -> bool:
-        return any(limit is not None for limit in (self.config.min_sqnr, self.config.min_agreement, self.config.metric))
+        return limits.has_fidelity_limits(self.config) or self.config.metric is not None
 
     def shortfalls(self, plan: Plan) -> list[str]:
-        """What the plan misses. The report's samples count by themselves, so the figure shown meets the budget."""
-        config, samples = self.config, self.samples
+        config, samples, judge = self.config, self.samples, self.evaluator.judge
         model = self.evaluator.export(plan)
-        missed = []
-        if config.min_sqnr is not None or config.min_agreement is not None:
-            runnable = self.evaluator.load_as_reported(model)
-            others = samples.fit[:_CHECKED_FIT_CALLS]
+        missed: list[str] = []
+        if limits.has_fidelity_limits(config):
+            loaded, checked = self.evaluator.load_as_reported(model), samples.fit[:_CHECKED_FIT_CALLS]
+            if self.uses_report:
+                missed = limits.fidelity_shortfalls(judge.judge_held_out(loaded, samples).outputs, config)
             if samples.can_choose:
-                others += samples.choose
-            for part in (samples.report, others) if samples.report_source != "in-sample" else (samples.report,):
-                outputs = self.evaluator.compare(runnable, part).outputs
-                if missed := shortfalls(outputs, config.min_sqnr, config.min_agreement):
-                    return missed
-        if config.metric and config.max_drop is not None:
-            drop = self._float_score - float(config.metric(model))
-            if not drop <= config.max_drop:
-                missed.append(f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}")
+                checked += samples.choose
+            missed = missed or limits.fidelity_shortfalls(judge.judge(loaded, checked).outputs, config)
+        if config.metric and not missed:
+            return limits.metric_shortfalls(config, self._float_score, model)
         return missed
 
     @cached_property
     def _float_score(self) -> float:
-        assert self.config.metric
-        if not math.isfinite(score := float(self.config.metric(self.evaluator.export.original))):
-            raise OxqError(f"The metric gives {score} for the float model. It must return a finite number.")
-        return score
+        return limits.metric_score(self.config, self.evaluator.export.original)
 
 
 def meet(budget: Budget, candidate: Candidate) -> tuple[Candidate, BudgetOutcome]:
+    """The figure that is reported must meet the budget too, but its samples join the search only if it does not."""
+    found, outcome = _search(budget, candidate)
+    stricter = replace(budget, uses_report=True)
+    if not outcome.met or not limits.has_fidelity_limits(budget.config) or not stricter.shortfalls(found.plan):
+        return found, outcome
+    found, outcome = _search(stricter, candidate)
+    return found, replace(outcome, used_report_samples=True)
+
+
+def _search(budget: Budget, candidate: Candidate) -> tuple[Candidate, BudgetOutcome]:
     """The candidate that meets the budget; or, if only an all-float model could, the one that comes closest."""
     if not (missed := budget.shortfalls(candidate.plan)):
         return candidate, BudgetOutcome(True, [], [])
@@ -128,7 +130,7 @@ def _ranked(budget: Budget, candidate: Candidate) -> tuple[list[Claim], Sequence
     for unit in track(units, "Ranking blocks by harm", len(units)):
         alone = _without(plan.graph, [other for other in units if other is not unit])
         trial = fit(alone, candidate.statistics, evaluator.target, search="range-search" in candidate.steps)
-        harms.append(evaluator.errors(trial, calls, ranks_only=budget.config.min_agreement is not None).sum())
+        harms.append(evaluator.errors(trial, calls).sum())
     sizes = element_counts(plan.graph, calls[0])
     costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]
     # Adding the mean makes many cheap blocks no bargain: the count matters too.

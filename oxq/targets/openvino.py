@@ -21,7 +21,7 @@ from oxq.ops import AVERAGES, WEIGHT_OPS
 from oxq.targets.protocol import KernelCensus, Target
 from oxq.targets.simulated import Simulated
 
-_LAYERS = ("Convolution", "GroupConvolution", "Deconvolution", "FullyConnected", "MatMul")
+_LAYERS = ("Convolution", "GroupConvolution", "Deconvolution", "FullyConnected", "MatMul", "RNNSeq", "RNNCell")
 
 
 class OpenVino(Simulated):
@@ -93,7 +93,14 @@ class Compiled:
     def kernels(self) -> Kernels:
         kinds = Counter(kind for _, kind, _ in self._steps() if kind not in ("Const", "Input", "Output"))
         layers = sum(kinds[kind] for kind in _LAYERS)
-        return Kernels(layers - len(self.float_layers), layers, kinds["FakeQuantize"], 0, dict(kinds))
+        return Kernels(
+            layers - len(self.float_layers),
+            layers,
+            kinds["FakeQuantize"],
+            0,
+            dict(kinds),
+            kinds["RNNSeq"] + kinds["RNNCell"],
+        )
 
     @property
     def float_layers(self) -> list[FloatNode]:

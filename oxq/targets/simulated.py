@@ -43,8 +43,17 @@ class Simulated:
 
 def _marked_kernels(graph: Graph) -> Kernels:
     ops = Counter(node.op for node in graph.nodes)
-    layers = sum(ops[op] for op in WEIGHT_OPS)
-    return Kernels(layers - len(_unmarked_layers(graph)), layers, ops[Q], 0, dict(ops))
+    layers, recurrent = sum(ops[op] for op in WEIGHT_OPS), ops["LSTM"] + ops["GRU"] + ops["RNN"]
+    unmarked = {node.name for node in _unmarked_layers(graph)}
+    products = [
+        node.name
+        for node in graph.nodes
+        if node.op == "MatMul" and all(source_of(graph, x, (Q, DQ)) not in graph.constants for x in node.inputs)
+    ]
+    integer_products = len(set(products) - unmarked)
+    return Kernels(
+        layers - len(unmarked), layers + recurrent, ops[Q], 0, dict(ops), recurrent, len(products), integer_products
+    )
 
 
 def _unmarked_layers(graph: Graph) -> list[FloatNode]:

@@ -133,7 +133,8 @@ def test_without_data_inputs_are_generated_and_the_report_says_so():
     result = oxq.quantize(FIXTURE, input_range=(0, 1))
     assert result.report.samples.generated
     assert not {"equalize", "gains", "range-search"} & set(result.report.steps)
-    assert "The scales and the fidelity figure come from generated data" in " ".join(result.report.warnings)
+    assert result.report.warnings[0].startswith("The scales come from generated data")
+    assert result.report.warnings[1].startswith("Fidelity is unproven: the samples are generated")
     assert oxq.diff(FIXTURE, result.model, SAMPLES).outputs[0].agreement > 95
 
 

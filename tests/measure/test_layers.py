@@ -169,7 +169,7 @@ def test_memory_stays_flat_as_samples_grow():
     s = Sketch("N", 4, 64, 64)
     model = s.model(s.conv(s.Relu(s.conv(s.x, 4, 16)), 16, 2))
     other, peaks = oxq.quantize(model, s.feeds(1), fast=True).model, []
-    for count in (4, 4, 200):
+    for count in (4, 48, 300):
         tracemalloc.start()
         oxq.diff(model, other, (s.rng.random((4, 64, 64), np.float32) for _ in range(count)), layers=True)
         peaks.append(tracemalloc.get_traced_memory()[1])

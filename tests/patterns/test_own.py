@@ -117,9 +117,6 @@ def test_of_two_patterns_that_overlap_the_earlier_wins():
 
 PLUGIN = """
 import oxq
-from cases import result_of
-from cases import grids
-from cases import network
 
 @oxq.pattern("pooling", "GlobalAveragePool")
 def pooling(graph, node):

@@ -33,10 +33,10 @@ def texts(browser, selector):
 
 
 def test_the_page_shows_everything_sorts_and_loads_nothing(browser, command, tmp_path):
-    done = command("quantize", FIXTURE, "--data", SAMPLES, "--samples", "24", "-o", "out.onnx", "--html", "page.html")
+    done = command("quantize", FIXTURE, "--data", SAMPLES, "--samples", "128", "-o", "out.onnx", "--html", "page.html")
     assert (done.returncode, "Culprits" in done.stdout) == (0, False)
     browser.get((tmp_path / "page.html").as_uri())
-    assert browser.execute_script("return document.body.firstElementChild.textContent").startswith("Faithful to float")
+    assert browser.execute_script("return document.body.firstElementChild.textContent").startswith("Faithful: ")
     names = texts(browser, "#layers tbody td:nth-child(2)")
     assert len(names) == len(texts(browser, "#depth circle")) == len(texts(browser, "#map .cell")) > 14
     assert len(texts(browser, "#culprits li")) == len(texts(browser, "#histograms svg")) == 5
@@ -64,7 +64,7 @@ def test_names_stay_text_and_image_outputs_are_pictures(browser, command, tmp_pa
     done = command("diff", "a.onnx", "b.onnx", "--data", "x.npy", "--html", "page.html", "--min-sqnr", "99")
     assert (done.returncode, "\x1b" in done.stdout + done.stderr) == (1, False)
     browser.get((tmp_path / "page.html").as_uri())
-    assert texts(browser, "h1")[0].startswith("Missed")
+    assert texts(browser, "h1")[0].startswith("Unproven. Missed")
     assert set(texts(browser, "#culprits b")) == {"</script>", name.replace("\x1b", r"\x1b")}
     assert texts(browser, "#samples figcaption") == ["input", "float", "int8"] * 4
     assert browser.execute_script("return [document.images.length, document.scripts.length]") == [12, 1]

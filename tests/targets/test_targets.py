@@ -17,6 +17,11 @@ LITERAL = {"graph_optimization_level": GraphOptimizationLevel.ORT_DISABLE_ALL}
 IMAGES = np.load(SAMPLES)[:30]
 
 
+def broken_rules(result):
+    """Every warning but that a few samples prove nothing."""
+    return [warning for warning in result.report.warnings if not warning.startswith("Fidelity is unproven")]
+
+
 def mixed():
     """A stem that the CPU rewrites would repack, a residual, hard-swish, a ConvTranspose, a LayerNorm and a Softmax."""
     s = Sketch("N", 3, 16, 16)
@@ -102,7 +107,7 @@ def test_tensorrt_gets_symmetric_int8_on_layer_inputs_and_float_biases(model, sa
             assert sources in (["DequantizeLinear"] * 2, ["DequantizeLinear"] * 2 + [None])
         elif node.op_type == "Add" and "Conv" in sources:
             assert sorted(sources) == ["Conv", "DequantizeLinear"]
-    assert (result.report.speed, result.report.warnings) == (None, [])
+    assert (result.report.speed, broken_rules(result)) == (None, [])
     assert "not run on TensorRT" in str(result.report).replace("\n" + " " * 14, " ")
     assert literal_sqnr(model, result.model, samples) == pytest.approx(result.report.sqnr_db, abs=0.5)
     assert result.report.sqnr_db > 24
@@ -119,14 +124,14 @@ def test_qnn_gets_the_whole_graph_on_fixed_shapes(model, samples, bits):
     readers = {name: node.op_type for node in graph.node for name in node.input}
     ops = [node for node in graph.node if not node.op_type.endswith("Linear")]
     assert {readers.get(node.output[0]) for node in ops} <= {"QuantizeLinear", "Relu"}
-    assert result.report.warnings == []
+    assert broken_rules(result) == []
     assert literal_sqnr(model, result.model, samples) > (20 if bits == 8 else 35)
 
 
 def test_qnn_can_mix_widths_and_says_what_would_fall_back():
     model, samples = mixed()
     mix = oxq.quantize(model, samples, target="qnn", fast=True, overrides=[oxq.Override("Softmax", "16-bit")])
-    assert mix.report.warnings == []
+    assert broken_rules(mix) == []
     assert {point.dtype.name for point in zero_points(mix.model, "QuantizeLinear")} == {"uint8", "uint16"}
     assert (
         "fall back to the CPU"

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from oxq.data.samples import Samples
 from oxq.facts.layers import LayerRow, Layers
+from oxq.facts.parts import Speed
 from oxq.graph import Feed
 from oxq.measure.layers.culprits import culprits
 from oxq.measure.layers.errors import measure
 from oxq.measure.layers.pairing import pair_models
 from oxq.measure.layers.profile import profile
-from oxq.measure.layers.worst import worst_samples
+from oxq.measure.layers.worst import along_stream, worst_samples
+from oxq.measure.tasks.task import Task
+from oxq.models.runnable import Runnable, reference_of
 from oxq.models.source import Source
 from oxq.progress import announce
 from oxq.runtime import Arithmetic
@@ -19,17 +24,23 @@ _MOST_CALLS = 32
 
 
 def trace(
-    original: Source, quantized: Source, samples: Samples, feed: Feed, arithmetic: Arithmetic
+    original: Source,
+    quantized: Source,
+    tasks: Sequence[Task],
+    samples: Samples,
+    feed: Feed,
+    arithmetic: Arithmetic,
+    speed: Speed | None,
 ) -> tuple[Layers, list[str]]:
-    """The facts, and notices. `feed` is the call that is timed."""
+    """The facts, and notices. `feed` is the call that is timed, and the kernels' times add up to those of `speed`."""
     announce("Pairing tensors")
     some = samples[:: -(-len(samples) // _MOST_CALLS)]
     pairing = pair_models(original, quantized, some[0], arithmetic)
-    measured = measure(pairing, some)
+    measured = measure(pairing, tasks, some)
     announce("Timing each layer")
     steps = pairing.steps
-    float_side = profile(pairing.original, [step.nodes for step in steps], feed)
-    int8_side = profile(pairing.quantized, [step.int8_nodes for step in steps], feed)
+    float_side = profile(pairing.original, [step.nodes for step in steps], feed, speed.float_ms if speed else None)
+    int8_side = profile(pairing.quantized, [step.int8_nodes for step in steps], feed, speed.int8_ms if speed else None)
     rows = [
         LayerRow(
             name=step.node.name,
@@ -47,9 +58,12 @@ def trace(
             else int8_side.is_integer(index, step.is_marked_integer),
             float_ms=float_side.milliseconds[index],
             int8_ms=int8_side.milliseconds[index],
+            task_harm_db=totals.task_harm_db,
+            alias=step.alias,
         )
         for index, (step, totals) in enumerate(zip(steps, measured, strict=True))
     ]
+    models = reference_of(original), Runnable(quantized.proto, quantized.name, arithmetic=arithmetic)
     layers = Layers(
         samples=some.size,
         rows=rows,
@@ -57,6 +71,7 @@ def trace(
         unpaired=pairing.unpaired,
         float_kernel_ms=float_side.by_op,
         int8_kernel_ms=int8_side.by_op,
-        worst_samples=worst_samples(original, quantized, samples, arithmetic),
+        worst_samples=worst_samples(*models, tasks, samples),
+        stream_sqnr_db=along_stream(*models, tasks, samples),
     )
     return layers, pairing.notices

@@ -1,4 +1,4 @@
-"""Rank the layers by harm, and say what would mend each."""
+"""Rank the layers by harm, and say what might mend each."""
 
 from __future__ import annotations
 
@@ -19,27 +19,25 @@ _WRONG_DB = 10
 
 
 def culprits(rows: Sequence[LayerRow], histograms: Sequence[Histogram | None]) -> list[Culprit]:
-    ranked = sorted(zip(rows, histograms, strict=True), key=lambda entry: entry[0].harm_db)
-    return [
-        Culprit(row.name, row.harm_db, *_diagnosis(row), shown)
-        for row, shown in ranked[:_MOST]
-        if row.harm_db < _HARMLESS_DB
-    ]
+    ranked = sorted(zip(rows, histograms, strict=True), key=lambda entry: entry[0].task_harm_db)
+    return [_culprit(row, shown) for row, shown in ranked[:_MOST] if min(row.harm_db, row.task_harm_db) < _HARMLESS_DB]
 
 
-def _diagnosis(row: LayerRow) -> tuple[str, str]:
-    name = glob.escape(row.name)
-    keep_float = f"--keep-float {shlex.quote(name)}"
+def _culprit(row: LayerRow, histogram: Histogram | None) -> Culprit:
+    (cause, method), match = _diagnosis(row), glob.escape(row.alias)
+    mend = f"--keep-float {shlex.quote(match)}"
+    if method:
+        quoted = json.dumps(match, ensure_ascii=False)
+        mend = f'overrides = [{{ match = {quoted}, range_method = "{method}" }}] in --config'
+    return Culprit(row.name, row.harm_db, cause, mend, histogram, row.task_harm_db, match, method)
 
-    def override(method: str) -> str:
-        return (
-            f'overrides = [{{ match = {json.dumps(name, ensure_ascii=False)}, range_method = "{method}" }}] in --config'
-        )
 
+def _diagnosis(row: LayerRow) -> tuple[str, str | None]:
+    """The cause, and the range method that suits it, if one does."""
     if row.clipped is not None and row.clipped > _MUCH_CLIPPED:
-        return f"its range clips {row.clipped:.1f}% of its values", override("min-max")
+        return f"its range clips {row.clipped:.1f}% of its values", "min-max"
     if row.codes_used is not None and row.codes_used < _FEW_CODES and row.own_sqnr_db < 6 * math.log2(_FEW_CODES):
-        return f"its range is so wide that it uses {row.codes_used} codes", override("search")
+        return f"its range is so wide that it uses {row.codes_used} codes", "search"
     if row.own_sqnr_db < _WRONG_DB:
-        return "it is further off than rounding explains: a wrong scale, uneven channels or saturation", keep_float
-    return "the outputs are sensitive to its rounding", keep_float
+        return "it is further off than rounding explains: a wrong scale, uneven channels or saturation", None
+    return "the outputs are sensitive to its rounding", None

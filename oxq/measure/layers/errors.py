@@ -6,15 +6,17 @@ would be blamed for clipping values that it should never have been given.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from oxq.data.samples import Samples
+from oxq.data.samples import Call, Samples
 from oxq.graph import Array, Builder, Feed, Graph, TensorType
 from oxq.measure.fidelity import numeric
 from oxq.measure.layers.pairing import Pair, Pairing
 from oxq.measure.layers.totals import Totals
+from oxq.measure.running import as_tensor, stand_ins
+from oxq.measure.tasks.task import Task
 from oxq.ops.idioms import logits_of
 from oxq.ops.qdq import DQ
 from oxq.progress import track
@@ -24,7 +26,7 @@ from oxq.runtime import in_parallel
 _HARM_CALLS = 4
 
 
-def measure(pairing: Pairing, samples: Samples) -> list[Totals]:
+def measure(pairing: Pairing, tasks: Sequence[Task], samples: Samples) -> list[Totals]:
     original, quantized = pairing.original, pairing.quantized
     totals = {step.pair.lineage.original: Totals(step) for step in pairing.steps}
     pairs = {step.pair.lineage.original: step.pair for step in pairing.steps}
@@ -38,7 +40,7 @@ def measure(pairing: Pairing, samples: Samples) -> list[Totals]:
     exact, exact_steps = (original.session(pairs, graph, pooled=False) for graph in (original.graph, float_cut))
     rough = quantized.session(held.values(), pooled=False)
     rough_steps = quantized.session([*held.values(), *inner], int8_cut, pooled=False)
-    harm = _Harm(pairing)
+    harm = _Harm(pairing, tasks)
 
     def restored(name: str, tensors: Feed, like: Array) -> Array | None:
         return pairs[name].lineage.restore(_values(pairs[name], tensors[held[name]]), like.shape)
@@ -61,14 +63,14 @@ def measure(pairing: Pairing, samples: Samples) -> list[Totals]:
                 if own.shape == want[name].shape:
                     errors[name] = np.asarray(np.nan_to_num(own - local[name], posinf=0, neginf=0))
         if index % -(-len(samples) // _HARM_CALLS) == 0:
-            harm.add(feed, want, errors, totals)
+            harm.add(samples.calls[index], feed, want, errors, totals)
     return list(totals.values())
 
 
 class _Harm:
     """The float model, with an input for each step that is added to its result."""
 
-    def __init__(self, pairing: Pairing) -> None:
+    def __init__(self, pairing: Pairing, tasks: Sequence[Task]) -> None:
         graph = pairing.original.graph.copy()
         self._inputs = _new_inputs(graph, (step.pair.lineage.original for step in pairing.steps))
         for name, error in self._inputs.items():
@@ -76,15 +78,20 @@ class _Harm:
             assert producer is not None
             graph.update(producer, outputs=tuple(before if output == name else output for output in producer.outputs))
             Builder(graph).op("Add", before, error, out=name)
-        watched = [logits_of(graph, name) for name in graph.outputs]
-        self._session = pairing.original.session(watched, graph)
+        self._tasks, self._logits = tasks, [logits_of(graph, name) for name in graph.outputs]
+        self._session = pairing.original.session([*self._logits, *graph.outputs], graph)
 
-    def add(self, feed: Feed, tensors: Feed, errors: Feed, totals: dict[str, Totals]) -> None:
+    def _run(self, feed: Feed) -> Feed:
+        return {name: as_tensor(y) for name, y in self._session.run(feed).items()}
+
+    def add(self, call: Call, feed: Feed, tensors: Feed, errors: Feed, totals: dict[str, Totals]) -> None:
         calm = feed | {new: np.zeros((1,) * tensors[name].ndim, np.float32) for name, new in self._inputs.items()}
-        expected = numeric(self._session.run(calm))
-        results = in_parallel(self._session.run, (calm | {self._inputs[name]: e} for name, e in errors.items()))
+        expected = self._run(calm)
+        logits = numeric({name: expected[name] for name in self._logits})
+        results = in_parallel(self._run, (calm | {self._inputs[name]: e} for name, e in errors.items()))
         for name, outputs in zip(errors, results, strict=True):
-            totals[name].harm.add(expected, outputs)
+            totals[name].harm.add(logits, outputs)
+            totals[name].task_harm.append(stand_ins(self._tasks, call, expected, outputs))
 
 
 def _held(graph: Graph, pair: Pair) -> str:

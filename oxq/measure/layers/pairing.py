@@ -34,6 +34,7 @@ class Step:
     nodes: list[Node]
     int8_nodes: list[Node]
     block: str | None
+    alias: str
     #: The codes of the layer's own result, where an activation follows inside the step, and their grids.
     inner: dict[str, Grid]
     is_marked_integer: bool
@@ -66,7 +67,9 @@ def pair_models(first: Source, second: Source, feed: Feed, arithmetic: Arithmeti
     steps = list(_steps(original.graph, quantized.graph, pairs, units))
     named = {step.node for step in steps}
     unpaired = [node.name for node in original.graph.nodes if node.op in WEIGHT_OPS and node not in named]
-    notices = [f"{len(gains)} tensors seem to be rescaled per channel, so their gains were estimated."] * bool(gains)
+    notices = []
+    if gains:
+        notices.append(f"{len(gains)} tensors seem to be rescaled per channel, so their gains were estimated.")
     return Pairing(original, quantized, steps, unpaired, notices)
 
 
@@ -136,4 +139,4 @@ def _steps(original: Graph, quantized: Graph, pairs: Mapping[str, Pair], units: 
             all(quantized.producer(x, DQ) for layer in layers for x in layer.inputs[:2]) if layers else bool(pair.grid)
         )
         main = max(reversed(working), key=lambda node: (node.op in WEIGHT_OPS, node.op not in CLAMPS))
-        yield Step(pair, main, nodes, int8_nodes, units.block_of(main.name), inner, marked)
+        yield Step(pair, main, nodes, int8_nodes, units.block_of(main.name), units.alias_of(main.name), inner, marked)

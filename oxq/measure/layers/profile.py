@@ -31,7 +31,8 @@ class Profile:
         return not any(map(is_float_layer, ops)) and (any(map(is_integer_kernel, ops)) or (marked and DQ not in ops))
 
 
-def profile(side: OpenModel, steps: Sequence[Sequence[Node]], feed: Feed) -> Profile:
+def profile(side: OpenModel, steps: Sequence[Sequence[Node]], feed: Feed, total_ms: float | None) -> Profile:
+    """Profiling slows each kernel a little, so the times are scaled to add up to `total_ms`."""
     with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
         session = side.session(side.graph.outputs, profile=Path(folder, "profile"))
         for _ in range(_RUNS):
@@ -47,9 +48,11 @@ def profile(side: OpenModel, steps: Sequence[Sequence[Node]], feed: Feed) -> Pro
     }
     found = Profile([0.0] * len(steps), [set() for _ in steps], {})
     by_op: dict[str, float] = {}
+    medians = {key: statistics.median(times) / 1000 for key, times in durations.items()}
+    scale = total_ms / sum(medians.values()) if total_ms and any(medians.values()) else 1
     step = 0
-    for (name, op), times in durations.items():
-        median = statistics.median(times) / 1000
+    for (name, op), profiled in medians.items():
+        median = scale * profiled
         by_op[op] = by_op.get(op, 0) + median
         step = owners.get(max((known for known in owners if known in name), key=len, default=""), step)
         if steps:

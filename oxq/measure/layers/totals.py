@@ -11,6 +11,7 @@ from oxq.facts.layers import Histogram
 from oxq.graph import Array, Feed
 from oxq.measure.fidelity import Comparison, decibels
 from oxq.measure.layers.pairing import Step
+from oxq.measure.running import error_shares
 
 _BINS, _HISTOGRAM_VALUES = 64, 20_000
 
@@ -23,6 +24,8 @@ class Totals:
         self._sums: Counter[Any] = Counter()
         self._used: dict[str, Array] = {}
         self.harm = Comparison()
+        #: Each task's noise and signal, on each call.
+        self.task_harm: list[Array] = []
         self.histogram: Histogram | None = None
 
     def add(self, want: Array, got: Array) -> None:
@@ -72,6 +75,10 @@ class Totals:
     @property
     def harm_db(self) -> float:
         return decibels(1, self.harm.error)
+
+    @property
+    def task_harm_db(self) -> float:
+        return decibels(1, float(error_shares(np.array(self.task_harm)).sum()) if self.task_harm else 0)
 
     @property
     def clipped(self) -> float | None:

@@ -9,6 +9,8 @@ from oxq.ops import CLAMPS, GATES, WEIGHT_OPS, self_gate
 from oxq.patterns.survey import survey
 from oxq.rewrites.normalize import normalize
 
+_LONGEST_TYPED = 24
+
 
 class Units:
     def __init__(self, source: Source) -> None:
@@ -29,10 +31,17 @@ class Units:
             for name in node.outputs
             if name in graph.lineage and name not in inside
         ]
-        outer = [b for b in survey(graph).blocks if b.claim.is_block]
+        blocks = survey(graph).blocks
+        # The smallest block around each node, whose name is short.
+        by_size = sorted(blocks, key=lambda block: -len(block.claim.nodes))
+        self._aliases = {name: block.name for block in by_size for node in block.claim.nodes for name in node.origins}
+        outer = [b for b in blocks if b.claim.is_block]
         self._blocks = {
             name: block.name for block in reversed(outer) for node in block.claim.nodes for name in node.origins
         }
 
     def block_of(self, node: str) -> str | None:
         return self._blocks.get(node)
+
+    def alias_of(self, node: str) -> str:
+        return node if len(node) <= _LONGEST_TYPED else self._aliases.get(node, node)

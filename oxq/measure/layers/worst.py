@@ -1,77 +1,79 @@
-"""The samples on which the two models differ most, with pictures where their tensors are images."""
+"""The samples on which the two models differ most, and how a stream fares over time."""
 
 from __future__ import annotations
 
-import base64
 import heapq
-import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from PIL import Image
 
-from oxq.data.pixels import COLOURS
-from oxq.data.samples import Call, Samples
+from oxq.data.samples import Samples
 from oxq.facts.layers import BadSample
-from oxq.graph import Array
-from oxq.measure.fidelity import Comparison, decisions, is_classifier, numeric, outputs_of
-from oxq.models.runnable import Runnable, reference_of
-from oxq.models.source import Source
+from oxq.graph import Feed
+from oxq.measure.fidelity import Comparison
+from oxq.measure.layers.pictures import pictures_of
+from oxq.measure.running import comparable, losses_of, outputs_of, single_samples, stand_ins
+from oxq.measure.tasks import Task
+from oxq.measure.tasks.classes import Classes
+from oxq.models.runnable import Runnable
 from oxq.progress import track
-from oxq.runtime import Arithmetic
 
-_MOST, _SIDE, _LEAST_SIDE = 4, 128, 8
-
-
-def worst_samples(original: Source, quantized: Source, samples: Samples, arithmetic: Arithmetic) -> list[BadSample]:
-    models = reference_of(original), Runnable(quantized.proto, quantized.name, arithmetic=arithmetic)
-    pairs = track(zip(*(outputs_of(model, samples) for model in models), strict=True), "Ranking samples", len(samples))
-    # By the size of the error: by its ratio, the worst would be those with next to no signal.
-    noises = ((sum(Comparison([pair]).noises.values()), -place) for place, pair in enumerate(pairs))
-    calls = [samples.calls[-place] for noise, place in heapq.nlargest(_MOST, noises) if noise]
-    return [_described(call, *models, samples) for call in calls]
+_MOST, _STRETCHES = 4, 60
 
 
-def _described(call: Call, reference: Runnable, model: Runnable, samples: Samples) -> BadSample:
-    feed = call.read()
-    want, got = numeric(reference.run(feed)), model.run(feed)
-    name = next(iter(want))
-    a, b, row = want[name], got[name], 0
-    if a.shape == b.shape and a.ndim > 1 and len(a) >= call.samples and a.size:
-        row = int(np.square(a * 1.0 - b).reshape(len(a), -1).sum(axis=1)[: call.samples].argmax())
-    given = next((x for value in feed.values() if (x := _picture(value, row)) is not None), None)
-    pictures = {} if given is None else {"input": _png(given, given)}
-    expected, actual = _picture(a, row), _picture(b, row)
-    if expected is not None and actual is not None and expected.shape == actual.shape:
-        pictures |= {"float": _png(expected, expected), "int8": _png(actual, expected)}
-    classes = (int(decisions(a)[row]), int(decisions(b)[row])) if a.shape == b.shape and is_classifier(a) else None
-    index = call.indices[row]
+@dataclass(frozen=True, order=True)
+class _Sample:
+    """Ranked by the decisions that it lost, and then by the size of its error."""
+
+    lost: float
+    noise: float
+    index: int
+    task: Task = field(compare=False)
+    arrays: tuple[Feed, ...] = field(compare=False)
+
+
+def worst_samples(reference: Runnable, model: Runnable, tasks: Sequence[Task], samples: Samples) -> list[BadSample]:
+    worst = heapq.nlargest(_MOST, _samples(reference, model, tasks, samples))
+    return [_described(sample, samples) for sample in worst if sample.lost or sample.noise]
+
+
+def _samples(reference: Runnable, model: Runnable, tasks: Sequence[Task], samples: Samples) -> Iterator[_Sample]:
+    results = zip(samples.calls, outputs_of(reference, samples), outputs_of(model, samples), strict=True)
+    for call, expected, actual in track(results, "Ranking samples", len(samples)):
+        for index, (feed, want, got) in zip(
+            call.indices, single_samples(call, call.read(), expected, actual), strict=False
+        ):
+            lost = [losses_of(task, want, got)[0][0] if task.criteria[0].unit == "decisions" else 0 for task in tasks]
+            noises = stand_ins(tasks, replace(call, indices=(index,)), want, got)[:, 0]
+            yield _Sample(sum(lost), float(noises.sum()), index, tasks[int(np.argmax(lost))], (feed, want, got))
+
+
+def _described(sample: _Sample, samples: Samples) -> BadSample:
+    (feed, want, got), task = sample.arrays, sample.task
+    first, second = comparable(task, want, got)
+    change, marks, classes = "int8 gave NaN, or another shape", None, None
+    if second:
+        change, marks = task.change(first, second), task.marks(first, second)
+    if second and isinstance(task, Classes):
+        a, b = map(task.decisions, task.pair(first, second))
+        classes = (int(a.item()), int(b.item())) if a.size == 1 and a.dtype.kind in "biu" else None
     return BadSample(
-        index,
-        Comparison([(want, got)]).sqnr_db,
-        samples.files[index].name if samples.files else None,
-        classes,
-        pictures,
+        index=sample.index,
+        sqnr_db=Comparison([(want, got)]).sqnr_db,
+        file=samples.files[sample.index].name if samples.files else None,
+        classes=classes,
+        pictures=pictures_of(feed, *task.pair(want, got), marks),
+        change=change,
     )
 
 
-def _picture(tensor: Array, row: int) -> Array | None:
-    """`(height, width, 1 or 3)`. Many channels, such as heat maps, show as their maximum."""
-    if tensor.ndim != 4 or row >= len(tensor) or tensor.dtype.kind not in "biuf":
-        return None
-    first, _, last = tensor.shape[1:]
-    channels_first = (
-        first in COLOURS if (first in COLOURS) != (last in COLOURS) else tensor.shape[2] == last or first < last
-    )
-    picture = np.nan_to_num(np.moveaxis(tensor[row], 0, -1) if channels_first else tensor[row]).astype(np.float64)
-    if min(picture.shape[:2]) < _LEAST_SIDE or not picture.size:
-        return None
-    return np.asarray(picture if picture.shape[2] == 3 else picture.max(axis=2, keepdims=True))
-
-
-def _png(picture: Array, scale: Array) -> str:
-    """In the shades of `scale`, from its least value to its greatest."""
-    shades = np.rint(255 * ((picture - scale.min()) / (np.ptp(scale) or 1)).clip(0, 1)).astype(np.uint8)
-    image = Image.fromarray(shades if shades.shape[2] == 3 else shades[:, :, 0])
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(buffer := io.BytesIO(), "PNG")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+def along_stream(reference: Runnable, model: Runnable, tasks: Sequence[Task], samples: Samples) -> list[float]:
+    """The SQNR of the judged outputs, a stretch at a time, from the stream's first frame."""
+    if not samples.stream:
+        return []
+    frames, names = replace(samples, calls=samples.stream.frames), [name for task in tasks for name in task.outputs]
+    stretches = [Comparison() for _ in range(min(_STRETCHES, len(frames)))]
+    for place, (want, got) in enumerate(zip(outputs_of(reference, frames), outputs_of(model, frames), strict=True)):
+        stretches[place * len(stretches) // len(frames)].add({name: want[name] for name in names}, got)
+    return [stretch.sqnr_db for stretch in stretches]

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -25,6 +26,8 @@ __all__ = ["Decisions", "SavedPlan", "graph_path", "read_plan", "write_plan"]
 
 # On a replay, samples only serve the report.
 _ABOUT_SAMPLES = ("samples", "preprocess", "mean", "std", "bgr", "resize", "input_shape", "input_range")
+# These hold on a replay too, as the plan has them unless they are given anew.
+_ABOUT_JUDGING = ("input_value", "state", "task", "threshold", "min_sqnr", "min_agreement")
 
 
 def graph_path(path: str | os.PathLike[str]) -> Path:
@@ -103,13 +106,19 @@ def _parsed(path: str | os.PathLike[str]) -> PlanFile:
 def _with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) -> Config:
     made_with, usual = file.made.options, deciding_options(Config())
     for name, value in deciding_options(config).items():
-        if name not in _ABOUT_SAMPLES and value not in (usual.get(name), made_with.get(name)):
+        if name not in (*_ABOUT_SAMPLES, *_ABOUT_JUDGING, "max_drop") and value not in (
+            usual.get(name),
+            made_with.get(name),
+        ):
             raise OxqError(
                 f"The plan {path} settles {name}, so {value!r} would have no effect. Edit the plan, or leave it out."
             )
     if (config.patterns or config.plugin) and "patterns" not in made_with:
         raise OxqError(f"The plan {path} was made without patterns of your own, so they would have no effect.")
-    kept = {name: made_with[name] for name in ("target", "io") if name in made_with}
+    kept: dict[str, Any] = {name: made_with[name] for name in ("target", "io") if name in made_with}
+    kept |= {
+        name: made_with[name] for name in _ABOUT_JUDGING if name in made_with and getattr(config, name) in (None, {})
+    }
     shapes = {**file.made.input_shapes, **config.input_shape}
     return replace(config, **kept, input_shape=shapes, input_range=config.input_range or file.made.input_range)
 

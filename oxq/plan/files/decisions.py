@@ -62,9 +62,8 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
     grids = _grids(replace(stored, placement=placement), file.tensors, where)
     holders = [node for node in graph.nodes if node in placement.stored or node in placement.integer]
     lacking = [name for name in placement.quantized if name not in grids]
-    lacking += [
-        name for name in graph.outputs if "io" in file.made.options and graph.is_float(name) and name not in grids
-    ]
+    coded = set(graph.outputs) - set(file.made.options.get("float_outputs", ())) if "io" in file.made.options else set()
+    lacking += [name for name in graph.outputs if name in coded and graph.is_float(name) and name not in grids]
     lacking += [
         node.name for node in holders if _has_weights(graph, placement, node) and node.output not in stored.weights
     ]

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from oxq.facts.parts import Kernels
 from oxq.graph import Builder, Graph, TensorType
 from oxq.graph.layers import can_saturate, to_rows
-from oxq.graph.protos import all_nodes, write_model
+from oxq.graph.protos import all_graphs, all_nodes, subgraphs, write_model
 from oxq.runtime import Session
 
 # Each integer kernel with weights, and which input holds them.
@@ -37,16 +37,34 @@ _FLOAT = (
 )
 
 
+_RECURRENT, _INTEGER_RECURRENT = ("LSTM", "GRU", "RNN"), "DynamicQuantizeLSTM"
+
+
 def count_kernels(optimized: onnx.ModelProto) -> Kernels:
     ops = Counter(node.op_type for node in all_nodes(optimized))
-    integer = sum(ops[op] for op in _INTEGER)
+    integer = sum(ops[op] for op in (*_INTEGER, _INTEGER_RECURRENT))
+    products = _products(optimized)
     return Kernels(
         integer=integer,
-        total=integer + sum(ops[op] for op in _FLOAT),
+        total=integer + sum(ops[op] for op in (*_FLOAT, *_RECURRENT)),
+        recurrent=sum(ops[op] for op in (*_RECURRENT, _INTEGER_RECURRENT)),
+        products=len(products),
+        integer_products=sum(op in _INTEGER for op in products),
         round_trips=ops["QuantizeLinear"] + ops["DequantizeLinear"],
         saturating=_saturating(optimized),
         by_op=dict(ops.most_common()),
     )
+
+
+def _products(optimized: onnx.ModelProto) -> list[str]:
+    """The op of each MatMul that has no weights: both its operands are computed."""
+    nodes = all_nodes(optimized)
+    stored = {tensor.name for graph in all_graphs(optimized.graph) for tensor in graph.initializer}
+    for node in nodes:
+        if stored.issuperset(filter(None, node.input)) and not subgraphs(node):
+            stored.update(node.output)
+    matmuls = [node for node in nodes if "MatMul" in node.op_type]
+    return [n.op_type for n in matmuls if stored.isdisjoint([n.input[0], n.input[_INTEGER.get(n.op_type, 1)]])]
 
 
 def _saturating(optimized: onnx.ModelProto) -> int:
@@ -81,4 +99,4 @@ def is_integer_kernel(op: str) -> bool:
 
 
 def is_float_layer(op: str) -> bool:
-    return op in _FLOAT
+    return op in (*_FLOAT, *_RECURRENT)

@@ -1,0 +1,81 @@
+"""From a model and its samples to everything that is decided about it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oxq.commands.recognition import MarkedGraph, recognise
+from oxq.commands.setup import Setup
+from oxq.config import STEPS, deciding_options
+from oxq.data.pixels import pixels_of
+from oxq.data.streams import matched_states
+from oxq.emit.export import Exporter
+from oxq.facts.parts import BudgetOutcome, Tuning
+from oxq.graph import Graph
+from oxq.graph.integer_io import Coding
+from oxq.models.front_end import float_graph
+from oxq.plan import listing
+from oxq.plan.files import Decisions
+from oxq.plan.files.formats import Provenance
+from oxq.plan.marking.states import hold_states
+from oxq.progress import announce
+from oxq.rewrites.integer_inputs import with_integer_inputs
+from oxq.search import search
+from oxq.search.evaluator import Evaluator
+from oxq.stages import Candidate
+
+
+def decide(setup: Setup) -> tuple[Decisions, BudgetOutcome | None, Tuning | None]:
+    config, samples = setup.config, setup.samples
+    announce("Normalizing")
+    graph = float_graph(setup.source, config)
+    codings: dict[str, Coding] = {}
+    if config.io != "float":
+        graph, codings = with_integer_inputs(graph, samples.fit, pixels_of(config))
+    export = Exporter(setup.source.proto, config.io, codings, _float_outputs(setup))
+    evaluator = Evaluator(setup.judge, export, setup.target)
+    marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.fit, graph)[0])
+    candidate, budget, tuning = search(_with_states_held(marked.graph, setup), samples, evaluator, config, setup.feed)
+    provenance = _provenance(setup, marked, candidate, export)
+    return Decisions(candidate.plan, provenance, listing.blocks(marked.survey)), budget, tuning
+
+
+def exporter_of(setup: Setup, decisions: Decisions) -> Exporter:
+    provenance = decisions.provenance
+    float_outputs = tuple(provenance.options.get("float_outputs", ()))
+    return Exporter(setup.source.proto, setup.config.io, provenance.input_codings, float_outputs)
+
+
+def _float_outputs(setup: Setup) -> tuple[str, ...]:
+    """With integer `io`: those that one scale would ruin."""
+    mixed = [task for task in setup.judge.tasks if task.mixes_scales and setup.config.io != "float"]
+    return tuple(name for task in mixed for name in task.outputs)
+
+
+def _with_states_held(graph: Graph, setup: Setup) -> Graph:
+    """Samples may bring their own states, and the model still be run as a stream."""
+    source, samples = setup.source, setup.samples.fit
+    if setup.target.whole_graph or source.is_quantized:
+        return graph
+    if samples.stream:
+        return hold_states(graph, samples.stream.states, samples)
+    states = matched_states(source, list(source.inputs))
+    return hold_states(graph, states, ()) if len(states) < min(len(source.inputs), len(source.outputs)) else graph
+
+
+def _provenance(setup: Setup, marked: MarkedGraph, candidate: Candidate, export: Exporter) -> Provenance:
+    options, example = deciding_options(setup.config), setup.samples.fit[0]
+    if marked.patterns:
+        options["patterns"] = marked.patterns
+    if export.float_outputs:
+        options["float_outputs"] = list(export.float_outputs)
+    extremes = [float(f(x)) for x in example.values() if x.dtype.kind == "f" for f in (np.min, np.max)]
+    return Provenance(
+        options=options,
+        steps=[step for step in STEPS if step in candidate.steps],
+        rewrites=dict(candidate.start.rewrites),
+        from_generated_data=setup.samples.fit.generated and candidate.plan.calibrated,
+        input_shapes={name: list(value.shape) for name, value in example.items()},
+        input_range=(min(extremes), max(extremes)) if len(set(extremes)) > 1 else None,
+        input_codings=dict(export.inputs),
+    )

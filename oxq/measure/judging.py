@@ -1,0 +1,147 @@
+"""Run two models on samples, and judge how much of the first the second keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oxq.data.samples import Call, Samples
+from oxq.data.split import LEAST_TO_SPLIT, Split
+from oxq.facts.parts import LabelScore, OutputFidelity
+from oxq.graph import Feed
+from oxq.measure.evidence import Evidence
+from oxq.measure.fidelity import Comparison, decibels
+from oxq.measure.intervals import Share
+from oxq.measure.labels import LabelScorer
+from oxq.measure.repeats import Repeats
+from oxq.measure.running import outputs_of, single_samples
+from oxq.measure.tasks import Task
+from oxq.measure.tasks.embedding import neighbours_kept
+from oxq.measure.verdict import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, rule
+from oxq.models.runnable import Executable, Runnable
+from oxq.progress import track
+
+_MOST_MARGINS = 256
+
+
+@dataclass(frozen=True)
+class Judgement:
+    #: Of all outputs together.
+    sqnr_db: float
+    outputs: list[OutputFidelity]
+    labels: LabelScore | None
+
+    @property
+    def worst(self) -> OutputFidelity:
+        """Among equal verdicts, the one that keeps the fewest decisions."""
+        judged = [output for output in self.outputs if output.verdict]
+        return max(judged, key=lambda o: (RANKS.index(o.verdict or ""), -(101 if o.agreement is None else o.agreement)))
+
+
+@dataclass(frozen=True)
+class Judge:
+    reference: Runnable
+    tasks: Sequence[Task]
+
+    def judge(
+        self,
+        model: Executable,
+        samples: Samples,
+        *,
+        fitted: Samples | None = None,
+        margins: bool = False,
+        doubt: str = "",
+        scorer: LabelScorer | None = None,
+    ) -> Judgement:
+        """Repeats of the `fitted` samples are no evidence. With `margins`, a classifier's margins on those count."""
+        comparison, repeats, evidence = Comparison(), Repeats(), [Evidence(task) for task in self.tasks]
+        if fitted:
+            self._note_fitted(fitted, repeats, [each for each in evidence if margins and each.takes_margins])
+        results = zip(samples.calls, outputs_of(self.reference, samples), outputs_of(model, samples), strict=True)
+        given = 0
+        for call, expected, actual in track(results, "Comparing", len(samples)):
+            comparison.add(expected, actual)
+            if scorer:
+                scorer.add(expected, actual, call.indices)
+            for feed, want, got in single_samples(call, _own_inputs(call, samples), expected, actual):
+                given += 1
+                for each in evidence if repeats.is_new(feed) else ():
+                    each.add(want, got)
+        doubt = _doubt(samples, repeats, evidence[0].samples, given) or doubt
+        outputs = {output.name: output for output in comparison.outputs}
+        for each in evidence:
+            # Neighbouring frames rise and fall together.
+            shares = each.shares(round(each.samples ** (1 / 3)) or 1 if samples.stream else 1)
+            ruling = rule(each, shares, doubt)
+            if samples.generated and ruling.verdict == DEGRADED:
+                ruling = Ruling(UNPROVEN, f"{doubt}. So far it looks poor: {ruling.reason}")
+            elif not doubt and _is_a_kept_constant(each, evidence, outputs):
+                ruling = Ruling(FAITHFUL)
+            outputs |= {name: _described(outputs[name], each, shares, ruling) for name in each.task.outputs}
+        return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None)
+
+    def judge_held_out(
+        self, model: Executable, samples: Split, doubt: str = "", scorer: LabelScorer | None = None
+    ) -> Judgement:
+        """As `quantize` reports it."""
+        if samples.report_source == "in-sample":
+            doubt = (
+                f"the samples that set the scales cannot also judge them. Give {LEAST_TO_SPLIT} or more, or --eval-data"
+            )
+            return self.judge(model, samples.report, doubt=doubt, scorer=scorer)
+        # Rounded probabilities do not show how far their margins moved.
+        is_coded = isinstance(model, Runnable) and bool(model.codings)
+        margins = samples.report_source == "held-out" and not samples.report.stream and not is_coded
+        return self.judge(model, samples.report, fitted=samples.used, margins=margins, doubt=doubt, scorer=scorer)
+
+    def _note_fitted(self, fitted: Samples, repeats: Repeats, classifiers: list[Evidence]) -> None:
+        wanted = fitted[: _MOST_MARGINS if classifiers else 0]
+        results = outputs_of(self.reference, wanted)
+        for call in fitted.calls:
+            for feed, want in single_samples(call, _own_inputs(call, fitted), next(results, {})):
+                for each in classifiers if repeats.is_new(feed) and want else ():
+                    each.add_margins(want)
+
+
+def _own_inputs(call: Call, samples: Samples) -> Feed:
+    """Without states, and without the settings that are one whole number."""
+    states = samples.stream.states if samples.stream else {}
+    feed = {name: x for name, x in call.read().items() if name not in states}
+    return {name: x for name, x in feed.items() if x.ndim or x.dtype.kind == "f"} or feed
+
+
+def _doubt(samples: Samples, repeats: Repeats, distinct: int, given: int) -> str:
+    if samples.generated:
+        return "the samples are generated. Give real ones with --data"
+    if not repeats.has_texture:
+        return "each sample holds one value throughout. Give real ones, as the model will meet them"
+    if distinct < min(given, 8):
+        return f"{given - distinct} of the {given} samples compared repeat others, or nearly so. Give varied ones"
+    return ""
+
+
+def _is_a_kept_constant(own: Evidence, evidence: list[Evidence], outputs: Mapping[str, OutputFidelity]) -> bool:
+    """Such as a detector's anchors. It must not keep the outputs that matter from being proven."""
+    is_constant = own.has_values and not own.varies and any(each.varies for each in evidence)
+    return is_constant and all(outputs[name].sqnr_db > 60 for name in own.task.outputs)
+
+
+def _described(
+    output: OutputFidelity, evidence: Evidence, shares: list[Share | None], ruling: Ruling
+) -> OutputFidelity:
+    task, share = evidence.task, shares[0]
+    output = replace(output, task=task.kind, reading=task.reading, verdict=ruling.verdict, reason=ruling.reason)
+    parts = {
+        criterion.subject: decibels(1, part.value)
+        for criterion, part in zip(task.criteria, shares, strict=True)
+        if part and criterion.unit == "power" and not criterion.is_guard
+    }
+    if share and task.criteria[0].unit == "decisions":
+        kept, low, high = (100 * (1 - min(lost, 1)) for lost in (share.value, share.high, share.low))
+        basis = "margins" if evidence.uses_margins else "counted"
+        output = replace(output, agreement=kept, agreement_interval=(low, high), agreement_basis=basis)
+    if evidence.vectors:
+        output = replace(output, neighbours_kept=neighbours_kept(*map(np.array, zip(*evidence.vectors, strict=True))))
+    return replace(output, parts=parts, least_cosine=evidence.least_cosine, distinct_samples=evidence.samples)

@@ -1,0 +1,54 @@
+"""Tell new samples from repeats. The same sample twice is no more evidence than once."""
+
+from __future__ import annotations
+
+import hashlib
+
+import numpy as np
+
+from oxq.graph import Array, Feed
+
+_BLOCKS = 256
+# Only exact repeats are looked for past this many, since each sample is held against all those before it.
+_MOST_SKETCHES = 512
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._digests: set[bytes] = set()
+        self._sketches: dict[int, list[Array]] = {}
+        #: Whether any sample's values differed from each other.
+        self.has_texture = False
+
+    def is_new(self, feed: Feed) -> bool:
+        """Nearly equal floats count as equal."""
+        arrays = [x.astype(str) if x.dtype.hasobject else x for x in feed.values()]
+        digest = hashlib.blake2b(b"".join(x.tobytes() for x in arrays)).digest()
+        if digest in self._digests:
+            return False
+        self._digests.add(digest)
+        self.has_texture |= all(x.size <= 1 for x in arrays) or any((x != x.flat[0]).any() for x in arrays)
+        if any(x.dtype.kind != "f" for x in arrays):
+            return True
+        sketch = np.concatenate([np.zeros(0), *map(_sketch, arrays)])
+        earlier = self._sketches.setdefault(len(sketch), [])
+        if earlier and _is_near(sketch, np.array(earlier)):
+            return False
+        if len(earlier) < _MOST_SKETCHES:
+            earlier.append(sketch)
+        return True
+
+
+def _sketch(x: Array) -> Array:
+    flat = x.ravel().astype(np.float64)
+    return np.add.reduceat(flat, np.arange(0, flat.size, -(-flat.size // _BLOCKS)))
+
+
+def _is_near(sketch: Array, others: Array) -> bool:
+    """Close as a whole, and in nearly every place that is not empty, so that one large constant hides nothing."""
+    spread = np.square(sketch - sketch.mean()).sum()
+    for other in others[np.square(others - sketch).sum(axis=1) <= 1e-4 * spread]:
+        sizes = np.maximum(np.abs(sketch), np.abs(other))
+        if np.count_nonzero(np.abs(sketch - other) > 0.02 * sizes) <= 0.15 * np.count_nonzero(sizes):
+            return True
+    return False

@@ -1,0 +1,73 @@
+"""Work out what each output is for. One module holds each kind of task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from oxq.errors import OxqError
+from oxq.measure.tasks import classes, embedding, keypoints, mask, values
+from oxq.measure.tasks.anchors import find_layouts
+from oxq.measure.tasks.boxes import Boxes
+from oxq.measure.tasks.clues import Clues
+from oxq.measure.tasks.task import Task
+
+__all__ = ["Task", "read_tasks"]
+
+#: How an output is read when the user names its kind. Boxes can span outputs, so they are found apart.
+_NAMED: dict[str, Callable[[Clues], Task]] = {
+    "classes": classes.as_classes,
+    "mask": mask.as_mask,
+    "keypoints": keypoints.as_keypoints,
+    "embedding": embedding.as_embedding,
+    "values": values.as_values,
+}
+
+
+def _of_several_sizes(clues: Clues) -> Task | None:
+    task = values.as_values(clues)
+    return task if task.mixes_scales and len(clues.shape) < 4 else None
+
+
+#: The surest first.
+_RECOGNISERS = (
+    classes.recognise,
+    keypoints.recognise,
+    mask.recognise,
+    embedding.recognise,
+    _of_several_sizes,
+    classes.guess,
+)
+
+
+def read_tasks(outputs: Sequence[Clues], kinds: Mapping[str, str]) -> list[Task]:
+    """`kinds` has those that the user named, by output."""
+    named_boxes = [clues for clues in outputs if kinds.get(clues.name) == "boxes"]
+    unnamed = [clues for clues in outputs if clues.name not in kinds]
+    layouts = find_layouts([*named_boxes, *unnamed], forced=False)
+    found = {name for layout in layouts for name in layout.outputs}
+    if missing := [clues for clues in named_boxes if clues.name not in found]:
+        layouts += find_layouts([*missing, *(clues for clues in unnamed if clues.name not in found)], forced=True)
+    thresholds = {clues.name: clues.threshold for clues in outputs}
+    tasks: list[Task] = []
+    for layout in layouts:
+        threshold = next(filter(None, map(thresholds.get, layout.outputs)), 0.5)
+        tasks.append(Boxes(layout.outputs, layout, threshold))
+    for clues in outputs:
+        if not any(clues.name in task.outputs for task in tasks):
+            tasks.append(_read_one(clues, kinds.get(clues.name), has_boxes=bool(layouts)))
+    return sorted(tasks, key=lambda task: list(thresholds).index(task.outputs[0]))
+
+
+def _read_one(clues: Clues, kind: str | None, *, has_boxes: bool) -> Task:
+    if kind == "boxes" and not has_boxes:
+        raise OxqError(
+            f"Cannot find boxes in output {clues.name!r} {list(clues.shape)}. They need four numbers and a score for "
+            "each anchor, in one output or in two. Choose another --task."
+        )
+    if kind and kind != "classes" and clues.samples[0].dtype.kind not in "biuf":
+        raise OxqError(f"Output {clues.name!r} is text, so its task can only be classes.")
+    if kind in _NAMED:
+        return _NAMED[kind](clues)
+    if clues.samples[0].dtype.kind != "f" and (found := mask.recognise(clues)):
+        return found
+    return next(filter(None, (recognise(clues) for recognise in _RECOGNISERS)), None) or values.as_values(clues)

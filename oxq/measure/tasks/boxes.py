@@ -1,0 +1,135 @@
+"""A detector's boxes: those over a threshold, after suppression. `anchors` finds them in the outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oxq.graph import Array
+from oxq.measure.tasks.anchors import Anchors, Layout
+from oxq.measure.tasks.task import (
+    KEPT,
+    LOST,
+    NEW,
+    Criterion,
+    Loss,
+    Marks,
+    Outputs,
+    Task,
+    how_many,
+    kept,
+    log_odds,
+    near_threshold,
+    power,
+)
+
+_SUPPRESSED, _MATCHED = 0.45, 0.5
+_MOST_CANDIDATES = 1000
+# An undecoded box is the same if its numbers move by less than this share of their size.
+_MOST_DRIFT = 0.25
+# In the stand-in, a box that is off by its own size counts as a score does that goes from the threshold to certain.
+_BOX_WEIGHT = 36
+
+
+@dataclass(frozen=True)
+class Boxes(Task):
+    kind = "boxes"
+    layout: Layout
+    threshold: float
+
+    @property
+    def reading(self) -> str:
+        form = {"corners": "as corners", "centres": "as centres and sizes", "offsets": "undecoded"}[self.layout.form]
+        return f"boxes, {form}, with a score over {self.threshold:g}"
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        return (kept("firing anchors" if self.layout.form == "offsets" else "boxes"),)
+
+    @property
+    def needs_equal_shapes(self) -> bool:
+        return not self.layout.is_list
+
+    @property
+    def mixes_scales(self) -> bool:
+        return len(self.outputs) == 1
+
+    def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
+        a, b = self.layout.read(want), self.layout.read(got)
+        if self.layout.form == "offsets":
+            first, second = a.scores > self.threshold, b.scores > self.threshold
+            same = first & second & (a.labels == b.labels) & (self._drift(a, b) < _MOST_DRIFT**2)
+            return [(how_many((first | second) & ~same), how_many(first | second))]
+        fates = [fate for _, fate in self._fates(a, b)]
+        changed = len(fates) - fates.count(KEPT)
+        return [(changed, 2 * fates.count(KEPT) + changed)]  # One less F1.
+
+    def _fates(self, a: Anchors, b: Anchors) -> list[tuple[Array, int]]:
+        """Each of float's boxes, KEPT or LOST, and int8's NEW ones."""
+        first, second = self._survivors(a), self._survivors(b)
+        is_free, fates = np.ones(len(second), bool), []
+        for index in first:
+            overlaps = _overlaps(a.boxes[index], b.boxes[second]) * (is_free & (b.labels[second] == a.labels[index]))
+            is_kept = overlaps.max(initial=0) > _MATCHED
+            fates.append((a.boxes[index], KEPT if is_kept else LOST))
+            if is_kept:
+                is_free[overlaps.argmax()] = False
+        return fates + [(box, NEW) for box in b.boxes[second[is_free]]]
+
+    def _survivors(self, anchors: Anchors) -> Array:
+        firing = np.flatnonzero(anchors.scores > self.threshold)
+        waiting, chosen = firing[np.argsort(-anchors.scores[firing], kind="stable")][:_MOST_CANDIDATES], []
+        while waiting.size:
+            best, rest = waiting[0], waiting[1:]
+            chosen.append(best)
+            is_rival = anchors.labels[rest] == anchors.labels[best]
+            waiting = rest[~is_rival | (_overlaps(anchors.boxes[best], anchors.boxes[rest]) < _SUPPRESSED)]
+        return np.array(chosen, int)
+
+    def _drift(self, a: Anchors, b: Anchors) -> Array:
+        """The square of how far each anchor's box has moved, as a share of its size."""
+        if self.layout.form == "offsets":
+            squares = np.square(a.boxes).sum(axis=1)
+            sizes = np.maximum(squares, squares.mean())  # An anchor that fits its object has offsets near zero.
+        else:
+            sizes = np.square(a.boxes[:, 2:] - a.boxes[:, :2]).sum(axis=1)
+        return np.asarray(np.square(a.boxes - b.boxes).sum(axis=1) / np.maximum(sizes, 1e-30))
+
+    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+        a, b = self.layout.read(want), self.layout.read(got)
+        if self.layout.is_list:
+            b = _aligned(a, b)
+        level = log_odds(self.threshold)
+        noise, signal = near_threshold(log_odds(a.scores) - level, log_odds(b.scores) - level)
+        moved = self._drift(a, b).clip(0, 1) + (a.labels != b.labels)
+        return noise + _BOX_WEIGHT * power(np.sqrt(moved) * a.scores), signal
+
+    def change(self, want: Outputs, got: Outputs) -> str:
+        if self.layout.form == "offsets":
+            return super().change(want, got)
+        fates = [fate for _, fate in self._fates(self.layout.read(want), self.layout.read(got))]
+        return f"boxes: {fates.count(KEPT)} kept, {fates.count(LOST)} lost, {fates.count(NEW)} new"
+
+    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
+        if self.layout.form == "offsets":
+            return None
+        return Marks(boxes=self._fates(self.layout.read(want), self.layout.read(got)))
+
+
+def _overlaps(box: Array, others: Array) -> Array:
+    """Intersection over union."""
+    common = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
+    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - common
+    return np.asarray(np.where((others == box).all(axis=1), 1, common / np.maximum(union, 1e-30)))
+
+
+def _aligned(a: Anchors, b: Anchors) -> Anchors:
+    """A list has no fixed places, so each of float's boxes is held against the one that overlaps it most."""
+    if not len(a.scores) or not len(b.scores):
+        return replace(a, scores=np.zeros_like(a.scores))
+    nearest = [
+        (_overlaps(box, b.boxes) * (1 + (b.labels == label))).argmax()
+        for box, label in zip(a.boxes, a.labels, strict=True)
+    ]
+    return Anchors(b.boxes[nearest], b.scores[nearest], b.labels[nearest])

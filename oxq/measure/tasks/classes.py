@@ -1,0 +1,171 @@
+"""A choice among classes, for each sample, pixel or token."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oxq.errors import OxqError
+from oxq.graph import Array
+from oxq.measure.tasks.clues import Clues, as_rows
+from oxq.measure.tasks.task import KEPT, LOST, Criterion, Loss, Marks, Outputs, Task, how_many, kept, log_odds, power
+from oxq.ops import AVERAGES, WEIGHT_OPS
+
+_RIVALS = 4
+#: Below this log-probability, float32 has no digits left.
+LEAST_SCORE = -80.0
+_FOREGROUND = Criterion("places outside the commonest class", good=0.2, tolerable=0.35, is_guard=True)
+# Bare scores may be a regression after all, and then their order says little.
+_SCORES = Criterion("the scores", good=0.04, tolerable=0.1, unit="power", is_guard=True)
+
+
+@dataclass(frozen=True)
+class Classes(Task):
+    kind = "classes"
+    #: "labels", "probability" (of one of two classes), "probabilities" or "logits".
+    form: str
+    axis: int = -1
+    is_dense: bool = False
+    #: A class that fills most places, and so would hide the loss of all the others.
+    background: int | None = None
+    is_guess: bool = False
+
+    @property
+    def reading(self) -> str:
+        return f"classes{' for each place' if self.is_dense else ''}, from {self.form}"
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        criteria = [kept("top classes")]
+        if self.background is not None:
+            criteria.append(_FOREGROUND)
+        if self.is_guess:
+            criteria.append(_SCORES)
+        return tuple(criteria)
+
+    def decisions(self, y: Array) -> Array:
+        if self.form == "labels":
+            return y
+        return np.asarray(y > 0.5 if self.form == "probability" else y.argmax(self.axis))
+
+    def scores(self, y: Array) -> Array:
+        """`(places, classes)`, on the scale of logits."""
+        if self.form == "probability":
+            return np.stack([np.zeros(y.size), log_odds(y.ravel())], axis=1)
+        rows = as_rows(y, self.axis).astype(np.float64)
+        return np.log(rows.clip(math.exp(LEAST_SCORE))) if self.form == "probabilities" else rows
+
+    def leaders(self, want: Array, got: Array) -> tuple[Array, Array]:
+        """Both models' scores for float's leading classes, its choice first."""
+        a, b = self.scores(want), self.scores(got)
+        count = min(_RIVALS + 1, a.shape[1])
+        top = np.argpartition(-a, count - 1, axis=1)[:, :count]
+        order = np.take_along_axis(top, np.argsort(-np.take_along_axis(a, top, 1), axis=1), 1)
+        return np.take_along_axis(a, order, 1), np.take_along_axis(b, order, 1)
+
+    def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
+        first, second = self.pair(want, got)
+        a, b = self.decisions(first), self.decisions(second)
+        losses: list[Loss] = [(how_many(a != b), a.size)]
+        if self.background is not None:
+            losses.append((losses[0][0], how_many((a != self.background) | (b != self.background))))
+        if self.is_guess:
+            exact = self.scores(first)
+            losses.append((power(exact - self.scores(second)), power(exact - exact.mean(axis=1, keepdims=True))))
+        return losses
+
+    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+        if self.form == "labels":
+            return self.losses(want, got)[0]
+        a, b = self.leaders(*self.pair(want, got))
+        if self.form == "probabilities":
+            a, b = a.clip(math.log(1e-6)), b.clip(math.log(1e-6))  # Rounded to 8 bits, a small one becomes zero.
+        margins = a[:, :1] - a
+        return power(margins - (b[:, :1] - b)), power(margins)
+
+    def change(self, want: Outputs, got: Outputs) -> str:
+        a, b = map(self.decisions, self.pair(want, got))
+        if a.size != 1:
+            return super().change(want, got)
+        first, second = (int(x.item()) if x.dtype == bool else x.item() for x in (a, b))
+        return f"class {first} in float, {second} in int8"
+
+    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
+        a, b = (self.decisions(y).squeeze() for y in self.pair(want, got))
+        if a.ndim != 2:
+            return None
+        return Marks(np.where(a != b, LOST, np.where(a == (self.background or 0), 0, KEPT)))
+
+
+def _classes(clues: Clues, form: str, axis: int = -1, *, is_guess: bool = False) -> Classes:
+    task = Classes((clues.name,), form, axis, is_guess=is_guess)
+    decisions = [task.decisions(y).ravel() for y in clues.samples if y.size]
+    is_dense = any(each.size > len(y) for each, y in zip(decisions, clues.samples, strict=False) if y.ndim)
+    if not is_dense or decisions[0].dtype.kind not in "iu":
+        return task
+    labels, counts = np.unique(np.concatenate(decisions), return_counts=True)
+    background = int(labels[counts.argmax()]) if 2 * counts.max() > counts.sum() else None
+    return replace(task, is_dense=True, background=background)
+
+
+def _class_axis(clues: Clues) -> int:
+    long_axes = [axis for axis, size in enumerate(clues.shape) if axis and size > 1]
+    return long_axes[0] if len(long_axes) == 1 else clues.channel_axis
+
+
+def _is_one_number(clues: Clues) -> bool:
+    return math.prod(clues.shape[1:]) == 1 and (len(clues.shape) > 1 or clues.shape in ((), (1,)))
+
+
+def as_classes(clues: Clues) -> Classes:
+    if not clues.is_real:
+        return _classes(clues, "labels")
+    if _is_one_number(clues) and not clues.is_probability:
+        raise OxqError(f"Output {clues.name!r} is one number, and not a probability, so it holds no classes.")
+    return recognise(clues) or _classes(clues, "probability" if _is_one_number(clues) else "logits", _class_axis(clues))
+
+
+def recognise(clues: Clues) -> Classes | None:
+    """Where the values leave no doubt."""
+    if not clues.is_real:
+        is_picture = clues.samples[0].dtype == np.uint8 and len(np.unique(clues.values)) > 64
+        return None if is_picture else _classes(clues, "labels")
+    if not clues.values.size:
+        return None
+    if _is_one_number(clues):
+        is_binary = clues.is_probability and not clues.is_stream and clues.last_op not in WEIGHT_OPS
+        return _classes(clues, "probability") if is_binary else None
+    for axis in dict.fromkeys([_class_axis(clues), -1, min(1, len(clues.shape) - 1)]):
+        rows = clues.rows(axis)
+        if rows.shape[1] > 1 and clues.is_probability and np.allclose(rows.sum(axis=1), 1, atol=0.01):
+            return _classes(clues, "probabilities", axis)
+        if rows.shape[1] > 1 and rows.max() <= 0 and np.allclose(np.exp(rows).sum(axis=1), 1, atol=0.01):
+            return _classes(clues, "logits", axis)
+    if clues.last_op == "Softmax":  # Rounded, it no longer sums to one.
+        return _classes(clues, "probabilities" if clues.is_probability else "logits", _class_axis(clues))
+    return None
+
+
+def guess(clues: Clues) -> Classes | None:
+    """A last layer's scores, if their choice varies, and in a picture is mostly that of the next pixel too."""
+    axis = _class_axis(clues)
+    if not clues.is_real or not clues.values.size or len(clues.shape) < 2 or clues.shape[axis] < 2:
+        return None
+    if clues.is_called("logit"):
+        return _classes(clues, "logits", axis)
+    choices = [y.argmax(axis) for y in clues.samples if y.size]
+    is_fixed = len(choices) >= 16 and len(np.unique(np.concatenate([each.ravel() for each in choices]))) == 1
+    if is_fixed or clues.last_op not in (*WEIGHT_OPS, *AVERAGES, "ReduceMean"):
+        return None
+    if choices[0].ndim > 2:
+        is_smooth = (
+            np.mean([np.mean(each[..., 1:] == each[..., :-1]) for each in choices if each.shape[-1] > 1] or 1) > 0.85
+        )
+        is_picture = clues.shape[axis] == 3 and not clues.is_called("seg", "mask", "class")
+        if not is_smooth or is_picture:
+            return None
+    elif choices[0].ndim == 2 and clues.last_op not in ("Gemm", "MatMul"):
+        return None
+    return _classes(clues, "logits", axis, is_guess=True)

@@ -1,0 +1,86 @@
+"""Independent yes-or-no decisions: a mask, several labels at once, or voice activity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oxq.graph import Array
+from oxq.measure.tasks.clues import Clues
+from oxq.measure.tasks.task import (
+    KEPT,
+    LOST,
+    NEW,
+    Criterion,
+    Loss,
+    Marks,
+    Outputs,
+    Task,
+    how_many,
+    kept,
+    log_odds,
+    near_threshold,
+)
+from oxq.ops import GATES
+
+
+@dataclass(frozen=True)
+class Mask(Task):
+    kind = "mask"
+    threshold: float
+    is_logits: bool
+    channel_axis: int
+
+    @property
+    def reading(self) -> str:
+        return f"a mask, on where {'the sigmoid of its logits' if self.is_logits else 'it'} is over {self.threshold:g}"
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        return (kept("positives"),)
+
+    def _is_on(self, y: Array) -> Array:
+        return np.asarray(y > (log_odds(self.threshold) if self.is_logits else self.threshold))
+
+    def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
+        a, b = map(self._is_on, self.pair(want, got))
+        return [(how_many(a != b), how_many(a | b))]
+
+    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+        a, b = (y if self.is_logits else log_odds(y) for y in self.pair(want, got))
+        return near_threshold(a - log_odds(self.threshold), b - log_odds(self.threshold))
+
+    def change(self, want: Outputs, got: Outputs) -> str:
+        a, b = self.pair(want, got)
+        return f"{a.item():.3g} in float, {b.item():.3g} in int8" if a.size == 1 else super().change(want, got)
+
+    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
+        a, b = map(self._is_on, self.pair(want, got))
+        region = np.select([a & b, a, b], [KEPT, LOST, NEW], 0)
+        region = (region.max(self.channel_axis) if region.ndim == 4 else region).squeeze()
+        return Marks(region) if region.ndim == 2 else None
+
+
+def as_mask(clues: Clues) -> Mask:
+    is_logits = clues.is_real and not clues.is_probability
+    return Mask((clues.name,), clues.threshold or 0.5, is_logits, clues.channel_axis)
+
+
+def recognise(clues: Clues) -> Mask | None:
+    values, is_picture = clues.values, len(clues.shape) > 2
+    if not values.size or values.dtype.kind not in "biuf":
+        return None
+    if not clues.is_real:
+        return as_mask(clues) if is_picture and values.min() >= 0 and values.max() <= 1 else None
+    if clues.is_probability:
+        # A picture that a Sigmoid bounds has every shade. A mask is mostly sure.
+        undecided = np.mean((values > 0.2) & (values < 0.8))
+        is_squashed = clues.last_op in GATES or clues.is_stream or clues.is_called("mask", "prob")
+        is_mask = (undecided < 0.3 or not is_picture) if is_squashed else (undecided < 0.1 and values.max() > 0.5)
+        return as_mask(clues) if is_mask else None
+    # Logits lie in two heaps, well away from zero.
+    typical = np.median(np.abs(values))
+    is_two_sided = values.min() < -2 < 2 < values.max() and typical > 2 and np.mean(np.abs(values) < typical / 4) < 0.08
+    is_one_plane = len(clues.shape) > 3 and clues.shape[clues.channel_axis] == 1
+    return as_mask(clues) if is_picture and (is_one_plane or clues.is_called("mask")) and is_two_sided else None

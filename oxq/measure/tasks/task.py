@@ -1,0 +1,116 @@
+"""What a model's outputs are for, and what it means to keep that."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from oxq.graph import Array
+
+Outputs = Mapping[str, Array]
+#: What was lost, and out of how much.
+Loss = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A bound on the share that is lost."""
+
+    subject: str
+    #: A faithful model loses about this much at most, and the evidence must rule out `tolerable`.
+    good: float
+    tolerable: float
+    #: "decisions" are counted. "cosine" and "power" are shares of the spread between samples.
+    unit: str = "decisions"
+    #: A guard can only spoil a verdict. Where the samples give it nothing to count, it is passed over.
+    is_guard: bool = False
+
+
+def kept(subject: str) -> Criterion:
+    return Criterion(subject, good=0.05, tolerable=0.10)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What became of one sample's decisions, to draw on its picture. Places run from 0 to 1, or count its pixels."""
+
+    #: For each pixel: 0, KEPT, LOST or NEW.
+    region: Array | None = None
+    #: Left, top, right, bottom. A point has no extent.
+    boxes: list[tuple[Array, int]] = field(default_factory=list)
+
+
+KEPT, LOST, NEW = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """The methods take one sample's outputs: float's, then int8's, both finite."""
+
+    kind: ClassVar[str]
+    outputs: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def reading(self) -> str:
+        """How the outputs were read, in a few words."""
+
+    @property
+    @abstractmethod
+    def criteria(self) -> tuple[Criterion, ...]:
+        """The first gives the headline figure."""
+
+    @abstractmethod
+    def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
+        """One for each criterion."""
+
+    @abstractmethod
+    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+        """Noise and signal of what the decisions rest on. Unlike a count, it is smooth, so searches compare by it."""
+
+    def change(self, want: Outputs, got: Outputs) -> str:
+        lost, total = self.losses(want, got)[0]
+        return f"{lost:g} of {total:g} {self.criteria[0].subject} changed"
+
+    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
+        return None
+
+    @property
+    def needs_equal_shapes(self) -> bool:
+        return True
+
+    @property
+    def mixes_scales(self) -> bool:
+        """Whether one grid for the whole output would erase a part of it."""
+        return False
+
+    def pair(self, want: Outputs, got: Outputs) -> tuple[Array, Array]:
+        return want[self.outputs[0]], got[self.outputs[0]]
+
+
+def how_many(flags: Array) -> float:
+    return float(np.count_nonzero(flags))
+
+
+def power(values: Array) -> float:
+    flat = values.ravel().astype(np.float64)
+    return float(np.einsum("i,i", flat, flat))  # Not `@`: BLAS would wake threads that compete with the sessions.
+
+
+def log_odds(probabilities: Array | float) -> Array:
+    p = np.clip(np.asarray(probabilities, np.float64), 1e-7, 1 - 1e-7)
+    return np.asarray(np.log(p / (1 - p)))
+
+
+# In log-odds from a threshold. Further off than this, a score is as good as certain.
+_REACH = 6.0
+
+
+def near_threshold(want: Array, got: Array) -> Loss:
+    """From log-odds less the threshold's. The many scores that are surely off add to neither noise nor signal."""
+    a, b = want.clip(-_REACH, _REACH), got.clip(-_REACH, _REACH)
+    return power(a - b), power(a + _REACH)

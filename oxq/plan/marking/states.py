@@ -1,0 +1,63 @@
+"""Keep in float what a streaming model carries from call to call, since rounding there would build up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from oxq.graph import Feed, Graph, Node
+from oxq.ops import WEIGHT_OPS, data_inputs, gate_span
+from oxq.ops.table import SQUASHES
+from oxq.plan import hold
+
+_CARRIED = "it adds to a state, where every call's rounding would build up"
+_GROWING = "it reads a state that keeps growing, which no fixed range can hold"
+# A state whose peak rises through a stream, and ends this far above where it was halfway, is not settling.
+_GROWTH = 1.6
+
+
+def hold_states(graph: Graph, states: Mapping[str, str], frames: Sequence[Feed]) -> Graph:
+    """`frames` is the stream, if there is one."""
+    for name, output in states.items():
+        path = _carry_path(graph, name, output)
+        if any(node.op in ("Add", "Sub") for node in path):
+            graph = hold(graph, path, _CARRIED)
+        if _keeps_growing([float(np.abs(feed[name]).max(initial=0)) for feed in frames]):
+            graph = hold(graph, _unbounded_readers(graph, name), _GROWING, stored=True)
+    return graph
+
+
+def _is_bounded(node: Node) -> bool:
+    return bool(np.isfinite(gate_span(node)).all()) or node.op in SQUASHES or "Normalization" in node.op
+
+
+def _unbounded_readers(graph: Graph, state: str) -> list[Node]:
+    """As far as the ops that bound it."""
+    reached, nodes = {state}, []
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.inputs) and node.op not in ("Shape", "Size"):
+            nodes.append(node)
+            if not _is_bounded(node):
+                reached.update(node.outputs)
+    return nodes
+
+
+def _carry_path(graph: Graph, state: str, output: str) -> list[Node]:
+    """The nodes that take a state to the next with no layer or bound on the way."""
+    reached, needed, nodes = {state}, {output}, []
+    for node in graph.nodes:
+        if not reached.isdisjoint(data_inputs(node)) and node.op not in WEIGHT_OPS and not _is_bounded(node):
+            reached.update(node.outputs)
+    for node in reversed(graph.nodes):
+        if needed & reached & set(node.outputs):
+            nodes.append(node)
+            needed.update(node.inputs)
+    return nodes
+
+
+def _keeps_growing(peaks: list[float]) -> bool:
+    if len(peaks) < 32:
+        return False
+    quarters = [part.max() for part in np.array_split(np.array(peaks), 4)]
+    return bool((np.diff(quarters) > 0).all() and quarters[3] > _GROWTH * quarters[1])

@@ -1,0 +1,99 @@
+"""A model with a state is calibrated and judged as a stream."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from graphs import Sketch, decibels, reasons, session
+from onnx import TensorProto
+
+import oxq
+
+FRAMES = np.random.default_rng(0).normal(size=(160, 8)).astype(np.float32)
+
+
+def leaky(keep=0.8):
+    s = Sketch(1, 8)
+    state = s.Add(s.Mul(s.input("memory", 1, 16), keep), s.Relu(s.dense(s.x, 8, 16)), name="next")
+    return s.model(s.Identity(s.dense(state, 16, 1), name="y"), state)
+
+
+def streamed(model, frames):
+    loaded, state, results = session(model), np.zeros((1, 16), np.float32), []
+    for frame in frames:
+        y, state = loaded.run(None, {"x": frame[None], "memory": state})
+        results.append(y)
+    return results
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (FRAMES, {}),
+        ({"x": FRAMES, "memory": np.zeros((160, 16))}, {}),
+        ({"x": FRAMES, "memory": np.ones((160, 16))}, {"state": {"memory": "next:0"}}),
+        ([{"x": frame} for frame in FRAMES], {}),
+    ],
+    ids=["left out", "zeros", "named", "feeds"],
+)
+def test_each_model_runs_on_its_own_state(data, options):
+    model = leaky()
+    result = oxq.quantize(model, data, **options)
+    report, (want, got) = result.report, (streamed(m, FRAMES) for m in (model, result.model))
+    assert report.samples.states == {"memory": "next:0"}
+    assert report.outputs[0].sqnr_db == pytest.approx(decibels(want[-20:], got[-20:]), abs=0.01)
+    assert decibels(want, got) > 35
+    assert [output.verdict for output in report.outputs] == ["faithful", None]
+
+
+def test_an_error_that_only_builds_up_is_seen():
+    found = oxq.diff(leaky(0.99), leaky(0.98), FRAMES, layers=True)
+    assert found.verdict == "degraded"
+    assert found.layers.stream_sqnr_db[0] > found.layers.stream_sqnr_db[-1] + 15
+
+
+def test_a_state_that_grows_without_bound_stays_float():
+    model = leaky(1.0)
+    result = oxq.quantize(model, FRAMES)
+    assert "keeps growing" in reasons(result.report)
+    longer = np.tile(FRAMES, (6, 1))
+    assert decibels(streamed(model, longer), streamed(result.model, longer)) > 30
+
+
+def test_two_states_of_one_shape_are_matched_by_name():
+    s = Sketch(1, 8)
+    h = s.Tanh(s.Add(s.Add(s.input("h_in", 1, 8), s.input("c_in", 1, 8)), s.dense(s.x, 8, 8)), name="h_out")
+    model = s.model(s.Neg(h, name="c_out"), h, s.dense(h, 8, 2))
+    assert oxq.diff(model, model, {"x": FRAMES}).states == {"h_in": "h_out:0", "c_in": "c_out:0"}
+
+
+def test_a_forgotten_operand_is_no_state():
+    s = Sketch("N", 8)
+    with pytest.raises(oxq.OxqError, match=r"'other' is missing.*--input-value"):
+        oxq.quantize(s.model(s.Add(s.x, s.input("other", "N", 8))), {"x": FRAMES})
+
+
+def test_an_input_can_be_given_one_value(command, tmp_path):
+    s = Sketch("N", 8)
+    rate = s.Cast(s.input("rate", dtype=np.int64), to=TensorProto.FLOAT)
+    onnx.save(model := s.model(s.dense(s.Mul(s.x, rate), 8, 3)), tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", FRAMES)
+    done = command("quantize", "model.onnx", "--data", "x.npy", "--input-value", "rate=16000", "--json", "-")
+    assert json.loads(done.stdout)["sqnr_db"] > 30
+    each = oxq.quantize(model, {"x": FRAMES, "rate": np.full(160, 16000)}).model
+    assert onnx.load(tmp_path / "model.int8.onnx").graph == each.graph
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"state": {"memry": "next:0"}}, "Did you mean 'memory'"),
+        ({"state": {"memory": "y:0"}}, "holds the next state"),
+        ({"input_value": {"rate": 1}}, "inputs are"),
+        ({"input_value": {"memory": [1, 2]}}, "Got shape"),
+    ],
+)
+def test_a_state_or_a_value_that_does_not_fit(options, message):
+    with pytest.raises(oxq.OxqError, match=message):
+        oxq.quantize(leaky(), FRAMES, **options)

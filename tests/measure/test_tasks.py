@@ -1,0 +1,217 @@
+"""Each kind of output is recognised, and loses what a count by other means says that it loses.
+
+Both models hand their input on, so a test chooses the outputs outright: the second half of each sample is int8's.
+"""
+
+import numpy as np
+import pytest
+from graphs import Sketch
+from onnx import TensorProto
+
+import oxq
+
+COUNT = 40
+
+
+def compared(*outputs, **options):
+    """Each output is float's values, int8's, and perhaps a function that adds the ops that it ends in."""
+    models, feeds = [], {}
+    for side in (0, 1):
+        s, ends = Sketch(), []
+        for index, (want, got, *ending) in enumerate(outputs):
+            feeds[f"x{index}"] = np.stack([want, got], axis=1).astype(np.float32)
+            y = s.Gather(s.input(f"x{index}", "N", 2, *want.shape[1:]), side, axis=1)
+            ends.append(s.Identity(ending[0](s, y) if ending else y, name=f"y{index}"))
+        models.append(s.model(*ends))
+    return oxq.diff(*models, feeds, **options)
+
+
+def layer(s, y):
+    return s.MatMul(y, np.eye(s.inputs["x0"][0][-1]))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def detections(rng, classes=3):
+    """Corners in pixels for 60 anchors that do not overlap, of which two a sample fire."""
+    left = np.broadcast_to(np.arange(60) * 10.0 + 5, (COUNT, 60))
+    top = rng.uniform(20, 400, (COUNT, 60))
+    scores = rng.uniform(0, 0.02, (COUNT, 60, classes))
+    scores[:, [7, 30], -1] = 0.9
+    return np.stack([left, top, left + 8, top + 30], axis=2), scores
+
+
+def without_some(scores, low=0.01):
+    """The second box of every other sample is lost: an F1 of 6 in 7."""
+    fewer = scores.copy()
+    fewer[::2, 30] = np.minimum(fewer[::2, 30], low)
+    return fewer
+
+
+def centred(corners):
+    return np.concatenate([(corners[..., :2] + corners[..., 2:]) / 2, corners[..., 2:] - corners[..., :2]], axis=2)
+
+
+def with_background(scores):
+    return np.concatenate([1 - scores.sum(axis=2, keepdims=True), scores], axis=2)
+
+
+def with_objectness(scores):
+    return np.concatenate(
+        [scores.max(axis=2, keepdims=True), np.broadcast_to([0.02, 0.02, 0.96], scores.shape)], axis=2
+    )
+
+
+LAYOUTS = {
+    "two outputs": lambda boxes, scores: [boxes, scores],
+    "background": lambda boxes, scores: [with_background(scores), boxes / 640],
+    "logits": lambda boxes, scores: [np.log(with_background(scores)) + 3, centred(boxes) / 640],
+    "one output": lambda boxes, scores: [np.concatenate([centred(boxes), scores], axis=2).transpose(0, 2, 1)],
+    "objectness": lambda boxes, scores: [np.concatenate([centred(boxes), with_objectness(scores)], axis=2)],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_lost_boxes_are_counted_in_every_layout(rng, layout):
+    boxes, scores = detections(rng)
+    found = compared(*zip(LAYOUTS[layout](boxes, scores), LAYOUTS[layout](boxes, without_some(scores)), strict=True))
+    assert (found.task, found.verdict, found.agreement) == ("boxes", "degraded", pytest.approx(600 / 7))
+    assert {output.task for output in found.outputs} == {"boxes"}
+
+
+@pytest.mark.parametrize(("shift", "agreement"), [(1, 100), (5, 0)])
+def test_a_box_is_kept_while_it_overlaps_by_half(rng, shift, agreement):
+    boxes, scores = detections(rng)
+    assert compared((boxes, boxes + np.array([shift, 0, shift, 0])), (scores, scores)).agreement == agreement
+
+
+def test_the_threshold_is_the_users_to_set(rng):
+    boxes, scores = detections(rng)
+    outputs = (boxes, boxes), (scores, without_some(scores, 0.4))
+    assert compared(*outputs).agreement < 90
+    assert compared(*outputs, threshold={"y1:0": 0.3}).agreement == 100
+    silent = compared(*outputs, threshold=0.95, min_agreement=90)
+    assert (silent.verdict, silent.agreement, len(silent.shortfalls)) == ("unproven", None, 2)
+
+
+def test_undecoded_boxes_need_the_same_anchors_and_close_offsets(rng):
+    scores = detections(rng, 1)[1]
+    offsets, logits = rng.normal(size=(COUNT, 60, 4)), np.log(scores / (1 - scores))
+    fewer = compared((offsets, offsets), (logits, without_some(logits, -5)))
+    assert (fewer.agreement, "undecoded" in fewer.outputs[0].reading) == (75, True)
+    assert compared((offsets, -offsets), (logits, logits)).verdict == "degraded"
+
+
+def test_a_list_of_boxes_may_change_its_order(rng):
+    boxes, scores = detections(rng, 1)
+    rows = np.concatenate([boxes, scores, np.broadcast_to(np.arange(60)[:, None] % 3, scores.shape)], axis=2)
+
+    def best_ten(s, y):
+        order = s.TopK(s.Gather(y, 4, axis=2), [10], outputs=2)[1]
+        return s.GatherND(y, s.Unsqueeze(order, [2]), batch_dims=1)
+
+    swapped, relabelled = rows.copy(), rows.copy()
+    swapped[:, 30, 4] = 0.95
+    relabelled[:, 30, 5] += 1
+    assert (found := compared((rows, swapped, best_ten))).task == "boxes"
+    assert (found.verdict, compared((rows, relabelled, best_ten)).agreement) == ("faithful", 50)
+
+
+def blobs(rng, radius, channels=1, shift=0):
+    centres = rng.uniform(10, 22, (2, COUNT, channels, 1, 1))
+    rows, columns = np.ogrid[:32, :32]
+    return [radius - np.hypot(rows - centres[0], columns - centres[1] - moved) for moved in (0, shift)]
+
+
+@pytest.mark.parametrize("form", ["logits", "probabilities", "booleans"])
+def test_a_mask_is_judged_by_its_overlap_however_small_it_is(rng, form):
+    want, got = ((5 * y).clip(-9, 9) for y in blobs(rng, 4, shift=1))
+    endings = {"logits": [], "probabilities": [lambda s, y: s.Sigmoid(y)], "booleans": [lambda s, y: s.Greater(y, 0.0)]}
+    found = compared((want, got, *endings[form]))
+    overlap = 100 * ((want > 0) & (got > 0)).sum() / ((want > 0) | (got > 0)).sum()
+    assert (found.task, found.verdict, found.agreement) == ("mask", "degraded", pytest.approx(overlap))
+
+
+def test_a_background_does_not_hide_the_loss_of_the_other_classes(rng):
+    small = np.concatenate([np.zeros((COUNT, 1, 32, 32)), blobs(rng, 2)[0]], axis=1)
+    found = compared((small, small - 9 * np.arange(2)[:, None, None], lambda s, y: s.Softmax(y, axis=1)))
+    assert (found.task, found.agreement > 98, found.verdict) == ("classes", True, "degraded")
+    assert "outside the commonest class" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("shift", "gain", "verdict"), [(0.3, 0.9, "faithful"), (3, 1, "degraded"), (0, 0.1, "degraded")]
+)
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_keypoints_must_stay_near_and_not_fade(rng, order, shift, gain, verdict):
+    want, got = (np.exp(-np.square(y) / 4).transpose(order) for y in blobs(rng, 0, 5, shift))
+    found = compared((want, gain * got))
+    assert (found.task, found.verdict) == ("keypoints", verdict)
+
+
+def test_tokens_each_have_a_class(rng):
+    want = rng.normal(size=(COUNT, 9, 5))
+    got = want + rng.normal(0, 0.3, want.shape)
+    found = compared((want, got, layer))
+    assert (found.task, found.agreement) == ("classes", pytest.approx(100 * np.mean(want.argmax(2) == got.argmax(2))))
+
+
+@pytest.mark.parametrize("kind", [TensorProto.INT64, TensorProto.STRING])
+def test_labels_are_compared_as_they_are(rng, kind):
+    want = rng.integers(0, 5, (COUNT, 1)) + rng.uniform(0, 0.5, (COUNT, 1))
+    found = compared((want, want + (np.arange(COUNT) < 10)[:, None], lambda s, y: s.Cast(s.Floor(y), to=kind)))
+    assert (found.task, found.agreement, found.verdict) == ("classes", 75, "degraded")
+
+
+def test_what_all_embeddings_share_hides_nothing(rng):
+    want = 10 + rng.normal(size=(COUNT, 64))
+    close, far = (compared((want, want + rng.normal(0, error, want.shape), layer)) for error in (0.05, 0.5))
+    assert (close.task, close.verdict, close.agreement) == ("embedding", "faithful", None)
+    assert (far.verdict, far.outputs[0].least_cosine > 0.99) == ("degraded", True)
+    assert far.outputs[0].neighbours_kept < close.outputs[0].neighbours_kept
+
+
+def test_each_part_of_a_mixed_output_is_judged_on_its_own_scale(rng):
+    want = rng.normal(size=(COUNT, 6)) * [100, 100, 100, 100, 0.1, 0.1]
+    found = compared((want, want + rng.normal(0, 0.1, want.shape), layer))
+    assert (found.task, found.verdict, found.sqnr_db > 50) == ("values", "degraded", True)
+    assert found.outputs[0].parts == {
+        "columns 4 to 5": pytest.approx(0, abs=2),
+        "columns 0 to 3": pytest.approx(60, abs=2),
+    }
+
+
+def test_an_offset_is_no_signal(rng):
+    want = 200 + rng.normal(size=(COUNT, 1))
+    found = compared((want, want + rng.normal(size=want.shape), layer))
+    assert (found.task, found.verdict, found.sqnr_db > 40) == ("values", "degraded", True)
+
+
+def test_the_worst_output_decides_and_a_constant_one_does_not_count(rng):
+    scores, level = rng.normal(size=(COUNT, 4)), rng.normal(size=(COUNT, 1))
+    outputs = (scores, scores, layer), (np.ones((COUNT, 2)) * 7, np.ones((COUNT, 2)) * 7)
+    assert compared(*outputs).verdict == "faithful"
+    found = compared(*outputs, (level, -level), min_sqnr={"*": 20, "y2:0": -10})
+    assert [output.verdict for output in found.outputs] == ["faithful", "faithful", "degraded"]
+    assert (found.verdict, found.task, found.shortfalls) == ("degraded", "values", [])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"task": "box"}, "one of classes, boxes"),
+        ({"task": {"y:0": "mask"}}, "Did you mean 'y0:0'"),
+        ({"task": "boxes"}, "Cannot find boxes"),
+        ({"task": "keypoints"}, "four axes"),
+        ({"threshold": 0.3}, "no such output"),
+        ({"threshold": 3}, "between 0 and 1"),
+        ({"task": "values", "min_agreement": 90}, "needs an output with class scores"),
+    ],
+)
+def test_a_task_that_cannot_be(rng, options, message):
+    scores = rng.normal(size=(COUNT, 3))
+    with pytest.raises(oxq.OxqError, match=message):
+        compared((scores, scores, layer), **options)

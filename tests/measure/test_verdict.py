@@ -1,0 +1,142 @@
+"""The verdict rests only on real evidence, and its interval covers the truth."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from graphs import Sketch, run
+
+import oxq
+
+
+def network(seed, ending="Softmax", classes=5, closeness=1.0):
+    """The lower the `closeness`, the more alike the classes' weights, and the more decisions 8 bits lose."""
+    s = Sketch("N", 12, seed=seed)
+    hidden = s.Relu(s.dense(s.x, 12, 24))
+    weights = s.filters(classes, 24) + s.filters(1, 24) / closeness * (ending == "Softmax")
+    logits = s.Gemm(hidden, 3 * weights, transB=1)
+    if ending == "Sigmoid":
+        logits = s.Conv(s.Reshape(s.Add(logits, 0.0), [-1, classes, 1]), np.eye(classes)[:, :, None])
+    return s.model(getattr(s, ending)(s.Flatten(logits)))
+
+
+def rows(seed, count, tails=30):
+    return np.random.default_rng(seed).standard_t(tails, (count, 12)).astype(np.float32)
+
+
+def trial(seed):
+    """What `quantize` says from a few samples, and the agreement on twenty thousand others."""
+    rng = np.random.default_rng(seed)
+    ending, tails = rng.choice(["Softmax", "Softmax", "Sigmoid"]), rng.choice([2, 4, 30])
+    model = network(seed, ending, rng.choice([2, 5, 40]), rng.choice([1, 0.1, 0.02]))
+    result = oxq.quantize(model, rows(seed, rng.choice([64, 128, 256]), tails), fast=True)
+    want, got = (run(m, {"x": rows(seed + 10_000, 20_000, tails)})[0] for m in (model, result.model))
+    if ending == "Softmax":
+        return result.report, 100 * np.mean(want.argmax(1) == got.argmax(1))
+    return result.report, 100 * ((want > 0.5) & (got > 0.5)).sum() / ((want > 0.5) | (got > 0.5)).sum()
+
+
+def test_the_interval_covers_the_truth_about_95_times_in_100():
+    trials = [(report, truth) for report, truth in map(trial, range(80)) if report.agreement_interval]
+    intervals, truths = np.array([report.agreement_interval for report, _ in trials]), np.array([t for _, t in trials])
+    assert len(trials) > 70 and np.ptp(truths) > 10
+    assert np.mean((intervals[:, 0] <= truths) & (truths <= intervals[:, 1])) >= 0.92
+    assert np.median(np.ptp(intervals, axis=1)) < 15
+    assert all(truth >= 90 for report, truth in trials if report.verdict == "faithful")
+    assert all(truth < 97 for report, truth in trials if report.verdict == "degraded")
+
+
+def test_128_samples_settle_a_good_classifier_and_the_verdict_comes_first():
+    report = oxq.quantize(network(0), rows(0, 128), require_faithful=True).report
+    assert (report.verdict, report.task, report.outputs[0].agreement_basis) == ("faithful", "classes", "margins")
+    assert str(report).startswith("Verdict     faithful (classes)")
+    assert list(report.to_dict())[:4] == ["verdict", "task", "agreement", "agreement_interval"]
+
+
+def test_with_one_decision_a_sample_the_interval_is_the_exact_binomial_one():
+    found = oxq.diff(network(0), network(0), rows(0, 30))
+    assert found.agreement_interval == (pytest.approx(100 * 0.025 ** (1 / 30), abs=1), 100)
+    assert (found.verdict, "About 60 samples" in found.warnings[0]) == ("unproven", True)
+
+
+@pytest.mark.parametrize(
+    ("samples", "reason"),
+    [
+        (np.ones((200, 12)) * np.linspace(-3, 3, 200)[:, None], "one value throughout"),
+        (np.tile(rows(0, 5), (40, 1)), "repeat others"),
+        (rows(0, 1) + 1e-4 * rows(1, 200), "repeat others"),
+        (rows(0, 20), "cannot also judge"),
+        (None, "generated"),
+    ],
+    ids=["flat", "repeated", "nearly alike", "few", "none"],
+)
+def test_samples_that_prove_nothing(samples, reason):
+    with pytest.raises(oxq.BudgetError, match="The verdict is unproven") as caught:
+        oxq.quantize(network(0), samples, fast=True, require_faithful=True)
+    assert reason in " ".join(caught.value.result.report.warnings)
+
+
+def test_evaluation_samples_that_set_the_scales_are_no_evidence():
+    samples = rows(0, 200)
+    assert oxq.quantize(network(0), samples, eval_data=samples, fast=True).report.verdict == "unproven"
+    assert oxq.quantize(network(0), samples, eval_data=rows(1, 200), fast=True).report.verdict == "faithful"
+
+
+def test_an_output_of_nan_says_nothing():
+    s = Sketch("N", 12)
+    report = oxq.quantize(s.model(s.Sqrt(s.Sub(s.dense(s.x, 12, 3), 1e3))), rows(0, 100), fast=True).report
+    assert (report.verdict, "only NaN" in " ".join(report.warnings)) == ("unproven", True)
+
+
+def test_the_gates_on_the_command_line(command, tmp_path):
+    onnx.save(model := network(0), tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", rows(0, 128))
+    np.save(tmp_path / "loud.npy", 30 * rows(1, 128))
+    oxq.quantize(tmp_path / "model.onnx", rows(0, 128), min_agreement=95).save_plan(tmp_path / "plan.json")
+    replay = "quantize", "model.onnx", "--plan", "plan.json", "--json", "-"
+    done = command(*replay, "--data", "loud.npy", "--require-faithful")
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["verdict"], "agrees on" in found["budget"]["shortfalls"][0]) == (1, "degraded", True)
+    assert not (tmp_path / "model.int8.onnx").exists()
+    name = model.graph.output[0].name
+    done = command(
+        *replay, "--data", "x.npy", "--min-sqnr", "5", "--min-sqnr", f"{name}=99", "--task", f"{name}=classes"
+    )
+    assert (done.returncode, "not 99" in done.stderr) == (1, True)
+
+
+def test_labels_go_to_the_output_that_they_fit_and_a_metric_gates_a_diff():
+    s = Sketch("N", 12)
+    hidden = s.Relu(s.dense(s.x, 12, 8))
+    model, x = s.model(s.dense(hidden, 8, 6), s.Softmax(s.dense(hidden, 8, 4), name="right")), rows(0, 64)
+    result = oxq.quantize(model, x, labels=run(model, {"x": x})[1].argmax(1), fast=True)
+    assert (result.report.labels.output, result.report.labels.float_value) == ("right:0", 100)
+    found = oxq.diff(model, result.model, x, metric=lambda proto: float(proto == model), max_drop=0.5)
+    assert found.shortfalls == ["the metric drops by 1, not at most 0.5"]
+
+
+def test_the_speed_ratio_is_that_of_the_times_and_the_kernels_add_up_to_them():
+    report = oxq.quantize(network(0), rows(0, 4), layers=True).report
+    speed, (low, high) = report.speed, report.speed.speedup_interval
+    assert low < speed.speedup == speed.float_ms / speed.int8_ms < high
+    assert ("a tie" in " ".join(str(report).split())) == (low <= 1 <= high)
+    assert sum(report.layers.int8_kernel_ms.values()) == pytest.approx(speed.int8_ms)
+
+
+def test_kernel_counts_include_recurrent_layers_and_tell_products_apart():
+    s = Sketch(5, 1, 8)
+    x = s.Squeeze(s.GRU(s.dense(s.x, 8, 8), s.filters(1, 24, 8), s.filters(1, 24, 8), hidden_size=8), [1, 2])
+    report = oxq.quantize(s.model(s.Softmax(s.MatMul(x, s.Transpose(x)))), s.feeds(4), fast=True).report
+    assert "1 of 2 weight kernels (1 recurrent) and 0 of 1 products" in str(report)
+
+
+def test_integer_io_leaves_a_mixed_output_in_float(tmp_path):
+    s = Sketch("N", 12)
+    mixed = s.Concat(s.Mul(s.dense(s.x, 12, 4), 300.0), s.Sigmoid(s.dense(s.x, 12, 2)), axis=1, name="mixed")
+    model = s.model(mixed, s.Softmax(s.dense(s.x, 12, 3), name="plain"))
+    result = oxq.quantize(model, rows(0, 64), io="uint8", fast=True)
+    assert set(result.report.io) == {"x", "plain:0"}
+    assert "'mixed:0' stays float" in " ".join(result.report.warnings)
+    result.save_plan(tmp_path / "plan.json")
+    assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
