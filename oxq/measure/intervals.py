@@ -11,6 +11,8 @@ from oxq.graph import Array
 _DRAWS = 2000
 # More units than this are pooled, which changes the interval little.
 _MOST_UNITS = 200
+# As a multiple of the median error.
+_USUAL_SPREAD = 3
 
 
 @dataclass(frozen=True)
@@ -50,19 +52,23 @@ def share_flipped(margins: Array, spreads: Array, flips: Array) -> Share:
     from scipy.special import ndtr  # It is slow to import, and only a classifier needs it.
 
     rng = np.random.default_rng(0)
-    # As above, one more sample stands for those not seen: one with thrice the worst error, and one that flips.
-    spreads = np.append(spreads, 3 * spreads.max())
-    chances = 1 - ndtr(margins[:, None, :] / np.maximum(spreads, 1e-30)[:, None]).prod(axis=2)
-    value = float((chances[:, :-1].mean(axis=1).sum() + flips.sum()) / (len(margins) + len(flips)))
-    by_margin, by_flip, by_spread, extra = (
-        rng.exponential(size=(_DRAWS, count)) for count in (len(margins), len(flips), len(spreads), 1)
-    )
-    whole = by_margin.sum(axis=1) + by_flip.sum(axis=1) + extra[:, 0]
+    # A sample with a far larger error than the others may have far larger margins too, or may not. The low end
+    # assumes so, and the high end does not. As above, that also adds a sample that flips, and one with a worse error.
+    tame = np.minimum(spreads, _USUAL_SPREAD * np.median(spreads))
+    wild = np.append(spreads, 3 * spreads.max())
 
-    def drawn(count: int) -> Array:
-        expected = ((by_margin @ chances[:, :count]) * by_spread[:, :count]).sum(axis=1)
-        return np.asarray(expected / by_spread[:, :count].sum(axis=1) + by_flip @ flips)
+    def chances(rivals: Array, sizes: Array) -> Array:
+        """Of a flip, for each sample's margins under each error."""
+        return np.asarray(1 - ndtr(rivals[:, None, :] / np.maximum(sizes, 1e-30)[:, None]).prod(axis=2))
 
-    low = np.quantile(drawn(len(spreads) - 1) / whole, 0.025)
-    high = np.quantile((drawn(len(spreads)) + extra[:, 0]) / whole, 0.975)
+    def drawn(table: Array, unseen_flip: int) -> Array:
+        by_margin, by_spread, by_flip = (rng.exponential(size=(_DRAWS, n)) for n in (*table.shape, len(flips) + 1))
+        expected = ((by_margin @ table) * by_spread).sum(axis=1) / by_spread.sum(axis=1)
+        flipped = expected + by_flip @ np.append(flips, unseen_flip)
+        return np.asarray(flipped / (by_margin.sum(axis=1) + by_flip.sum(axis=1)))
+
+    value = float((chances(margins, tame).mean(axis=1).sum() + flips.sum()) / (len(margins) + len(flips)))
+    # Rivals share the leader's error, so all of them together flip less than they would each by itself.
+    low = np.quantile(drawn(chances(margins[:, :2], np.append(tame, 0)), 0), 0.025)
+    high = np.quantile(drawn(chances(margins, wild), 1), 0.975)
     return Share(value, min(float(low), value), max(float(high), value))
