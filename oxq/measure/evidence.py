@@ -102,3 +102,8 @@ class Evidence:
     @property
     def deciding_samples(self) -> int:
         return sum(losses[0][1] > 0 for losses in self._losses)
+
+    @property
+    def breadth(self) -> int:
+        """How many samples set the width of the interval."""
+        return self.samples + (len(self._margins) if self.uses_margins else 0)

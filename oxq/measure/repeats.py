@@ -40,8 +40,12 @@ class Repeats:
 
 
 def _sketch(x: Array) -> Array:
+    """A small input as it is. Of a large one, sums with random signs: plain sums would not tell it from its mirror."""
     flat = x.ravel().astype(np.float64)
-    return np.add.reduceat(flat, np.arange(0, flat.size, -(-flat.size // _BLOCKS)))
+    if flat.size <= _BLOCKS:
+        return flat
+    signs = 2 * np.random.default_rng(0).integers(2, size=flat.size, dtype=np.int8) - 1
+    return np.add.reduceat((flat - flat.mean()) * signs, np.arange(0, flat.size, -(-flat.size // _BLOCKS)))
 
 
 def _is_near(sketch: Array, others: Array) -> bool:

@@ -44,13 +44,16 @@ def rule(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruli
         return Ruling(UNPROVEN, "float gave the same result on every sample. Give samples that it tells apart")
     if count < _LEAST_TO_PASS and criteria[0].unit == "decisions":
         return Ruling(
-            UNPROVEN, f"only {count} samples have any {criteria[0].subject}. Give more that do, or see --threshold"
+            UNPROVEN,
+            f"there are {criteria[0].subject} in only {count} of the samples compared. Give more, or see --threshold",
         )
     if count < _LEAST_TO_PASS:
         return Ruling(UNPROVEN, f"only {count} samples were compared. Give more")
     for criterion, share in measured:
         if share.value > _LEEWAY * criterion.good or share.high > criterion.tolerable:
-            return Ruling(UNPROVEN, f"{_figure(criterion, share)}. {_what_would_settle(criterion, share, count)}")
+            return Ruling(
+                UNPROVEN, f"{_figure(criterion, share)}. {_what_would_settle(criterion, share, evidence.breadth)}"
+            )
     return Ruling(FAITHFUL)
 
 

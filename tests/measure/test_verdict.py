@@ -140,3 +140,10 @@ def test_integer_io_leaves_a_mixed_output_in_float(tmp_path):
     assert "'mixed:0' stays float" in " ".join(result.report.warnings)
     result.save_plan(tmp_path / "plan.json")
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
+
+
+def test_a_mirrored_picture_is_no_repeat():
+    s = Sketch("N", 1, 256, 16)
+    model, x = s.model(s.conv(s.x, 1, 1)), s.normal(10, 1, 256, 16) + 200
+    mirrored, alike = (np.concatenate([x, other]) for other in (x[..., ::-1], x + 1e-4 * s.normal(*x.shape)))
+    assert [oxq.diff(model, model, both).outputs[0].distinct_samples for both in (mirrored, alike)] == [20, 10]
