@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 from graphs import FIXTURE, LABELS, SAMPLES
 from PIL import Image
+from typer.testing import CliRunner
 
 import oxq
+from oxq.cli import app
 
 ROOT = Path(__file__).parent.parent
 # The benchmarks' commands take many minutes, so they have smaller tests of their own.
@@ -36,21 +38,22 @@ def write_what_examples_read(folder, page):
 
 
 @pytest.mark.parametrize("name", MANUAL)
-def test_examples(name, command, tmp_path):
+def test_examples(name, tmp_path, monkeypatch):
     """A block that opens with a file's name in a comment is that file."""
     page = (ROOT / "docs" / name).read_text()
     write_what_examples_read(tmp_path, page)
     examples = re.findall(r"```(sh|python|toml)\n(.*?)```", page, re.DOTALL)
     assert examples
+    monkeypatch.chdir(tmp_path)  # They run in this process, since starting Python takes longer than most of them do.
     for language, text in examples:
         if file := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / file[1]).write_text(text)
         elif language == "python":
-            subprocess.run([sys.executable, "-c", text], cwd=tmp_path, check=True)
+            exec(text, {})
         else:
             for line in text.splitlines():
-                done = command(*shlex.split(line, comments=True)[1:])
-                assert done.returncode == 0, done.stderr
+                done = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+                assert done.exit_code == 0, done.output
                 assert "--plugin" not in line or "2 float-gate" in " ".join(done.stdout.split())
 
 

@@ -32,6 +32,8 @@ _MOST_TRIALS, _MOST_CALLS, _LEAST_CALLS = 3, 48, 6
 _TIMING_SECONDS = 0.3
 # Two equally good fits differ by less than this.
 _LEAST_GAIN_DB = 1.0
+# Mending a layer with a smaller percent of the harm could hardly gain that.
+_LEAST_SHARE = 15
 _SHAPING = ("target", "activation_bits", "opset", "fast", "skip", "keep_float")
 
 
@@ -46,7 +48,8 @@ def _traced(
     from oxq.measure.layers import trace  # It brings Pillow, which a plain run should not wait for.
 
     layers, notices = trace(setup.source, quantized, setup.judge.tasks, samples, setup.feed, arithmetic, speed)
-    if not layers.culprits:
+    is_own = metadata(quantized.proto, "oxq.version") is not None
+    if not layers.culprits or (is_own and layers.culprits[0].share < _LEAST_SHARE):
         return layers, notices
     try:
         culprits, more = _tried(
@@ -98,6 +101,8 @@ def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list
     plain = loaded(quantized())
     before, tried = closeness(plain), list(culprits)
     for index, culprit in enumerate(culprits[:_MOST_TRIALS]):
+        if culprit.share < _LEAST_SHARE:
+            break
         mended = loaded(quantized(_override(culprit)))
         gain = closeness(mended) - before
         speed = (

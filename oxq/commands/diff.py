@@ -72,8 +72,9 @@ def diff(
     timed = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]
     speed = measure_speed(timed, feed, batch, config.threads, _TIMING_SECONDS)
     float_kernels, kernels = (count_kernels(optimized(source.proto, source.name)) for source in sources)
+    advice = "The culprits show where it is lost." if config.layers else "--layers shows where, and tries mends."
     warnings = [
-        *limits.verdict_warnings(judgement.outputs, "" if config.layers else "--layers shows where, and tries mends."),
+        *limits.verdict_warnings(judgement.outputs, advice),
         *limits.speed_warnings(speed),
         *limits.saturation_warnings(kernels),
     ]

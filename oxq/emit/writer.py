@@ -8,6 +8,7 @@ import numpy as np
 
 from oxq.graph import Array, Builder, Grid, Node, TensorType
 from oxq.graph.grid import LEAST_SCALE
+from oxq.graph.operands import clamp_bounds
 from oxq.graph.protos import names_in_use
 from oxq.ops import ON_CODES, source_of
 from oxq.ops.qdq import grid_of, quantizer_of
@@ -95,7 +96,17 @@ class Writer:
             node = replace(node, inputs=(self.coded[node.inputs[0]],))
         for name in node.reads:
             self.real(name)
-        self.graph.add(node)
+        if (bounds := clamp_bounds(self.plan.graph, node)) and self._is_unrounded_result(node.inputs[0]):
+            # onnxruntime leaves a Gemm in float if a Relu or a Clip follows it with no Q after that.
+            build, (low, high) = Builder(self.graph, node), bounds
+            capped = build.op("Min", node.inputs[0], high) if high < np.inf else node.inputs[0]
+            build.op("Max", capped, low, out=node.output)
+        else:
+            self.graph.add(node)
+
+    def _is_unrounded_result(self, tensor: str) -> bool:
+        from_integers = self.plan.graph.producer(tensor) in self.plan.placement.integer
+        return self.plan.target.on_cpu_kernels and from_integers and not self.is_coded(tensor)
 
     def _beside(self, tensor: str) -> Builder:
         graph = self.plan.graph

@@ -65,6 +65,8 @@ class Culprit:
     mend: str
     histogram: Histogram | None
     task_harm_db: float
+    #: Its percent of all layers' harm.
+    share: float
     #: The mend as an override: the glob, and the range method, without which it keeps those nodes in float.
     match: str
     range_method: str | None

@@ -130,11 +130,13 @@ def _table(layers: Layers) -> Iterator[str]:
 
 def _culprits(layers: Layers) -> Iterator[Row]:
     for rank, culprit in enumerate(layers.culprits, 1):
-        yield "Culprits", f"{rank}. {short(culprit.name)}, {culprit.task_harm_db:.1f} dB: {culprit.cause}"
+        yield "Culprits", f"{rank}. {short(culprit.name)}, {culprit.share:.0f}% of the harm: {culprit.cause}"
         if culprit.trial and culprit.trial.helps:
             yield "Culprits", f"  mend: {culprit.mend} (tried: {wording.trial(culprit.trial)})"
         elif culprit.trial:
             yield "Culprits", f"  not advised: {culprit.mend} gave {wording.trial(culprit.trial)}"
+    if layers.culprits and not any(culprit.trial and culprit.trial.helps for culprit in layers.culprits):
+        yield "Culprits", "No mend of one layer was shown to help. --min-agreement and --min-sqnr search over many."
     if layers.unpaired:
         names = ", ".join(map(short, layers.unpaired[:3])) + (", ..." if layers.unpaired[3:] else "")
         yield (

@@ -143,3 +143,9 @@ def test_an_op_of_another_domain_is_no_error():
     result = oxq.quantize(model, s.feeds())
     assert result.report.kernels.integer == 2
     assert sqnr(model, result.model, s.feeds(4)) > 28
+
+
+@pytest.mark.parametrize("clamp", [lambda s, y: s.Relu(y), lambda s, y: s.Clip(y, -0.5, 0.5)])
+def test_a_gemm_stays_integer_before_a_float_clamp(clamp):
+    s = Sketch("N", 8)
+    assert_integer(quantized(s, s.Sin(clamp(s, s.dense(s.x, 8, 16)))))

@@ -20,16 +20,22 @@ _WRONG_DB = 10
 
 def culprits(rows: Sequence[LayerRow], histograms: Sequence[Histogram | None]) -> list[Culprit]:
     ranked = sorted(zip(rows, histograms, strict=True), key=lambda entry: entry[0].task_harm_db)
-    return [_culprit(row, shown) for row, shown in ranked[:_MOST] if min(row.harm_db, row.task_harm_db) < _HARMLESS_DB]
+    total = sum(map(_harm, rows))
+    harmful = [(row, shown) for row, shown in ranked[:_MOST] if min(row.harm_db, row.task_harm_db) < _HARMLESS_DB]
+    return [_culprit(row, shown, 100 * _harm(row) / total) for row, shown in harmful]
 
 
-def _culprit(row: LayerRow, histogram: Histogram | None) -> Culprit:
+def _harm(row: LayerRow) -> float:
+    return float(10 ** -(min(max(row.task_harm_db, -_HARMLESS_DB), 2 * _HARMLESS_DB) / 10))
+
+
+def _culprit(row: LayerRow, histogram: Histogram | None, share: float) -> Culprit:
     (cause, method), match = _diagnosis(row), glob.escape(row.alias)
     mend = f"--keep-float {shlex.quote(match)}"
     if method:
         quoted = json.dumps(match, ensure_ascii=False)
         mend = f'overrides = [{{ match = {quoted}, range_method = "{method}" }}] in --config'
-    return Culprit(row.name, row.harm_db, cause, mend, histogram, row.task_harm_db, match, method)
+    return Culprit(row.name, row.harm_db, cause, mend, histogram, row.task_harm_db, share, match, method)
 
 
 def _diagnosis(row: LayerRow) -> tuple[str, str | None]:
