@@ -19,11 +19,22 @@ from oxq.data.pixels import pixels_of
 from oxq.data.rows import Row, RowSplitter, Run, batch_size, grouped, spread
 from oxq.data.samples import Samples
 from oxq.data.split import MOST_CALLS
-from oxq.data.streams import MOST_FRAMES, fixed_values, matched_states, named_states, streamed, zero_states
+from oxq.data.streams import (
+    MOST_FRAMES,
+    fixed_values,
+    is_named_like_a_state,
+    matched_states,
+    named_states,
+    streamed,
+    zero_states,
+)
 from oxq.errors import OxqError
 from oxq.graph import Feed
 from oxq.models.source import Source
 from oxq.progress import track
+
+# Feeding an output back has been a wrong guess if it makes a state this large.
+_DIVERGED = 1e6
 
 
 @dataclass(frozen=True)
@@ -64,7 +75,18 @@ class DataReader:
             rows, data, listing, splitter, capped=capped, is_stream=bool(states), is_rereadable=is_rereadable
         )
         samples = replace(samples, notices=tuple(dict.fromkeys([*notices, *samples.notices])))
-        return self._completed(samples, fixed, states | self._zero_states(samples, inputs, states))
+        if not (zeros := self._zero_states(samples, inputs, states)):
+            return self._completed(samples, fixed, states)
+        name, output = next(iter(zeros.items()))
+        has_other_outputs = len(states | zeros) < len(self.source.outputs)
+        if has_other_outputs or any(map(is_named_like_a_state, zeros)):
+            stream = self._completed(samples, fixed, states | zeros)
+            if all(np.abs(stream[len(stream) - 1][name]).max() < _DIVERGED for name in zeros):
+                return _noting(
+                    stream, f"{name!r} is all zeros in the samples. If it is no state, give --input-value {name}=0."
+                )
+        notice = f"{name!r} is all zeros in the samples. If it is a state, give --state {name}={output}."
+        return _noting(self._completed(samples, fixed, states), notice)
 
     def _left_out_states(self, first: object, names: list[str], named: Mapping[str, str]) -> dict[str, str]:
         """Only if that leaves the samples exactly the inputs that they do have."""
@@ -94,7 +116,7 @@ class DataReader:
     def _completed(self, samples: Samples, fixed: Feed, states: Mapping[str, str]) -> Samples:
         if fixed:
             samples = samples.mapped(lambda feed: feed | fixed)
-        return streamed(samples, self.source, states, self.run) if states else samples
+        return streamed(samples, self.source, states, self.run, self.config.state) if states else samples
 
     def _rows(self, items: Iterator[Item], listing: Listing, splitter: RowSplitter) -> Iterator[Row]:
         if listing.photos:
@@ -141,3 +163,7 @@ class DataReader:
         if listing.others:
             splitter.notice(f"Passed over {listing.others} other files in {name_of(data)}.")
         return Samples(tuple(grouped(kept, batch)), given, files=tuple(listing.photos), notices=tuple(splitter.notices))
+
+
+def _noting(samples: Samples, notice: str) -> Samples:
+    return replace(samples, notices=(*samples.notices, notice))

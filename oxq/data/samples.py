@@ -30,6 +30,8 @@ class Stream:
     states: Mapping[str, str]
     #: All of it, in order, with the states that the float model reaches.
     frames: tuple[Call, ...]
+    #: The outputs that are surely nothing but states. One that only fits an input may be the model's result.
+    hidden: frozenset[str]
 
 
 @dataclass(frozen=True)

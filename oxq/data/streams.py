@@ -22,6 +22,7 @@ from oxq.progress import track
 
 #: A state needs many steps to show where it settles, and a frame is seldom large.
 MOST_FRAMES = 4096
+_STATE_NAME = re.compile(r"state|cache|hidden|past|mem|lstm|gru|rnn|(^|[\W_])[hc]([\W_\dn]|$)", re.IGNORECASE)
 
 
 def fixed_values(source: Source, config: Config) -> Feed:
@@ -71,6 +72,10 @@ def matched_states(source: Source, names: Sequence[str], taken: Collection[str] 
     return {name: states[name] for name in names if name in states}
 
 
+def is_named_like_a_state(name: str) -> bool:
+    return bool(_STATE_NAME.search(name))
+
+
 def _likeness(name: str, output: str) -> float:
     """Without the words that only say which end it is. A slight likeness is chance."""
     first, second = (
@@ -104,7 +109,7 @@ def zero_states(inputs: Inputs, states: Collection[str], frame: Feed) -> Feed:
     return {name: np.zeros(shape, inputs[name].dtype) for name, shape in shapes.items()}
 
 
-def streamed(samples: Samples, source: Source, states: Mapping[str, str], run: Run) -> Samples:
+def streamed(samples: Samples, source: Source, states: Mapping[str, str], run: Run, named: Collection[str]) -> Samples:
     """The samples in their order, each with the states that the float model has reached by then."""
     calls = sorted(samples.calls, key=lambda call: call.indices)
     spool, frames = Spool(), []
@@ -119,4 +124,5 @@ def streamed(samples: Samples, source: Source, states: Mapping[str, str], run: R
         state = {name: outputs[output] for name, output in states.items()}
     pairs = ", ".join(f"{name!r} takes the last call's {output!r}" for name, output in states.items())
     notices = (*samples.notices, f"The samples were taken as consecutive frames: {pairs}, starting from zeros.")
-    return replace(samples, calls=tuple(frames), notices=notices, stream=Stream(states, tuple(frames)))
+    hidden = frozenset(output for name, output in states.items() if name in named or is_named_like_a_state(name))
+    return replace(samples, calls=tuple(frames), notices=notices, stream=Stream(states, tuple(frames), hidden))

@@ -10,7 +10,7 @@ from oxq.measure.running import comparable, finite, losses_of
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import LEAST_SCORE, Classes
 from oxq.measure.tasks.embedding import Embedding, cosines
-from oxq.measure.tasks.task import Loss
+from oxq.measure.tasks.task import Loss, with_rank
 
 _MOST_VECTORS = 1000
 # The mean size of a normal error, in deviations.
@@ -40,7 +40,7 @@ class Evidence:
 
     @property
     def takes_margins(self) -> bool:
-        return isinstance(self.task, Classes) and self.task.form != "labels" and not self.task.is_dense
+        return isinstance(self.task, Classes) and self.task.has_scores and not self.task.is_dense
 
     @property
     def uses_margins(self) -> bool:
@@ -60,7 +60,7 @@ class Evidence:
         if isinstance(self.task, Embedding) and second:
             a, b = map(self.task.vectors, self.task.pair(first, second))
             self.least_cosine = float(cosines(a, b).min(initial=1 if self.least_cosine is None else self.least_cosine))
-            if len(a) == 1 and len(self.vectors) < _MOST_VECTORS:
+            if a.shape == (1, len(self.task.centre)) and len(self.vectors) < _MOST_VECTORS:
                 self.vectors.append((a[0], b[0]))
         if isinstance(self.task, Classes) and self.takes_margins:
             self._add_spread(self.task, first, second)
@@ -81,7 +81,7 @@ class Evidence:
     def add_margins(self, want: Feed) -> None:
         """Float's alone, on a sample that int8 was fitted to. Those owe nothing to int8, so they leak nothing."""
         assert isinstance(self.task, Classes)
-        y = finite(want[self.task.outputs[0]])
+        y = with_rank(finite(want[self.task.outputs[0]]), self.task.ranks[0])
         scores = self.task.leaders(y, y)[0]
         self._margins += list(scores[:, :1] - scores[:, 1:])
 
@@ -98,6 +98,10 @@ class Evidence:
             flips = losses[:, 0, 0] / np.maximum(losses[:, 0, 1], 1)
             shares[0] = share_flipped(np.array(self._margins), np.array(self._spreads), flips)
         return shares
+
+    @property
+    def flips(self) -> list[float]:
+        return [losses[0][0] for losses in self._losses]
 
     @property
     def deciding_samples(self) -> int:

@@ -55,7 +55,7 @@ def share_flipped(margins: Array, spreads: Array, flips: Array) -> Share:
     # A sample with a far larger error than the others may have far larger margins too, or may not. The low end
     # assumes so, and the high end does not. As above, that also adds a sample that flips, and one with a worse error.
     tame = np.minimum(spreads, _USUAL_SPREAD * np.median(spreads))
-    wild = np.append(spreads, 3 * spreads.max())
+    wild = np.append(spreads, 1.5 * spreads.max())
 
     def chances(rivals: Array, sizes: Array) -> Array:
         """Of a flip, for each sample's margins under each error."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,12 +18,14 @@ from oxq.measure.labels import LabelScorer
 from oxq.measure.repeats import Repeats
 from oxq.measure.running import outputs_of, single_samples
 from oxq.measure.tasks import Task
+from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
 from oxq.measure.verdict import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, rule
 from oxq.models.runnable import Executable, Runnable
 from oxq.progress import track
 
 _MOST_MARGINS = 256
+_SHARED = ("verdict", "reason", "agreement", "agreement_interval", "agreement_basis")
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Judge:
             elif not doubt and _is_a_kept_constant(each, evidence, outputs):
                 ruling = Ruling(FAITHFUL)
             outputs |= {name: _described(outputs[name], each, shares, ruling) for name in each.task.outputs}
+        for labels, scores in _twins(evidence):
+            outputs[labels] = replace(outputs[labels], **{key: getattr(outputs[scores], key) for key in _SHARED})
         return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None)
 
     def judge_held_out(
@@ -105,11 +109,21 @@ class Judge:
                     each.add_margins(want)
 
 
+def _twins(evidence: list[Evidence]) -> Iterator[tuple[str, str]]:
+    """Labels that flipped exactly where their scores did are known as well as those are."""
+    scores = {each.task.outputs[0]: each for each in evidence if each.uses_margins}
+    for each in evidence:
+        twin = each.task.twin if isinstance(each.task, Classes) else None
+        if twin and twin in scores and scores[twin].flips == each.flips:
+            yield each.task.outputs[0], twin
+
+
 def _own_inputs(call: Call, samples: Samples) -> Feed:
-    """Without states, and without the settings that are one whole number."""
-    states = samples.stream.states if samples.stream else {}
-    feed = {name: x for name, x in call.read().items() if name not in states}
-    return {name: x for name, x in feed.items() if x.ndim or x.dtype.kind == "f"} or feed
+    """What tells one sample from another: no state, and no setting that is one whole number."""
+    whole, states = call.read(), samples.stream.states if samples.stream else {}
+    feed = {name: x for name, x in whole.items() if name not in states and (x.ndim or x.dtype.kind == "f")}
+    is_token = bool(states) and not any(x.dtype.kind == "f" for x in feed.values())  # It means much in its context.
+    return whole if is_token or not feed else feed
 
 
 def _doubt(samples: Samples, repeats: Repeats, distinct: int, given: int) -> str:

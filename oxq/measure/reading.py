@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from oxq.config import Config, by_output
 from oxq.data.samples import Samples
 from oxq.errors import OxqError
-from oxq.graph import Feed
+from oxq.graph import Array, Feed
 from oxq.graph.protos import inlined, read_graph
 from oxq.measure.running import finite, outputs_of, single_samples
 from oxq.measure.tasks import Task, read_tasks
 from oxq.measure.tasks.clues import Clues
+from oxq.measure.tasks.task import with_rank
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
 
@@ -19,8 +20,8 @@ _MOST_CALLS, _MOST_BYTES = 32, 64 << 20
 
 
 def tasks_of(source: Source, reference: Executable, samples: Samples, config: Config) -> list[Task]:
-    """A stream's states have none, unless they are all that it gives: their errors show in its other outputs."""
-    states = samples.stream.states.values() if samples.stream else ()
+    """A stream's hidden states have none, unless they are all it gives: their errors show in its other outputs."""
+    states = samples.stream.hidden if samples.stream else frozenset()
     names = [name for name in source.outputs if name not in states] or list(source.outputs)
     kinds, thresholds = (
         by_output(option, getattr(config, option), list(source.outputs)) for option in ("task", "threshold")
@@ -31,16 +32,22 @@ def tasks_of(source: Source, reference: Executable, samples: Samples, config: Co
         names += [name for name in config.task if name in states and name not in names]
     seen, graph = _glimpse(reference, samples), read_graph(inlined(source.proto))
     outputs = [
-        Clues(name, [finite(y[name]) for y in seen], graph, bool(states), thresholds.get(name)) for name in names
+        Clues(name, _of_one_rank([y[name] for y in seen]), graph, bool(samples.stream), thresholds.get(name))
+        for name in names
     ]
     tasks = read_tasks(outputs, kinds)
     if config.min_agreement is not None and not any(task.criteria[0].unit == "decisions" for task in tasks):
         # Whoever asks for agreement takes a row of numbers for class scores.
-        rows = [c.name for c in outputs if c.name not in kinds and sum(size > 1 for size in c.shape[1:]) == 1]
+        widths = {c: sum(size > 1 for size in c.shape[1:]) for c in outputs if c.name not in kinds}
+        rows = [c.name for c, long_axes in widths.items() if long_axes == 1 or (not long_axes and c.is_probability)]
         tasks = read_tasks(outputs, kinds | dict.fromkeys(rows, "classes"))
     if thresholds and not any(hasattr(task, "threshold") and thresholds.keys() & set(task.outputs) for task in tasks):
         raise OxqError("--threshold is for boxes, a mask or keypoints, and applies to no such output. See --task.")
     return tasks
+
+
+def _of_one_rank(samples: list[Array]) -> list[Array]:
+    return [with_rank(finite(y), max(other.ndim for other in samples)) for y in samples]
 
 
 def _glimpse(reference: Executable, samples: Samples) -> list[Feed]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from oxq.data.samples import Call, Samples
 from oxq.graph import Array, Feed
-from oxq.measure.tasks.task import Loss, Task
+from oxq.measure.tasks.task import Loss, Task, with_rank
 from oxq.models.runnable import Executable
 from oxq.runtime import in_parallel
 
@@ -48,15 +48,17 @@ def as_tensor(output: Any) -> Array:
 
 
 def single_samples(call: Call, *sides: Feed) -> Iterator[tuple[Feed, ...]]:
-    """The call's arrays, a sample at a time, if each has a row for each. Otherwise they count as one."""
+    """The call's arrays, a sample at a time. One with no row for each sample goes whole with every one."""
     count = call.samples
-    if count == 1 or not all(
-        y.ndim and len(y) in (count, count + call.repeats) for side in sides for y in side.values()
-    ):
+
+    def has_rows(y: Array) -> bool:
+        return y.ndim > 0 and len(y) in (count, count + call.repeats)
+
+    if count == 1 or not all(any(map(has_rows, side.values())) for side in sides if side):
         yield sides
         return
     for row in range(count):
-        yield tuple({name: y[row : row + 1] for name, y in side.items()} for side in sides)
+        yield tuple({name: y[row : row + 1] if has_rows(y) else y for name, y in side.items()} for side in sides)
 
 
 def finite(y: Array) -> Array:
@@ -68,7 +70,11 @@ def finite(y: Array) -> Array:
 
 def comparable(task: Task, want: Feed, got: Feed) -> tuple[Feed, Feed | None]:
     """The task's outputs, made finite. None for int8's if it has NaN or another shape where float does not."""
-    first = {name: finite(want[name]) for name in task.outputs}
+    want, got = (
+        {name: with_rank(side[name], rank) for name, rank in zip(task.outputs, task.ranks, strict=True)}
+        for side in (want, got)
+    )
+    first = {name: finite(y) for name, y in want.items()}
     for a, b in ((want[name], got[name]) for name in task.outputs):
         if a.shape != b.shape and (task.needs_equal_shapes or a.ndim != b.ndim):
             return first, None

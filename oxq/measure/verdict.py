@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from oxq.measure.evidence import Evidence
 from oxq.measure.fidelity import decibels
 from oxq.measure.intervals import Share
+from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.task import Criterion
 
 FAITHFUL, UNPROVEN, DEGRADED = RANKS = ("faithful", "unproven", "degraded")
@@ -32,7 +33,9 @@ def rule(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruli
         return Ruling(DEGRADED, f"int8 gave NaN or infinity on {evidence.broken} samples where float did not")
     for criterion, share in measured:
         if share.low > criterion.good and count >= _LEAST_TO_FAIL:
-            return Ruling(DEGRADED, _figure(criterion, share))
+            is_guess = isinstance(evidence.task, Classes) and evidence.task.is_guess
+            hint = ". If these are not class scores, give --task values" if is_guess else ""
+            return Ruling(DEGRADED, _figure(criterion, share) + hint)
     if doubt:
         poor = [_figure(criterion, share) for criterion, share in measured if share.value > criterion.tolerable]
         return Ruling(UNPROVEN, f"{doubt}. So far it looks poor: {poor[0]}" if poor else doubt)
@@ -45,11 +48,13 @@ def rule(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruli
     if count < _LEAST_TO_PASS and criteria[0].unit == "decisions":
         return Ruling(
             UNPROVEN,
-            f"there are {criteria[0].subject} in only {count} of the samples compared. Give more, or see --threshold",
+            f"there are {criteria[0].subject} in only {count} of the samples compared. Give more, or check the --task",
         )
     if count < _LEAST_TO_PASS:
         return Ruling(UNPROVEN, f"only {count} samples were compared. Give more")
     for criterion, share in measured:
+        if criterion.is_guard and share.low < criterion.good / 2:
+            continue
         if share.value > _LEEWAY * criterion.good or share.high > criterion.tolerable:
             return Ruling(
                 UNPROVEN, f"{_figure(criterion, share)}. {_what_would_settle(criterion, share, evidence.breadth)}"

@@ -45,7 +45,7 @@ def _verdict(facts: QuantizeFacts | DiffFacts) -> tuple[str, str]:
     """A mood for the page's colour, and one sentence."""
     missed = facts.shortfalls if isinstance(facts, DiffFacts) else facts.budget.shortfalls if facts.budget else []
     sentence = facts.verdict.capitalize()
-    if facts.agreement is not None:
+    if facts.agreement is not None and not wording.fails_a_guard(facts):
         sentence += f": {facts.agreement:.1f}% of float's decisions are kept"
     if missed:
         return "bad", f"{sentence}. Missed: {'; '.join(missed)}"

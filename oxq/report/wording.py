@@ -54,11 +54,17 @@ def decibels(value: float) -> str:
     return "identical" if value == math.inf else f"SQNR {value:.1f} dB"
 
 
+def fails_a_guard(facts: ComparisonFacts) -> bool:
+    return facts.verdict == "degraded" and facts.agreement_interval is not None and facts.agreement_interval[1] >= 95
+
+
 def verdict(facts: ComparisonFacts) -> str:
     if facts.agreement is None or not facts.agreement_interval:
         return f"{facts.verdict} ({facts.task})"
     low, high = facts.agreement_interval
     kept = f"{facts.agreement:.1f}% of float's decisions kept"
+    if fails_a_guard(facts):
+        return f"{facts.verdict} ({facts.task}), though {kept}: see the warning"
     return f"{facts.verdict} ({facts.task}): {kept}, 95% interval {low:.1f} to {high:.1f}"
 
 

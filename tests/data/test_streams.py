@@ -97,3 +97,16 @@ def test_an_input_can_be_given_one_value(command, tmp_path):
 def test_a_state_or_a_value_that_does_not_fit(options, message):
     with pytest.raises(oxq.OxqError, match=message):
         oxq.quantize(leaky(), FRAMES, **options)
+
+
+def test_an_input_of_zeros_that_only_fits_an_output_hides_nothing():
+    def decoder(sign, *, alone=False):
+        s = Sketch("N", 8)
+        masks = s.Mul(s.Add(s.dense(s.x, 8, 6), s.Mul(s.input("prompt", "N", 6), 0.1)), sign, name="masks")
+        return s.model(masks) if alone else s.model(masks, s.ReduceMean(s.x, axes=[1], name="quality"))
+
+    data = {"x": FRAMES, "prompt": np.zeros((160, 6))}
+    found = oxq.diff(decoder(1.0), decoder(-1.0), data)
+    assert (found.verdict, "--input-value prompt=0" in found.notices[-1]) == ("degraded", True)
+    report = oxq.quantize(decoder(1.0, alone=True), data, fast=True).report
+    assert (report.samples.states, "--state prompt=masks:0" in report.notices[-1]) == ({}, True)

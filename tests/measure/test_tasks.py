@@ -215,3 +215,79 @@ def test_a_task_that_cannot_be(rng, options, message):
     scores = rng.normal(size=(COUNT, 3))
     with pytest.raises(oxq.OxqError, match=message):
         compared((scores, scores, layer), **options)
+
+
+def sigmoid(s, y):
+    return s.Sigmoid(y)
+
+
+def rare_positives(rng):
+    logits = rng.normal(-5, 0.5, (400, 2)) * [0, 1]
+    logits[::25, 1] = np.geomspace(1, 5, 16)
+    return logits, np.minimum(logits, [0, -4]), lambda s, y: s.Softmax(y)
+
+
+def bounded_score(rng):
+    return (want := rng.uniform(0.3, 3, (COUNT, 1))), want[::-1], sigmoid
+
+
+def bounded_landmarks(rng):
+    return (want := rng.normal(size=(COUNT, 10))), 3 * np.sign(want), sigmoid
+
+
+def mean_face(rng):
+    face = rng.uniform(0, 200, (1, 68, 2))
+    return face + rng.normal(size=(COUNT, 68, 2)), face.repeat(COUNT, 0)
+
+
+def ladder_of_sizes(rng):
+    return (want := rng.normal(size=(COUNT, 5)) * 5.0 ** np.arange(5)), want * [0, 1, 1, 1, 1]
+
+
+def louder_vectors(rng):
+    return (want := rng.normal(size=(COUNT, 96))), 1.5 * want, layer
+
+
+def clipped_peaks(rng):
+    want = rng.normal(size=(COUNT, 27, 8, 8))
+    want[np.arange(COUNT), 4, rng.integers(8, size=COUNT), rng.integers(8, size=COUNT)] = 9
+    return want, np.minimum(want, 5)
+
+
+def several_labels(rng):
+    want = rng.normal(-6, 0.5, (COUNT, 20))
+    want[:, :3] = [6, 3, 3]
+    return want, want * np.where(np.isin(np.arange(20), [1, 2]), -0.1, 1), layer
+
+
+def keypoints_beside_boxes(rng):
+    boxes, scores = detections(rng, 1)
+    want = np.concatenate([centred(boxes), scores, rng.uniform(2, 600, (COUNT, 60, 6))], axis=2)
+    return want, want * (np.arange(11) < 5)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        rare_positives,
+        bounded_score,
+        bounded_landmarks,
+        mean_face,
+        ladder_of_sizes,
+        louder_vectors,
+        clipped_peaks,
+        several_labels,
+        keypoints_beside_boxes,
+    ],
+)
+def test_damage_that_a_plain_count_would_miss(rng, case):
+    want, got, *ending = case(rng)
+    assert compared((want, got, *ending)).verdict == "degraded"
+    assert compared((want, want * rng.normal(1, 1e-4, want.shape), *ending)).verdict == "faithful"
+
+
+def test_a_last_sample_of_another_length_or_rank():
+    s = Sketch(1, "T", 20)
+    model = s.model(s.Squeeze(s.dense(s.x, 20, 64)), s.Tanh(s.Flatten(s.x)), s.Mul(s.x, np.geomspace(1, 1e4, 20)))
+    feeds = s.feeds(99) + s.feeds(1, T=3) + s.feeds(1, T=1)
+    assert oxq.diff(model, model, feeds).verdict == "faithful"

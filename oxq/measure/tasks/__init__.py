@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from oxq.errors import OxqError
 from oxq.measure.tasks import classes, embedding, keypoints, mask, values
@@ -55,6 +56,10 @@ def read_tasks(outputs: Sequence[Clues], kinds: Mapping[str, str]) -> list[Task]
     for clues in outputs:
         if not any(clues.name in task.outputs for task in tasks):
             tasks.append(_read_one(clues, kinds.get(clues.name), has_boxes=bool(layouts)))
+    ranks = {clues.name: len(clues.shape) for clues in outputs}
+    tasks = [
+        replace(task, ranks=tuple(map(ranks.__getitem__, task.outputs))) for task in classes.with_twins(tasks, outputs)
+    ]
     return sorted(tasks, key=lambda task: list(thresholds).index(task.outputs[0]))
 
 

@@ -15,6 +15,7 @@ from oxq.measure.tasks.task import Outputs
 _LEAST_ANCHORS, _MOST_COLUMNS = 16, 1300
 # Nearly all anchors see nothing.
 _MOST_FIRING = 0.2
+_CHOOSING = ("NonMaxSuppression", "TopK")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,8 @@ class Anchors:
     #: The probability of each one's best class, and that class.
     scores: Array
     labels: Array
+    #: Whatever else it gives for each, such as keypoints or a mask.
+    extras: Array
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,16 @@ class Layout:
     #: The model has chosen its boxes itself, so their order and number can change.
     is_list: bool = False
     labels: Columns | None = None
+    #: More columns beside the boxes or the scores.
+    extras: Columns | None = None
+    #: Of a list: other outputs with an entry for each box, and those that only count the boxes.
+    companions: tuple[str, ...] = ()
+    counts: tuple[str, ...] = ()
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.output for each in (self.boxes, self.scores, self.labels) if each))
+        tables = [each.output for each in (self.boxes, self.scores, self.labels) if each]
+        return tuple(dict.fromkeys([*tables, *self.companions, *self.counts]))
 
     def read(self, outputs: Outputs) -> Anchors:
         boxes, scores = self.boxes.of(outputs), _squashed(self.scores.of(outputs), self.squash)
@@ -68,7 +77,9 @@ class Layout:
         if self.has_objectness:
             scores = scores[:, :1] * scores[:, 1:]
         labels = self.labels.of(outputs)[:, 0] if self.labels else scores.argmax(axis=1)
-        return Anchors(boxes, scores.max(axis=1), labels)
+        extras = [self.extras.of(outputs)] if self.extras else [boxes[:, :0]]
+        extras += [outputs[name].reshape(len(boxes), -1) for name in self.companions if len(boxes)]
+        return Anchors(boxes, scores.max(axis=1), labels, np.hstack(extras))
 
 
 def _squashed(scores: Array, squash: str) -> Array:
@@ -99,7 +110,7 @@ class _Table:
 
     @property
     def is_list(self) -> bool:
-        return self.clues.follows("NonMaxSuppression", "TopK")
+        return self.clues.follows(*_CHOOSING)
 
     def columns(self, start: int = 0, stop: int | None = None) -> Columns:
         return Columns(self.clues.name, self.axis, start, stop)
@@ -128,9 +139,23 @@ def find_layouts(outputs: Sequence[Clues], *, forced: bool) -> list[Layout]:
             continue
         others = [t for t in tables if t.clues.name not in (*taken, first.clues.name) and t.counts == first.counts]
         layout = next(filter(None, (_in_two(first, other, others, forced) for other in others)), None)
-        if layout := layout or (_in_one_list(first) if first.is_list else _in_one(first, forced)):
-            layouts.append(layout)
+        if not layout and first.is_list:
+            layout = _in_one_list(first)
+        if layout := layout or _in_one(first, forced):
+            rest = [clues for clues in outputs if clues.name not in (*taken, *layout.outputs)]
+            layouts.append(_as_list(layout, first.counts, rest) if first.is_list else layout)
     return layouts
+
+
+def _as_list(layout: Layout, counts: list[int], others: list[Clues]) -> Layout:
+    """What else follows the choice of boxes changes its order with them."""
+    companions, totals = [], []
+    for clues in (clues for clues in others if clues.follows(*_CHOOSING) and clues.values.dtype.kind in "biuf"):
+        if all(y.size == 1 for y in clues.samples) and _is_whole(clues.values):
+            totals.append(clues.name)
+        elif all(y.shape[:1] == (n,) or y.shape[:2] == (1, n) for y, n in zip(clues.samples, counts, strict=True)):
+            companions.append(clues.name)
+    return replace(layout, is_list=True, companions=tuple(companions), counts=tuple(totals))
 
 
 def _in_two(boxes: _Table, scores: _Table, others: list[_Table], forced: bool) -> Layout | None:
@@ -140,6 +165,8 @@ def _in_two(boxes: _Table, scores: _Table, others: list[_Table], forced: bool) -
         return None
     form = _form(boxes.rows[:, :4])
     found = Layout(boxes.columns(0, None if form == "offsets" else 4), scores.columns(), form)
+    if form != "offsets" and boxes.width > 4:
+        found = replace(found, extras=boxes.columns(4))
     if boxes.is_list and is_probability(scores.rows):
         labels = next((t.columns() for t in others if t.width == 1 and t is not scores and _is_whole(t.rows)), None)
         return replace(found, is_list=True, labels=labels)
@@ -147,7 +174,7 @@ def _in_two(boxes: _Table, scores: _Table, others: list[_Table], forced: bool) -
 
 
 def _in_one(table: _Table, forced: bool) -> Layout | None:
-    """Four numbers, then scores. Whatever follows those, such as a mask's coefficients, is not judged."""
+    """Four numbers, then scores. Keypoints or a mask's coefficients may follow those."""
     rows = table.rows
     if table.width < 5 or not len(rows) or (len(table.clues.shape) not in (3, 5) and not forced):
         return None
@@ -160,7 +187,10 @@ def _in_one(table: _Table, forced: bool) -> Layout | None:
     if not (forced or is_raw_head or (stands_out and (not is_probability(rows) or table.clues.last_op == "Concat"))):
         return None
     stop = 4 + count if count else None
-    return _with_scores(Layout(table.columns(0, 4), table.columns(4, stop), form), rows[:, 4:stop], forced)
+    extras = table.columns(stop) if stop and stop < table.width else None
+    return _with_scores(
+        Layout(table.columns(0, 4), table.columns(4, stop), form, extras=extras), rows[:, 4:stop], forced
+    )
 
 
 def _in_one_list(table: _Table) -> Layout | None:
@@ -197,12 +227,18 @@ def _with_scores(layout: Layout, rows: Array, forced: bool) -> Layout | None:
             replace(layout, background=int(commonest.argmax())),
             np.delete(scores, commonest.argmax(), 1).max(1),
         )
-    elif is_joined and width > 1 and np.median(scores[:, 1:].sum(axis=1)) > 0.3:
+    elif is_joined and width > 1 and (squash or _has_objectness(scores)):
         layout, best = replace(layout, has_objectness=True), scores[:, 0]
     else:
         best = scores.max(axis=1)
     is_sparse = np.mean(best > 0.5) < _MOST_FIRING and np.median(best) < 0.25
     return replace(layout, squash=squash) if forced or is_sparse else None
+
+
+def _has_objectness(scores: Array) -> bool:
+    """Then a class is likely wherever the first score is high. A first class would rule the others out."""
+    is_there, has_class = scores[:, 0] > 0.3, scores[:, 1:].max(axis=1) > 0.3
+    return bool(np.mean(has_class) > _MOST_FIRING or (is_there.any() and np.mean(has_class[is_there]) > 0.7))
 
 
 def _form(boxes: Array) -> str:

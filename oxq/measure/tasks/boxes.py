@@ -17,10 +17,12 @@ from oxq.measure.tasks.task import (
     Marks,
     Outputs,
     Task,
+    guard,
     how_many,
     kept,
     log_odds,
     near_threshold,
+    off_centre,
     power,
 )
 
@@ -45,7 +47,9 @@ class Boxes(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return (kept("firing anchors" if self.layout.form == "offsets" else "boxes"),)
+        return kept("firing anchors" if self.layout.form == "offsets" else "boxes"), guard(
+            "what goes with the boxes", 0.1
+        )
 
     @property
     def needs_equal_shapes(self) -> bool:
@@ -60,22 +64,24 @@ class Boxes(Task):
         if self.layout.form == "offsets":
             first, second = a.scores > self.threshold, b.scores > self.threshold
             same = first & second & (a.labels == b.labels) & (self._drift(a, b) < _MOST_DRIFT**2)
-            return [(how_many((first | second) & ~same), how_many(first | second))]
-        fates = [fate for _, fate in self._fates(a, b)]
-        changed = len(fates) - fates.count(KEPT)
-        return [(changed, 2 * fates.count(KEPT) + changed)]  # One less F1.
+            return [(how_many((first | second) & ~same), how_many(first | second)), (0, 0)]
+        pairs, lost, new = self._matched(a, b)
+        changed, extras = len(lost) + len(new), (0.0, 0.0)
+        if pairs and a.extras.size:
+            ours, theirs = np.array(pairs).T
+            extras = off_centre(a.extras[ours], b.extras[theirs], 0)
+        return [(changed, 2 * len(pairs) + changed), extras]  # One less F1.
 
-    def _fates(self, a: Anchors, b: Anchors) -> list[tuple[Array, int]]:
-        """Each of float's boxes, KEPT or LOST, and int8's NEW ones."""
-        first, second = self._survivors(a), self._survivors(b)
-        is_free, fates = np.ones(len(second), bool), []
-        for index in first:
-            overlaps = _overlaps(a.boxes[index], b.boxes[second]) * (is_free & (b.labels[second] == a.labels[index]))
-            is_kept = overlaps.max(initial=0) > _MATCHED
-            fates.append((a.boxes[index], KEPT if is_kept else LOST))
-            if is_kept:
-                is_free[overlaps.argmax()] = False
-        return fates + [(box, NEW) for box in b.boxes[second[is_free]]]
+    def _matched(self, a: Anchors, b: Anchors) -> tuple[list[tuple[int, int]], list[int], list[int]]:
+        """The boxes that both models have, those that only float has, and those that only int8 has."""
+        free, pairs, lost = self._survivors(b).tolist(), [], []
+        for index in self._survivors(a).tolist():
+            overlaps = _overlaps(a.boxes[index], b.boxes[free]) * (b.labels[free] == a.labels[index])
+            if overlaps.max(initial=0) > _MATCHED:
+                pairs.append((index, free.pop(overlaps.argmax())))
+            else:
+                lost.append(index)
+        return pairs, lost, free
 
     def _survivors(self, anchors: Anchors) -> Array:
         firing = np.flatnonzero(anchors.scores > self.threshold)
@@ -108,13 +114,16 @@ class Boxes(Task):
     def change(self, want: Outputs, got: Outputs) -> str:
         if self.layout.form == "offsets":
             return super().change(want, got)
-        fates = [fate for _, fate in self._fates(self.layout.read(want), self.layout.read(got))]
-        return f"boxes: {fates.count(KEPT)} kept, {fates.count(LOST)} lost, {fates.count(NEW)} new"
+        pairs, lost, new = self._matched(self.layout.read(want), self.layout.read(got))
+        return f"boxes: {len(pairs)} kept, {len(lost)} lost, {len(new)} new"
 
     def marks(self, want: Outputs, got: Outputs) -> Marks | None:
         if self.layout.form == "offsets":
             return None
-        return Marks(boxes=self._fates(self.layout.read(want), self.layout.read(got)))
+        a, b = self.layout.read(want), self.layout.read(got)
+        pairs, lost, new = self._matched(a, b)
+        boxes = [(a.boxes[index], KEPT) for index, _ in pairs] + [(a.boxes[index], LOST) for index in lost]
+        return Marks(boxes=boxes + [(b.boxes[index], NEW) for index in new])
 
 
 def _overlaps(box: Array, others: Array) -> Array:
@@ -132,4 +141,4 @@ def _aligned(a: Anchors, b: Anchors) -> Anchors:
         (_overlaps(box, b.boxes) * (1 + (b.labels == label))).argmax()
         for box, label in zip(a.boxes, a.labels, strict=True)
     ]
-    return Anchors(b.boxes[nearest], b.scores[nearest], b.labels[nearest])
+    return Anchors(b.boxes[nearest], b.scores[nearest], b.labels[nearest], b.extras[nearest])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,27 +11,52 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues, as_rows
-from oxq.measure.tasks.task import KEPT, LOST, Criterion, Loss, Marks, Outputs, Task, how_many, kept, log_odds, power
+from oxq.measure.tasks.task import (
+    KEPT,
+    LOST,
+    Criterion,
+    Loss,
+    Marks,
+    Outputs,
+    Task,
+    guard,
+    how_many,
+    kept,
+    log_odds,
+    off_centre,
+    power,
+)
 from oxq.ops import AVERAGES, WEIGHT_OPS
 
 _RIVALS = 4
 #: Below this log-probability, float32 has no digits left.
 LEAST_SCORE = -80.0
-_FOREGROUND = Criterion("places outside the commonest class", good=0.2, tolerable=0.35, is_guard=True)
-# Bare scores may be a regression after all, and then their order says little.
-_SCORES = Criterion("the scores", good=0.04, tolerable=0.1, unit="power", is_guard=True)
+_MOST_WATCHED = 32
+_FOREGROUND = guard("places outside the commonest class", 0.2, "decisions")
+# Bare scores may be a regression after all, and then their order says little. So may one number from 0 to 1.
+_SCORES, _PROBABILITY = guard("the scores", 0.04), guard("the probability", 0.15)
 
 
 @dataclass(frozen=True)
 class Classes(Task):
     kind = "classes"
-    #: "labels", "probability" (of one of two classes), "probabilities" or "logits".
+    #: "labels", "ranks" (the best first), "probability" (of one of two classes), "probabilities" or "logits".
     form: str
     axis: int = -1
     is_dense: bool = False
     #: A class that fills most places, and so would hide the loss of all the others.
     background: int | None = None
     is_guess: bool = False
+    #: The mean of a lone probability.
+    centre: float | None = None
+    #: Classes that must not vanish, however rare they are.
+    watched: tuple[int, ...] = ()
+    #: Of labels: the output whose scores they are chosen by.
+    twin: str | None = None
+
+    @property
+    def has_scores(self) -> bool:
+        return self.form not in ("labels", "ranks")
 
     @property
     def reading(self) -> str:
@@ -43,11 +69,13 @@ class Classes(Task):
             criteria.append(_FOREGROUND)
         if self.is_guess:
             criteria.append(_SCORES)
-        return tuple(criteria)
+        if self.centre is not None:
+            criteria.append(_PROBABILITY)
+        return (*criteria, *(guard(f"choices of class {label}", 0.5, "decisions") for label in self.watched))
 
     def decisions(self, y: Array) -> Array:
-        if self.form == "labels":
-            return y
+        if not self.has_scores:
+            return y[..., 0] if self.form == "ranks" else y
         return np.asarray(y > 0.5 if self.form == "probability" else y.argmax(self.axis))
 
     def scores(self, y: Array) -> Array:
@@ -74,10 +102,13 @@ class Classes(Task):
         if self.is_guess:
             exact = self.scores(first)
             losses.append((power(exact - self.scores(second)), power(exact - exact.mean(axis=1, keepdims=True))))
-        return losses
+        if self.centre is not None:
+            losses.append(off_centre(first, second, self.centre))
+        missed = a[a != b]
+        return losses + [(how_many(missed == label), how_many(a == label)) for label in self.watched]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        if self.form == "labels":
+        if not self.has_scores:
             return self.losses(want, got)[0]
         a, b = self.leaders(*self.pair(want, got))
         if self.form == "probabilities":
@@ -102,12 +133,33 @@ class Classes(Task):
 def _classes(clues: Clues, form: str, axis: int = -1, *, is_guess: bool = False) -> Classes:
     task = Classes((clues.name,), form, axis, is_guess=is_guess)
     decisions = [task.decisions(y).ravel() for y in clues.samples if y.size]
-    is_dense = any(each.size > len(y) for each, y in zip(decisions, clues.samples, strict=False) if y.ndim)
-    if not is_dense or decisions[0].dtype.kind not in "iu":
+    if not decisions or decisions[0].dtype.kind not in "biu":
         return task
     labels, counts = np.unique(np.concatenate(decisions), return_counts=True)
+    count = clues.shape[axis] if form in ("logits", "probabilities") else max(int(labels.max()) + 1, 2)
+    watched = range(count) if count <= _MOST_WATCHED else ()
+    centre = float(clues.values.mean()) if form == "probability" else None
+    if all(each.size == 1 for each in decisions):
+        return replace(task, watched=tuple(watched), centre=centre)
     background = int(labels[counts.argmax()]) if 2 * counts.max() > counts.sum() else None
-    return replace(task, is_dense=True, background=background)
+    watched = watched or labels[np.argsort(-counts)][:_MOST_WATCHED].tolist()
+    return replace(task, is_dense=True, background=background, watched=tuple(watched), centre=centre)
+
+
+def with_twins(tasks: Sequence[Task], outputs: Sequence[Clues]) -> Iterator[Task]:
+    """Each output of labels learns which scores it follows, if any."""
+    samples = {clues.name: clues.samples for clues in outputs}
+    choosers = [task for task in tasks if isinstance(task, Classes) and not task.is_dense]
+    choices = {task: [str(task.decisions(y)) for y in samples[task.outputs[0]]] for task in choosers}
+
+    def go_together(first: list[str], second: list[str]) -> bool:
+        return 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True))) < len(first)
+
+    for task in tasks:
+        if isinstance(task, Classes) and task in choosers and not task.has_scores:
+            twins = [other for other in choosers if other.has_scores and go_together(choices[task], choices[other])]
+            task = replace(task, twin=twins[0].outputs[0] if twins else None)
+        yield task
 
 
 def _class_axis(clues: Clues) -> int:
@@ -130,12 +182,15 @@ def as_classes(clues: Clues) -> Classes:
 def recognise(clues: Clues) -> Classes | None:
     """Where the values leave no doubt."""
     if not clues.is_real:
-        is_picture = clues.samples[0].dtype == np.uint8 and len(np.unique(clues.values)) > 64
-        return None if is_picture else _classes(clues, "labels")
+        if clues.last_op == "TopK" and clues.shape and clues.shape[-1] > 1:
+            return _classes(clues, "ranks")
+        is_signal = clues.values.dtype.kind in "iu" and clues.values.itemsize <= 2 and len(np.unique(clues.values)) > 64
+        return None if is_signal else _classes(clues, "labels")
     if not clues.values.size:
         return None
     if _is_one_number(clues):
         is_binary = clues.is_probability and not clues.is_stream and clues.last_op not in WEIGHT_OPS
+        is_binary = is_binary and clues.makes_up_its_mind
         return _classes(clues, "probability") if is_binary else None
     for axis in dict.fromkeys([_class_axis(clues), -1, min(1, len(clues.shape) - 1)]):
         rows = clues.rows(axis)
@@ -154,7 +209,7 @@ def guess(clues: Clues) -> Classes | None:
     if not clues.is_real or not clues.values.size or len(clues.shape) < 2 or clues.shape[axis] < 2:
         return None
     if clues.is_called("logit"):
-        return _classes(clues, "logits", axis)
+        return _classes(clues, "logits", axis, is_guess=True)
     choices = [y.argmax(axis) for y in clues.samples if y.size]
     is_fixed = len(choices) >= 16 and len(np.unique(np.concatenate([each.ravel() for each in choices]))) == 1
     if is_fixed or clues.last_op not in (*WEIGHT_OPS, *AVERAGES, "ReduceMean"):

@@ -15,7 +15,7 @@ from oxq.ops.qdq import DQ, Q
 _PASSED = (*REARRANGEMENTS, Q, DQ, "Cast", "Resize", "Dropout", "Slice", "Gather", "Clip", "Min")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Clues:
     name: str
     #: One array for each of a few samples.
@@ -44,6 +44,12 @@ class Clues:
     @property
     def is_probability(self) -> bool:
         return self.is_real and self.values.size > 0 and is_probability(self.values)
+
+    @property
+    def makes_up_its_mind(self) -> bool:
+        """Probabilities fall on both sides of one half, or are sure. A score that a Sigmoid bounds need not."""
+        values = self.values
+        return bool(values.min() < 0.5 < values.max() or np.median(np.minimum(values, 1 - values)) < 0.05)
 
     @cached_property
     def last_op(self) -> str:

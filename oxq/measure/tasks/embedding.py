@@ -9,7 +9,7 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task
+from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, off_centre
 from oxq.ops import UNARY
 
 _LEAST_WIDTH = 16
@@ -28,15 +28,18 @@ class Embedding(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return (Criterion("the vectors", good=0.02, tolerable=0.05, unit="cosine"),)
+        return (Criterion("the vectors", good=0.02, tolerable=0.05, unit="cosine"), guard("the vectors", 0.1))
 
     def vectors(self, y: Array) -> Array:
-        return y.reshape(-1, len(self.centre)).astype(np.float64)
+        """A sample of another width than the others is one vector."""
+        return y.reshape((1, -1) if y.size % len(self.centre) else (-1, len(self.centre))).astype(np.float64)
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        a, b = (self.vectors(y) - self.centre for y in self.pair(want, got))
+        first, second = map(self.vectors, self.pair(want, got))
+        centre = self.centre if first.shape[1] == len(self.centre) else self.centre.mean()
+        a, b = first - centre, second - centre
         is_apart = a.any(axis=1)
-        return [(float((1 - cosines(a, b))[is_apart].sum()), float(is_apart.sum()))]
+        return [(float((1 - cosines(a, b))[is_apart].sum()), float(is_apart.sum())), off_centre(a, b, 0)]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         lost, total = self.losses(want, got)[0]

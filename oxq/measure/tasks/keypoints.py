@@ -9,7 +9,7 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues
-from oxq.measure.tasks.task import KEPT, LOST, NEW, Criterion, Loss, Marks, Outputs, Task, how_many, kept, power
+from oxq.measure.tasks.task import KEPT, LOST, NEW, Criterion, Loss, Marks, Outputs, Task, guard, how_many, kept, power
 
 _CONFIDENT, _NEAR = 0.3, 0.02
 
@@ -26,7 +26,7 @@ class Keypoints(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return (kept("keypoints"),)
+        return (kept("keypoints"), guard("the peaks", 0.15))
 
     def maps(self, y: Array) -> Array:
         """`(maps, height, width)`"""
@@ -47,7 +47,7 @@ class Keypoints(Task):
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         fates = self._fates(want, got)[0]
-        return [(how_many(fates > KEPT), how_many(fates))]
+        return [(how_many(fates > KEPT), how_many(fates)), self.stand_in(want, got)]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         a, b = self.pair(want, got)

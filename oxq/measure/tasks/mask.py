@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,10 +18,12 @@ from oxq.measure.tasks.task import (
     Marks,
     Outputs,
     Task,
+    guard,
     how_many,
     kept,
     log_odds,
     near_threshold,
+    off_centre,
 )
 from oxq.ops import GATES
 
@@ -31,6 +34,8 @@ class Mask(Task):
     threshold: float
     is_logits: bool
     channel_axis: int
+    #: Its mean, if it might be a bounded quantity after all.
+    centre: float | None
 
     @property
     def reading(self) -> str:
@@ -38,14 +43,15 @@ class Mask(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return (kept("positives"),)
+        return (kept("positives"),) if self.centre is None else (kept("positives"), guard("the probabilities", 0.15))
 
     def _is_on(self, y: Array) -> Array:
         return np.asarray(y > (log_odds(self.threshold) if self.is_logits else self.threshold))
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         a, b = map(self._is_on, self.pair(want, got))
-        return [(how_many(a != b), how_many(a | b))]
+        changed = how_many(a != b), how_many(a | b)
+        return [changed] if self.centre is None else [changed, off_centre(*self.pair(want, got), self.centre)]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         a, b = (y if self.is_logits else log_odds(y) for y in self.pair(want, got))
@@ -64,7 +70,7 @@ class Mask(Task):
 
 def as_mask(clues: Clues) -> Mask:
     is_logits = clues.is_real and not clues.is_probability
-    return Mask((clues.name,), clues.threshold or 0.5, is_logits, clues.channel_axis)
+    return Mask((clues.name,), clues.threshold or 0.5, is_logits, clues.channel_axis, None)
 
 
 def recognise(clues: Clues) -> Mask | None:
@@ -72,13 +78,19 @@ def recognise(clues: Clues) -> Mask | None:
     if not values.size or values.dtype.kind not in "biuf":
         return None
     if not clues.is_real:
-        return as_mask(clues) if is_picture and values.min() >= 0 and values.max() <= 1 else None
+        return as_mask(clues) if math.prod(clues.shape[1:]) > 1 and values.min() >= 0 and values.max() <= 1 else None
     if clues.is_probability:
         # A picture that a Sigmoid bounds has every shade. A mask is mostly sure.
         undecided = np.mean((values > 0.2) & (values < 0.8))
         is_squashed = clues.last_op in GATES or clues.is_stream or clues.is_called("mask", "prob")
-        is_mask = (undecided < 0.3 or not is_picture) if is_squashed else (undecided < 0.1 and values.max() > 0.5)
-        return as_mask(clues) if is_mask else None
+        is_mask = undecided < (0.3 if is_picture else 0.9) if is_squashed else (undecided < 0.1 and values.max() > 0.5)
+        return replace(as_mask(clues), centre=float(values.mean())) if is_mask and clues.makes_up_its_mind else None
+    if len(clues.shape) == 2 and np.median(values) < -2:  # One class would not leave room for several to be on.
+        return (
+            as_mask(clues)
+            if np.mean((clues.rows(1) > 0).sum(axis=1) > 1) > 0.3 and np.mean(values > 0) < 0.35
+            else None
+        )
     # Logits lie in two heaps, well away from zero.
     typical = np.median(np.abs(values))
     is_two_sided = values.min() < -2 < 2 < values.max() and typical > 2 and np.mean(np.abs(values) < typical / 4) < 0.08

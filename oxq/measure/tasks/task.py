@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,12 +27,17 @@ class Criterion:
     tolerable: float
     #: "decisions" are counted. "cosine" and "power" are shares of the spread between samples.
     unit: str = "decisions"
-    #: A guard can only spoil a verdict. Where the samples give it nothing to count, it is passed over.
+    #: A guard needs no proof. It spoils a verdict where the samples show that it is broken.
     is_guard: bool = False
 
 
 def kept(subject: str) -> Criterion:
     return Criterion(subject, good=0.05, tolerable=0.10)
+
+
+def guard(subject: str, good: float, unit: str = "power") -> Criterion:
+    """Against what the task's own count cannot see, and against a wrong reading of the output."""
+    return Criterion(subject, good, math.inf, unit, is_guard=True)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Task(ABC):
 
     kind: ClassVar[str]
     outputs: tuple[str, ...]
+    #: Of each output. One that a Squeeze has left with fewer axes gets them back in front.
+    ranks: tuple[int, ...] = field(default=(), kw_only=True)
 
     @property
     @abstractmethod
@@ -99,6 +107,15 @@ def how_many(flags: Array) -> float:
 def power(values: Array) -> float:
     flat = values.ravel().astype(np.float64)
     return float(np.einsum("i,i", flat, flat))  # Not `@`: BLAS would wake threads that compete with the sessions.
+
+
+def off_centre(want: Array, got: Array, centre: Array | float) -> Loss:
+    """The error's power, and that of what differs between samples."""
+    return power(want - np.asarray(got, np.float64)), power(want - centre)
+
+
+def with_rank(y: Array, rank: int) -> Array:
+    return y.reshape((1,) * (rank - y.ndim) + y.shape)
 
 
 def log_odds(probabilities: Array | float) -> Array:

@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues, as_rows
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, power
+from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, power
 
 # An error of a tenth of the spread is 20 dB, and one of a fifth is 14.
 _GOOD, _TOLERABLE = 0.01, 0.04
-# Columns belong to different parts where none has a size between theirs, over this ratio.
-_GAP, _MOST_COLUMNS = 8, 512
+# Columns whose sizes differ by more than this ratio belong to different parts.
+_GAP, _FEW_COLUMNS, _MOST_COLUMNS = 8, 16, 512
+# In deviations. What lies further out is often the point of an output, and is the first to be clipped.
+_RARE = 4
+_LEAST_SAMPLES = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     name: str
     columns: Array | slice
-    #: Its usual value, and its usual power about that in one sample. An offset is no signal.
-    centre: Array
+    #: Its usual power in one sample.
     spread: float
 
 
 @dataclass(frozen=True)
 class Values(Task):
     kind = "values"
-    #: The axis along which its parts lie, or None to take it whole.
-    axis: int | None
+    #: The axis along which its parts lie, and its length.
+    axis: int
+    length: int
     parts: tuple[Part, ...]
+    #: What all samples share, which is no signal: for each element if the shape is fixed, or else each column.
+    centre: Array
+    #: About that, for each channel.
+    deviation: Array
 
     @property
     def reading(self) -> str:
@@ -39,57 +45,81 @@ class Values(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return tuple(Criterion(part.name, _GOOD, _TOLERABLE, "power") for part in self.parts)
+        parts = (Criterion(part.name, _GOOD, _TOLERABLE, "power") for part in self.parts)
+        return (*parts, guard("the rare large values", _TOLERABLE))
 
     @property
     def mixes_scales(self) -> bool:
         return len(self.parts) > 1
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        a, b = (_table(y, self.axis) for y in self.pair(want, got))
-        return [(power(a[:, p.columns] - b[:, p.columns]), power(a[:, p.columns] - p.centre)) for p in self.parts]
+        a, b = self.pair(want, got)
+        fits = self.centre.ndim == a.ndim and all(n in (1, m) for n, m in zip(self.centre.shape, a.shape, strict=True))
+        has_parts = self.mixes_scales and a.shape[self.axis] == self.length
+        signal, error = a - (self.centre if fits else self.centre.mean()), a - b.astype(np.float64)
+        losses = []
+        for part in self.parts:
+            own, off = (as_rows(y, self.axis)[:, part.columns] if has_parts else y for y in (signal, error))
+            losses.append((power(off), power(own)))
+        scale = self.deviation if fits else self.deviation.max()
+        is_rare = np.abs(signal) > _RARE * scale
+        return [*losses, (power((error / scale)[is_rare]), power((signal / scale)[is_rare]))]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        noise, signal = np.mean(np.array(self.losses(want, got)) / [[part.spread] for part in self.parts], axis=0)
+        losses = np.array(self.losses(want, got)[:-1])
+        noise, signal = np.mean(losses / [[part.spread] for part in self.parts], axis=0)
         return float(noise), float(signal)
 
     def change(self, want: Outputs, got: Outputs) -> str:
-        a, b = (_table(y, None) for y in self.pair(want, got))
+        a, b = (y.astype(np.float64) for y in self.pair(want, got))
         return f"largest error {np.abs(a - b).max(initial=0):.3g}, in values up to {np.abs(a).max(initial=0):.3g}"
 
 
-def _table(y: Array, axis: int | None) -> Array:
-    return (y.reshape(-1, 1) if axis is None else as_rows(y, axis)).astype(np.float64)
-
-
 def as_values(clues: Clues) -> Values:
-    fixed = [axis for axis in range(1, len(clues.shape)) if len({y.shape[axis] for y in clues.samples}) == 1]
+    samples = [y.astype(np.float64) for y in clues.samples if y.size] or [np.zeros((1,) * len(clues.shape))]
+    fixed = [axis for axis in range(1, samples[0].ndim) if len({y.shape[axis] for y in samples}) == 1]
+    centre = _centre(samples, fixed)
+    centred = [y - centre for y in samples]
+    channels = [axis for axis in fixed if axis == clues.channel_axis % samples[0].ndim]
+    squares = _centre([np.square(y) for y in centred], channels)
+    deviation = np.sqrt(np.maximum(squares, np.median(squares) / 4 or 1))  # An idle channel's is no measure.
     for axis in reversed(fixed):
-        if 1 < clues.shape[axis] <= _MOST_COLUMNS and len(groups := _by_size(clues.rows(axis))) > 1:
-            return _with_parts(clues, axis, {_named(columns): columns for columns in groups})
-    # Each of a few numbers has its own usual value. The pixels of a picture share one.
-    is_vector = len(clues.shape) == 2 and fixed == [1] and clues.shape[1] > 0 and len(clues.rows(1)) >= 8
-    return _with_parts(clues, 1 if is_vector else None, {"the values": slice(None)})
+        if not 1 < (length := samples[0].shape[axis]) <= _MOST_COLUMNS:
+            continue
+        table = np.concatenate([as_rows(y, axis) for y in centred])
+        if len(groups := _by_size(table, clues.rows(axis))) > 1:
+            parts = tuple(_part(_named(columns), columns, table[:, columns], len(samples)) for columns in groups)
+            return Values((clues.name,), axis, length, parts, centre, deviation)
+    whole = np.concatenate([y.ravel() for y in centred])
+    return Values((clues.name,), 0, 0, (_part("the values", slice(None), whole, len(samples)),), centre, deviation)
 
 
-def _with_parts(clues: Clues, axis: int | None, columns: Mapping[str, Array | slice]) -> Values:
-    table = np.concatenate([_table(y, axis) for y in clues.samples])
-    parts = []
-    for name, chosen in columns.items():
-        centre = table[:, chosen].sum(axis=0) / max(len(table), 1)
-        parts.append(Part(name, chosen, centre, power(table[:, chosen] - centre) / len(clues.samples) or 1))
-    return Values((clues.name,), axis, tuple(parts))
+def _centre(samples: list[Array], fixed: list[int]) -> Array:
+    """The mean over every axis but those whose length is fixed. A few samples give only one number."""
+    kept = fixed if len(samples) >= _LEAST_SAMPLES else []
+    others = tuple(axis for axis in range(samples[0].ndim) if axis not in kept)
+    return np.asarray(np.mean([y.mean(axis=others, keepdims=True) for y in samples], axis=0))
 
 
-def _by_size(table: Array) -> list[Array]:
+def _part(name: str, columns: Array | slice, centred: Array, samples: int) -> Part:
+    return Part(name, columns, power(centred) / samples or 1)
+
+
+def _by_size(centred: Array, values: Array) -> list[Array]:
     """A column that is constant, or mostly zero as an idle channel is, stays with the largest."""
-    if len(table) < 8:
+    if len(centred) < _LEAST_SAMPLES:
         return []
-    sizes = table.std(axis=0)
-    is_live = (sizes > 1e-5 * np.abs(table).mean(axis=0)) & ((table != 0).mean(axis=0) > 0.5)
-    order = np.argsort(np.where(is_live, sizes, sizes.max()), kind="stable")
-    ranked = np.where(is_live, sizes, sizes.max())[order]
-    return [np.sort(group) for group in np.split(order, np.flatnonzero(ranked[1:] > _GAP * ranked[:-1]) + 1)]
+    sizes = np.sqrt(np.square(centred).mean(axis=0))
+    is_live = (sizes > 1e-5 * np.abs(values).mean(axis=0)) & ((values != 0).mean(axis=0) > 0.5)
+    sizes = np.where(is_live, sizes, sizes.max())
+    groups: list[list[int]] = []
+    for column in np.argsort(sizes, kind="stable").tolist():
+        # Many channels have every size in between, so there only a gap parts them.
+        if groups and sizes[column] <= _GAP * sizes[groups[-1][0 if len(sizes) <= _FEW_COLUMNS else -1]]:
+            groups[-1].append(column)
+        else:
+            groups.append([column])
+    return [np.sort(group) for group in groups]
 
 
 def _named(columns: Array) -> str:
