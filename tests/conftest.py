@@ -13,6 +13,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def brief_timing():
+    """No test asserts a speed, so none waits for a precise one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oxq.measure.timing._TURN_SECONDS", 0.0003)
+        for module in ("commands.diff", "commands.advice", "measure.proof"):
+            patch.setattr(f"oxq.{module}._TIMING_SECONDS", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def fixture_result():
     return oxq.quantize(FIXTURE, SAMPLES)

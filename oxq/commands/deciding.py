@@ -13,6 +13,7 @@ from oxq.emit.export import Exporter
 from oxq.facts.parts import BudgetOutcome, Tuning
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
+from oxq.measure.running import finite
 from oxq.models.front_end import float_graph
 from oxq.plan import listing
 from oxq.plan.files import Decisions
@@ -22,6 +23,7 @@ from oxq.progress import announce
 from oxq.rewrites.integer_inputs import with_integer_inputs
 from oxq.search import search
 from oxq.search.evaluator import Evaluator
+from oxq.search.exactness import faulty_rewrites
 from oxq.stages import Candidate
 
 
@@ -29,14 +31,22 @@ def decide(setup: Setup) -> tuple[Decisions, BudgetOutcome | None, Tuning | None
     config, samples = setup.config, setup.samples
     announce("Normalizing")
     graph = float_graph(setup.source, config)
+    # A quantized model's float form differs from it by design.
+    faulty = (
+        frozenset[str]()
+        if setup.source.is_quantized
+        else faulty_rewrites(graph, setup.judge.reference, samples.fit, setup.target)
+    )
     codings: dict[str, Coding] = {}
     if config.io != "float":
         graph, codings = with_integer_inputs(graph, samples.fit, pixels_of(config))
     export = Exporter(setup.source.proto, config.io, codings, _float_outputs(setup))
     evaluator = Evaluator(setup.judge, export, setup.target)
-    marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.fit, graph)[0])
-    candidate, budget, tuning = search(_with_states_held(marked.graph, setup), samples, evaluator, config, setup.feed)
-    provenance = _provenance(setup, marked, candidate, export)
+    marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.fit, graph)[0], faulty)
+    candidate, budget, tuning = search(
+        _with_states_held(marked.graph, setup), samples, evaluator, config, setup.feed, faulty
+    )
+    provenance = _provenance(setup, marked, candidate, export, faulty)
     return Decisions(candidate.plan, provenance, listing.blocks(marked.survey)), budget, tuning
 
 
@@ -63,13 +73,17 @@ def _with_states_held(graph: Graph, setup: Setup) -> Graph:
     return hold_states(graph, states, ()) if len(states) < min(len(source.inputs), len(source.outputs)) else graph
 
 
-def _provenance(setup: Setup, marked: MarkedGraph, candidate: Candidate, export: Exporter) -> Provenance:
+def _provenance(
+    setup: Setup, marked: MarkedGraph, candidate: Candidate, export: Exporter, faulty: frozenset[str]
+) -> Provenance:
     options, example = deciding_options(setup.config), setup.samples.fit[0]
     if marked.patterns:
         options["patterns"] = marked.patterns
+    if faulty:
+        options["without_rewrites"] = sorted(faulty)
     if export.float_outputs:
         options["float_outputs"] = list(export.float_outputs)
-    extremes = [float(f(x)) for x in example.values() if x.dtype.kind == "f" for f in (np.min, np.max)]
+    extremes = [float(f(finite(x))) for x in example.values() if x.dtype.kind == "f" for f in (np.min, np.max)]
     return Provenance(
         options=options,
         steps=[step for step in STEPS if step in candidate.steps],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from oxq.config import Config
@@ -24,15 +24,17 @@ class MarkedGraph:
     patterns: list[str]
 
 
-def recognise(source: Source, graph: Graph, config: Config, example: Callable[[], Feed]) -> MarkedGraph:
-    """`example` is a call to try the user's replacements on."""
+def recognise(
+    source: Source, graph: Graph, config: Config, example: Callable[[], Feed], without: Collection[str] = ()
+) -> MarkedGraph:
+    """`example` is a call to try the user's replacements on, and `without` names rewrites to leave out."""
     ops = {node.name: node.op_type for node in source.proto.graph.node if node.name and node.op_type != "Constant"}
     ops |= {node.name: node.op for node in graph.nodes}
     own = own_patterns(config)
-    graph, replaced = replace_subgraphs(normalize(graph), own, example)
+    graph, replaced = replace_subgraphs(normalize(graph, without), own, example)
     if replaced:
         fold_new_constants(graph)
-        graph = normalize(graph)
+        graph = normalize(graph, without)
     found = survey(graph, own)
     used = dict.fromkeys([*replaced, *(claim.name for claim in found.own)])
     return MarkedGraph(mark(graph, found, ops, config), found, list(used))

@@ -144,6 +144,7 @@ class Config:
     state: Mapping[str, str] = _option({}, PAIRS, _WITH_DATA, decides=True)
     inputs: Sequence[str] = _option((), NAMES, _ALL)
     outputs: Sequence[str] = _option((), NAMES, _ALL)
+    keras_names: bool = _option(False, FLAG, _ALL)
 
     target: str = _option("cpu", TARGET_NAMES, _WITH_PATTERNS, decides=True)
     activation_bits: int = _option(8, _BITS, _WITH_PATTERNS, decides=True)

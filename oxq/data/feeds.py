@@ -82,8 +82,9 @@ def _checked(value: Array, kind: TensorType, what: str, where: str) -> Array:
         raise OxqError(f"Got {value.dtype} values in {where}, but {what} is {describe(kind)}. Give numbers.")
     with np.errstate(all="ignore"):
         cast = np.array(value, kind.dtype, order="C")
-    if not (np.isfinite(value).all() and np.isfinite(cast).all()):
-        raise OxqError(f"Got NaN or infinite values for {what} in {where}. Samples must be finite: mend or drop it.")
+    is_mask = np.isneginf(value) if kind.dtype.kind == "f" else False
+    if not (np.isfinite(cast) & np.isfinite(value) | is_mask).all():
+        raise OxqError(f"Got NaN or infinite values for {what} in {where}. Mend or drop that sample.")
     if kind.dtype.kind != "f" and (cast != value).any():
         raise OxqError(f"Got values in {where} that {kind.dtype}, the type of {what}, cannot hold. Convert the data.")
     return cast

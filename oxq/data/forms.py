@@ -13,6 +13,7 @@ import numpy as np
 from oxq.data.arrays import read_arrays
 from oxq.data.feeds import Inputs, as_array
 from oxq.data.folders import PHOTO_SUFFIXES, Listing, list_folder, read_test_set
+from oxq.data.tables import TABLE_SUFFIXES, columns_of_file, columns_of_frame, table_feed
 from oxq.errors import OxqError
 from oxq.graph import Array
 
@@ -39,6 +40,10 @@ def items_of(data: Any, listing: Listing, inputs: Inputs, notice: Callable[[str]
         return (Item(read_arrays(file), str(file)) for file in listing.arrays), False
     if listing.test_sets:
         return (Item(read_test_set(folder, inputs), str(folder)) for folder in listing.test_sets), False
+    is_table = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in TABLE_SUFFIXES
+    if is_table or hasattr(data, "columns"):
+        columns = columns_of_file(Path(data)) if is_table else columns_of_frame(data)
+        return iter([Item(table_feed(columns, inputs, name_of(data), notice), name_of(data), is_stack=True)]), True
     if isinstance(data, str | os.PathLike):
         return iter([Item(read_arrays(data), name_of(data), is_stack=True)]), True
     if isinstance(data, Mapping):

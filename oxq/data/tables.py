@@ -1,144 +1,99 @@
-"""Labels in a text or CSV file, as people and spreadsheets write them."""
+"""Samples in a table: a CSV or TSV file, or a DataFrame."""
 
 from __future__ import annotations
 
-import csv
+import math
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from oxq.data.folders import PHOTO_SUFFIXES
-from oxq.errors import OxqError, cause
-from oxq.files import read_text
-from oxq.graph import Array
+from oxq.data.cells import NUMBER, read_lines
+from oxq.data.feeds import Inputs, describe
+from oxq.errors import OxqError, did_you_mean
+from oxq.graph import Array, Feed, TensorType
 
-#: A row's line number, and its cells.
-_Line = tuple[int, list[str]]
-_LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "target", "category", "y")
-_PLACE_HEADINGS = ("", "id", "index", "sample", "row")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-
-
-def read_label_table(path: Path, count: int, photos: Sequence[Path]) -> Array:
-    """Numbers with a row per sample, or one class name per sample."""
-    lines = _lines(path)
-    column = _file_column(lines, photos)
-    body = _by_photo(path, lines, column, photos) if column is not None else _in_order(path, lines, count)
-    width = max(len(cells) for _, cells in body)
-    above = [cells for number, cells in lines if number < min(body)[0] and len(cells) == width]
-    headings = [[re.sub(r"\W+", "_", cell.casefold()).strip("_") for cell in cells] for cells in above]
-    heading = next((row for row in headings if set(row) & set(_LABEL_HEADINGS)), headings[-1] if headings else [])
-    columns = [c for c in range(width) if c != column and any(cells[c : c + 1] != [""] for _, cells in body)]
-    if named := [
-        heading.index(name) for name in _LABEL_HEADINGS if name in heading and (name != "y" or "x" not in heading)
-    ]:
-        columns = named[:1]
-    elif (heading[:1] or ["?"])[0] in _PLACE_HEADINGS:
-        columns = [c for c in columns if c]
-    return _values(path, [(number, [cells[c] if c < len(cells) else "" for c in columns]) for number, cells in body])
+TABLE_SUFFIXES = (".csv", ".tsv")
+_INDEX_HEADINGS = ("", "id", "index", "row", "sample", "unnamed: 0")
+#: Each one's heading and cells.
+Columns = list[tuple[str, Sequence[Any]]]
 
 
-def _lines(path: Path) -> list[_Line]:
-    """Split at whichever separator most lines have."""
-    texts = re.split(r"\r\n|\r|\n", unicodedata.normalize("NFC", read_text(path)))
-    filled = [text.strip() for text in texts if text.strip() and not text.startswith(("#", "sep="))]
-    marks = [mark for mark in "\t;,|" if 2 * sum(mark in text for text in filled) > len(filled)]
-    spaced = not marks and 2 * sum(bool(re.search(r"\s[-+]?[\d.]\S*$", text)) for text in filled) > len(filled)
-    lines = []
-    for number, text in enumerate(texts, 1):
-        try:
-            cells = (
-                _at_spaces(text)
-                if spaced
-                else next(csv.reader([text], delimiter=(*marks, "\t")[0], skipinitialspace=True))
-            )
-        except csv.Error as error:
-            raise OxqError(
-                f"Cannot read line {number} of {path}: {cause(error)}. Give text, CSV or an .npy."
-            ) from error
-        if any(cells := [cell.strip() for cell in cells]) and not text.startswith(("#", "sep=")):
-            lines.append((number, cells))
-    return lines
+def columns_of_frame(frame: Any) -> Columns:
+    return [(str(name), np.asarray(frame[name]).tolist()) for name in frame.columns]
 
 
-def _at_spaces(text: str) -> list[str]:
-    """A file name may have spaces of its own."""
-    name = re.match(rf"(.*({'|'.join(map(re.escape, PHOTO_SUFFIXES))}))\s", text, re.IGNORECASE)
-    return [name[1], *text[name.end() :].split()] if name else text.split()
+def columns_of_file(path: Path) -> Columns:
+    """The samples start at the first row that has the table's width and a number. Its heading is the row before."""
+    lines = read_lines(path)
+    width = Counter(len(cells) for _, cells in lines).most_common(1)[0][0] if lines else 0
+    starts = [i for i, (_, cells) in enumerate(lines) if len(cells) == width and any(map(NUMBER.fullmatch, cells))]
+    if not starts:
+        raise OxqError(f"Found no row of numbers in {path}.")
+    start, first = starts[0], [cell for cell in lines[starts[0]][1] if cell]
+    if len(first) > 2 and first == [str(n) for n in range(len(first))]:
+        start += 1  # pandas numbers the columns that have no name.
+    body = lines[start:]
+    if ragged := [number for number, cells in body if len(cells) != width]:
+        raise OxqError(f"Line {ragged[0]} of {path} does not have {width} cells, as the others do.")
+    has_heading = start > 0 and len(lines[start - 1][1]) == width and sum(map(bool, lines[start - 1][1])) >= width / 2
+    headings = lines[start - 1][1] if has_heading else [f"column {n + 1}" for n in range(width)]
+    columns = [(heading, [cells[n] for _, cells in body]) for n, heading in enumerate(headings)]
+    return [(heading, cells) for heading, cells in columns if any(cells)]
 
 
-def _file_column(lines: list[_Line], photos: Sequence[Path]) -> int | None:
-    stems = {unicodedata.normalize("NFC", photo.stem) for photo in photos if not photo.stem.isdecimal()}
-    votes = Counter(
-        column
-        for _, cells in lines
-        for column, cell in enumerate(cells)
-        if photos and len(cells) > 1 and (cell.lower().endswith(PHOTO_SUFFIXES) or cell in stems)
+def table_feed(columns: Columns, inputs: Inputs, where: str, notice: Callable[[str], None]) -> Feed:
+    headings = [heading.strip().casefold() for heading, _ in columns]
+    wanted = {name: name.removesuffix(":0").casefold() for name in inputs}
+    if set(wanted.values()) <= set(headings):
+        if unused := [
+            heading for (heading, _), key in zip(columns, headings, strict=True) if key not in wanted.values()
+        ]:
+            notice(f"These columns of {where} feed no input, and were passed over: {unused}.")
+        return {name: _shaped([columns[headings.index(key)]], inputs[name], where) for name, key in wanted.items()}
+    if len(inputs) != 1:
+        missing = next(name for name, key in wanted.items() if key not in headings)
+        raise OxqError(f"{where} has no column for the input {missing!r}.{did_you_mean(missing, headings)}")
+    ((name, kind),) = inputs.items()
+    width = _width(kind)
+    if len(columns) != width and headings[0] in _INDEX_HEADINGS:
+        columns = columns[1:]
+    if width not in (None, len(columns)):
+        names = [heading for heading, _ in columns]
+        left_over = f" Taken in order, {names[width:]} would be left over." if len(names) > (width or 0) else ""
+        raise OxqError(f"{where} has {len(names)} columns, but input {name!r} is {describe(kind)}.{left_over}")
+    return {name: _shaped(columns, kind, where)}
+
+
+def _width(kind: TensorType) -> int | None:
+    sizes = (kind.shape or (None, None))[1:]
+    fixed = [size for size in sizes if isinstance(size, int)]
+    return math.prod(fixed) if len(fixed) == len(sizes) else None
+
+
+def _shaped(columns: Columns, kind: TensorType, where: str) -> Array:
+    is_text = kind.dtype is not None and kind.dtype.kind == "O"
+    table = np.stack(
+        [np.array(cells, object) if is_text else _numbers(heading, cells, where) for heading, cells in columns], axis=1
     )
-    return votes.most_common(1)[0][0] if votes else None
-
-
-def _by_photo(path: Path, lines: list[_Line], column: int, photos: Sequence[Path]) -> list[_Line]:
-    """A row belongs to the photo whose path shares the longest ending with its own."""
-    rows: dict[str, list[tuple[tuple[str, ...], _Line]]] = {}
-    for line in lines:
-        if parts := PurePosixPath("".join(line[1][column : column + 1]).replace("\\", "/")).parts:
-            rows.setdefault(parts[-1].casefold(), []).append((parts, line))
-    found = []
-    for photo in photos:
-        own = PurePosixPath(unicodedata.normalize("NFC", photo.absolute().as_posix()))
-        matches = rows.get(own.name.casefold()) or rows.get(own.stem.casefold())
-        if not matches:
-            raise OxqError(f"{path} has no row for the photo {photo}. Add one, or remove the photo.")
-        shared = [sum(a == b for a, b in zip(parts[::-1], own.parts[::-1], strict=False)) for parts, _ in matches]
-        best = [line for (_, line), length in zip(matches, shared, strict=True) if length == max(shared)]
-        if any(cells != best[0][1] for _, cells in best):
-            raise OxqError(f"Lines {best[0][0]} and {best[-1][0]} of {path} both name the photo {photo}. Keep one.")
-        found.append(best[0])
-    return found
-
-
-def _in_order(path: Path, lines: list[_Line], count: int) -> list[_Line]:
-    """Titles and headings are what lies above the samples' rows, and has no number where those do."""
-    extra = len(lines) - count
-    body = lines[max(extra, 0) :]
-    numeric = [c for c, cell in enumerate(body[-1][1] if body else ()) if _NUMBER.fullmatch(cell)]
-
-    def is_data(cells: list[str]) -> bool:
-        if numeric:
-            return all(c < len(cells) and _NUMBER.fullmatch(cells[c]) for c in numeric) and any(cells[: numeric[0] + 1])
-        return not any(cell.casefold() in _LABEL_HEADINGS for cell in cells)
-
-    surplus = (
-        any(is_data(cells) for _, cells in (lines[:extra] if numeric else lines[extra - 1 : extra]))
-        if extra > 0
-        else False
+    return (
+        table.reshape(len(table), *[n for n in (kind.shape or ())[1:] if isinstance(n, int)])
+        if _width(kind) == len(columns)
+        else table
     )
-    if extra < 0 or surplus or not (extra or is_data(body[0][1])):
-        rows = sum(is_data(cells) for _, cells in lines)
-        raise OxqError(f"{path} has {rows} rows of labels for {count} samples. Give one per sample, in their order.")
-    return body
 
 
-def _values(path: Path, lines: list[_Line]) -> Array:
-    cells = [(number, cell.replace("\N{MINUS SIGN}", "-")) for number, row in lines for cell in row]
-    odd = [(number, cell) for number, cell in cells if not _NUMBER.fullmatch(cell)]
-    if len(odd) == len(cells) == len(lines) and all(cell for _, cell in cells):
-        return np.array([cell for _, cell in cells])
-    if odd or not cells:
-        number, cell = odd[0] if odd else (lines[0][0], "")
-        raise OxqError(
-            f"Line {number} of {path} has {cell!r} where a label is expected. Fill it in, or head the column of "
-            "labels 'label'."
-        )
-    commas = [(number, cell) for number, cell in cells if "," in cell]
-    if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
-        number, cell = commas[0]
-        raise OxqError(
-            f"Line {number} of {path} has {cell!r}, whose comma may mark decimals or thousands. Write a point or none."
-        )
-    return np.array([float(cell.replace(",", ".")) for _, cell in cells]).reshape(len(lines), -1)
+def _numbers(heading: str, cells: Sequence[Any], where: str) -> Array:
+    numbers = []
+    for row, cell in enumerate(cells):
+        text = cell.replace("\N{MINUS SIGN}", "-") if isinstance(cell, str) else None
+        if not (isinstance(cell, int | float) or (text and NUMBER.fullmatch(text))):
+            raise OxqError(f"Column {heading!r} of {where} has {cell!r} in sample {row}, where a number is expected.")
+        numbers.append(float(text.replace(",", ".")) if text else cell)
+    commas = [cell for cell in cells if isinstance(cell, str) and "," in cell]
+    if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+        raise OxqError(f"Column {heading!r} of {where} has {commas[0]!r}, whose comma may mark decimals or thousands.")
+    return np.array(numbers)

@@ -8,7 +8,7 @@ import numpy as np
 
 from oxq.graph import Array, Builder, Grid, Node, TensorType
 from oxq.graph.grid import LEAST_SCALE
-from oxq.graph.operands import clamp_bounds
+from oxq.graph.operands import clamp_bounds, needs_channels_first
 from oxq.graph.protos import names_in_use
 from oxq.ops import ON_CODES, source_of
 from oxq.ops.qdq import grid_of, quantizer_of
@@ -96,6 +96,10 @@ class Writer:
             node = replace(node, inputs=(self.coded[node.inputs[0]],))
         for name in node.reads:
             self.real(name)
+        if needs_channels_first(node) and self.plan.target.on_cpu_kernels:
+            # onnxruntime would move a Transpose through it all the same. It moves none through a Reshape.
+            build, x = Builder(self.graph, node), node.inputs[0]
+            node = replace(node, inputs=(build.op("Reshape", x, build.op("Shape", x)), *node.inputs[1:]))
         if (bounds := clamp_bounds(self.plan.graph, node)) and self._is_unrounded_result(node.inputs[0]):
             # onnxruntime leaves a Gemm in float if a Relu or a Clip follows it with no Q after that.
             build, (low, high) = Builder(self.graph, node), bounds

@@ -65,3 +65,8 @@ def clamp_bounds(graph: Graph, node: Node) -> tuple[float, float] | None:
 def permutation(graph: Graph, node: Node) -> list[int] | None:
     rank = graph.rank(node.inputs[0])
     return list(node.attrs.get("perm", range(rank or 0)[::-1])) or None
+
+
+def needs_channels_first(node: Node) -> bool:
+    """onnxruntime has such a Resize for one layout only."""
+    return node.op == "Resize" and (node.attrs.get("mode") == "cubic" or bool(node.attrs.get("antialias")))

@@ -7,6 +7,7 @@ import hashlib
 import numpy as np
 
 from oxq.graph import Array, Feed
+from oxq.measure.running import finite
 
 _BLOCKS = 256
 # Only exact repeats are looked for past this many, since each sample is held against all those before it.
@@ -41,7 +42,7 @@ class Repeats:
 
 def _sketch(x: Array) -> Array:
     """A small input as it is. Of a large one, sums with random signs: plain sums would not tell it from its mirror."""
-    flat = x.ravel().astype(np.float64)
+    flat = finite(x).ravel().astype(np.float64)
     if flat.size <= _BLOCKS:
         return flat
     signs = 2 * np.random.default_rng(0).integers(2, size=flat.size, dtype=np.int8) - 1

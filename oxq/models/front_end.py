@@ -12,6 +12,7 @@ from oxq.errors import OxqError, cause
 from oxq.graph import Graph
 from oxq.graph.protos import inlined, read_graph
 from oxq.models.folding import folded
+from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
 from oxq.models.source import Source
 from oxq.models.surgery import edited
@@ -29,8 +30,8 @@ def _least_opset(source: Source, config: Config) -> int:
 def float_graph(source: Source, config: Config) -> Graph:
     """The graph to quantize, with its functions inlined, its constants folded, and no dead node or branch."""
     model = source.proto
-    _refuse_unless_float32(source)
-    own = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+    _refuse_unreadable(source)
+    own = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=None)
     wanted = config.opset or min(max(own or 0, _least_opset(source, config)), OPSETS[-1])
     try:
         model = edited(inlined(model))
@@ -40,13 +41,13 @@ def float_graph(source: Source, config: Config) -> Graph:
         raise OxqError(
             f"Cannot convert {source.name} from opset {own} to {wanted}: {cause(error)}. Export it at opset {wanted}."
         ) from error
-    graph = read_graph(folded(model))
+    graph = read_graph(in_float32(folded(model)))
     graph.opsets[""] = wanted
     check_activation_zero_points(graph)
     return graph
 
 
-def _refuse_unless_float32(source: Source) -> None:
+def _refuse_unreadable(source: Source) -> None:
     graph = source.proto.graph
     if graph.sparse_initializer:
         raise OxqError(f"{source.name} has sparse initializers, which oxq does not read. Export it with dense ones.")
@@ -54,8 +55,5 @@ def _refuse_unless_float32(source: Source) -> None:
     types = {tensor.name or "a Constant": tensor.data_type for tensor in tensors if len(tensor.dims) > 1}
     widened = {node.input[0] for node in graph.node if node.op_type == "Cast"}
     for name, kind in types.items():
-        if kind in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16) and name not in widened:
-            raise OxqError(
-                f"{source.name} computes in {onnx.TensorProto.DataType.Name(kind).lower()} (its weight {name!r}, "
-                "for one), and oxq quantizes float32. Export the model in float32."
-            )
+        if kind == onnx.TensorProto.BFLOAT16 and name not in widened:
+            raise OxqError(f"{source.name} computes in bfloat16 (its weight {name!r}, for one). Export it in float32.")

@@ -57,6 +57,12 @@ def _prepared(source: onnx.ModelProto) -> onnx.ModelProto:
     """A copy, since graphsurgeon renames the tensors that it is given."""
     model = onnx.ModelProto()
     model.CopyFrom(source)
+    versions: dict[str, int] = {}
+    for entry in source.opset_import:  # One domain may be listed twice, or under two names.
+        domain = "" if entry.domain == "ai.onnx" else entry.domain
+        versions[domain] = max(entry.version, versions.get(domain, 0))
+    del model.opset_import[:]
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
     for body in list(all_graphs(model.graph))[1:]:
         _give_outputs_a_writer(body)
     _make_names_unique(model.graph, defined_names(model.graph), {})

@@ -29,6 +29,8 @@ def with_integer_inputs(source: Graph, calls: Sequence[Feed], pixels: Pixels | N
     if pixels is None:
         for name in names:
             extremes = np.array([(feed[name].min(), feed[name].max()) for feed in calls])
+            if not np.isfinite(extremes).all():
+                raise OxqError(f"Input {name!r} holds minus infinity, which no code can stand for. Leave out --io.")
             graph.pins[name] = Grid.covering(extremes.min(), extremes.max())
         return graph, {name: Coding.of(grid) for name, grid in graph.pins.items()}
     if len(names) != 1:

@@ -14,14 +14,17 @@ from oxq.stages import Candidate, lowered
 
 
 def search(
-    graph: Graph, samples: Split, evaluator: Evaluator, config: Config, feed: Feed
+    graph: Graph, samples: Split, evaluator: Evaluator, config: Config, feed: Feed, faulty: frozenset[str]
 ) -> tuple[Candidate, BudgetOutcome | None, Tuning | None]:
-    """The most faithful plan; then, as asked, the budget met and the fastest alternative. `feed` is what is timed."""
+    """The most faithful plan; then, as asked, the budget met and the fastest alternative.
+
+    `feed` is what is timed, and `faulty` names the rewrites to leave out.
+    """
     budget = Budget(config, evaluator, samples)
 
     def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finalist:
         steps = steps_of(config, generated=samples.fit.generated)
-        start = lowered(graph, evaluator.inside(samples.fit, graph), evaluator.target, steps, without)
+        start = lowered(graph, evaluator.inside(samples.fit, graph), evaluator.target, steps, without | faulty)
         candidate = best_candidate(start, samples, evaluator)
         return meet(budget, candidate) if budget.is_set else (candidate, None)
 

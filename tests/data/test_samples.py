@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from cases import picture_model
-from graphs import Sketch, run
+from graphs import Sketch, run, sqnr
 from onnx import numpy_helper
 from onnxruntime.quantization import CalibrationDataReader
 
@@ -132,3 +132,15 @@ def test_an_npz_with_one_nameless_array(tmp_path):
     model, x = s.model(s.dense(s.x, 4, 4)), s.normal(8, 4)
     np.savez(tmp_path / "x.npz", x)
     assert oxq.quantize(model, tmp_path / "x.npz").model == oxq.quantize(model, x).model
+
+
+def test_a_mask_of_minus_infinity_is_an_ordinary_sample():
+    s = Sketch("N", 8)
+    model = s.model(s.dense(s.Softmax(s.Add(s.dense(s.x, 8, 4), s.input("mask", "N", 4))), 4, 3))
+    feed = {
+        "x": s.normal(64, 8).astype(np.float32),
+        "mask": np.where(np.arange(4) > np.arange(64)[:, None] % 4, -np.inf, 0).astype(np.float32),
+    }
+    assert sqnr(model, oxq.quantize(model, feed, layers=True).model, [feed]) > 28
+    with pytest.raises(oxq.OxqError, match="minus infinity"):
+        oxq.quantize(model, feed, io="uint8")

@@ -3,7 +3,6 @@
 import os
 import pickle
 
-import numpy as np
 import onnx
 import pytest
 from cases import tiny
@@ -57,13 +56,17 @@ def test_a_model_past_the_limit_is_refused_unread(tmp_path):
         oxq.quantize(tmp_path / "model.onnx")
 
 
-def test_a_float16_model_is_refused():
+def test_a_bfloat16_model_is_refused():
     model = tiny()
     for tensor in model.graph.initializer:
-        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), tensor.name))
+        tensor.CopyFrom(
+            numpy_helper.from_array(
+                numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)), tensor.name
+            )
+        )
     for value in (*model.graph.input, *model.graph.output):
-        value.type.tensor_type.elem_type = TensorProto.FLOAT16
-    with pytest.raises(oxq.OxqError, match="float16"):
+        value.type.tensor_type.elem_type = TensorProto.BFLOAT16
+    with pytest.raises(oxq.OxqError, match=r"bfloat16|cannot load"):
         oxq.quantize(model)
 
 

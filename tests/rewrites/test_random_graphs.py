@@ -105,7 +105,7 @@ def test_every_result_loads_and_stays_close(network, fast):
     result = oxq.quantize(model, feeds, eval_data=fresh, fast=fast)
     onnx.checker.check_model(result.model, full_check=True)
     assert result.report.kernels.saturating == 0
-    assert not [warning for warning in result.report.warnings if "planned" in warning]
+    assert not [warning for warning in result.report.warnings if "planned" in warning or "left out" in warning]
     assert sqnr(model, result.model, s.feeds(4)) > 18
     assert (
         np.isclose(sqnr(model, result.model, fresh), min(o.sqnr_db for o in result.report.outputs), atol=0.01)

@@ -14,7 +14,7 @@ from oxq.data.samples import Call, Samples
 from oxq.graph import Array, Builder, Feed, Graph, TensorType
 from oxq.measure.fidelity import numeric
 from oxq.measure.layers.pairing import Pair, Pairing
-from oxq.measure.layers.totals import Totals
+from oxq.measure.layers.totals import Totals, difference
 from oxq.measure.running import as_tensor, stand_ins
 from oxq.measure.tasks.task import Task
 from oxq.ops.idioms import logits_of
@@ -61,7 +61,7 @@ def measure(pairing: Pairing, tasks: Sequence[Task], samples: Samples) -> list[T
                 totals[name].add(want[name], so_far)
                 totals[name].add_alone(local[name], own, alone | {pair.tensor: _values(pair, alone[held[name]])})
                 if own.shape == want[name].shape:
-                    errors[name] = np.asarray(np.nan_to_num(own - local[name], posinf=0, neginf=0))
+                    errors[name] = np.asarray(np.nan_to_num(difference(own, local[name]), posinf=0, neginf=0))
         if index % -(-len(samples) // _HARM_CALLS) == 0:
             harm.add(samples.calls[index], feed, want, errors, totals)
     return list(totals.values())

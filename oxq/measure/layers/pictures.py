@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from oxq.data.pixels import COLOURS
 from oxq.graph import Array, Feed
+from oxq.measure.running import finite
 from oxq.measure.tasks.task import KEPT, LOST, NEW, Marks
 
 _SIDE, _MARKED_SIDE, _LEAST_SIDE = 128, 256, 8
@@ -61,7 +62,7 @@ def _picture(tensor: Array) -> Array | None:
     channels_first = (
         first in COLOURS if (first in COLOURS) != (last in COLOURS) else tensor.shape[2] == last or first < last
     )
-    picture = np.nan_to_num(np.moveaxis(tensor[0], 0, -1) if channels_first else tensor[0]).astype(np.float64)
+    picture = finite(np.moveaxis(tensor[0], 0, -1) if channels_first else tensor[0]).astype(np.float64)
     if min(picture.shape[:2]) < _LEAST_SIDE or not picture.size:
         return None
     return np.asarray(picture if picture.shape[2] == 3 else picture.max(axis=2, keepdims=True))

@@ -30,11 +30,11 @@ class Totals:
 
     def add(self, want: Array, got: Array) -> None:
         """The two models' tensors."""
-        self._sums.update({"signal": _power(want), "noise": _power(got - want)})
+        self._sums.update({"signal": _power(want), "noise": _power(difference(got, want))})
 
     def add_alone(self, want: Array, got: Array, raw: Feed) -> None:
         """What the two versions of the step make of the same inputs. `raw` has the int8 model's tensors as they are."""
-        self._sums.update({"own_signal": _power(want), "own": _power(got - want)})
+        self._sums.update({"own_signal": _power(want), "own": _power(difference(got, want))})
         self._count_codes(want, raw)
 
     def _count_codes(self, want: Array, raw: Feed) -> None:
@@ -89,6 +89,11 @@ class Totals:
     @property
     def codes_used(self) -> int | None:
         return min((int(used.sum()) for used in self._used.values()), default=None)
+
+
+def difference(got: Array, want: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # A mask's infinities give NaN, which counts as no error.
+        return np.asarray(got - want)
 
 
 def _power(values: Array) -> float:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import tf2onnx
 from oxq.config import Config
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array
-from oxq.models.tensorflow.repair import with_output_names
+from oxq.models.tensorflow.repair import with_captures_stored, with_output_names
 
 #: The ONNX model, and a function from the original's inputs to its outputs, both in that model's order.
 Converted = tuple[onnx.ModelProto, Callable[[list[Array]], list[Array]]]
@@ -49,6 +50,7 @@ def _keras(model: Any, config: Config) -> Converted:
     if inputs := getattr(model, "inputs", None):
         # A Sequential's input has a name that counts all the tensors made before it.
         names = ["input"] if isinstance(model, keras.Sequential) else [x.name for x in inputs]
+        names = _own_names(model, "input") if config.keras_names else names
         specs = [tf.TensorSpec(x.shape, x.dtype, name) for x, name in zip(inputs, names, strict=True)]
     elif not (specs := [tf.TensorSpec((None, *s[1:]), tf.float32, name) for name, s in config.input_shape.items()]):
         raise OxqError("The Keras model does not say what it takes. Start it with an Input, or give input_shape.")
@@ -58,7 +60,17 @@ def _keras(model: Any, config: Config) -> Converted:
         arguments = tf.nest.pack_sequence_as(structure, tensors) if structure is not None else list(tensors)
         return tf.nest.flatten(model(arguments if len(tensors) > 1 else tensors[0], training=False))
 
+    if config.keras_names and inputs:
+        return _function(call, specs, _own_names(model, "output"))
     return _function(call, specs, getattr(model, "output_names", None) or [])
+
+
+def _own_names(model: Any, side: str) -> list[str]:
+    """The keys of a dict of ends, or else the names of their layers."""
+    ends = None if isinstance(model, keras.Sequential) else getattr(model, side)
+    if isinstance(ends, Mapping) and not any(map(tf.nest.is_nested, ends.values())):
+        return sorted(ends)
+    return [tensor._keras_history.operation.name for tensor in getattr(model, f"{side}s")]
 
 
 def _saved_model(folder: Path) -> Converted:
@@ -80,11 +92,26 @@ def _saved_model(folder: Path) -> Converted:
 
 def _function(call: Callable[..., Any], specs: list[Any], names: Sequence[str]) -> Converted:
     function = tf.function(lambda *tensors: call(*tensors), input_signature=specs, autograph=False)
+    with _inner_functions_inlined():
+        captures = function.get_concrete_function().graph.captures
     proto, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
+    captured = {inner.name: np.asarray(outer) for outer, inner in captures if inner.dtype != tf.resource}
+    proto = with_captures_stored(proto, captured)
     outputs = [value.name for value in proto.graph.output]
     if len(set(names)) != len(outputs) or set(names) & {spec.name for spec in specs}:
         names = [f"output_{index}" for index in range(len(outputs))]
     return with_output_names(proto, names), lambda arrays: [np.asarray(y) for y in function(*arrays)]
+
+
+@contextmanager
+def _inner_functions_inlined() -> Iterator[None]:
+    """Keras wraps a grouped Conv in a function for XLA, which tf2onnx does not open."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def _frozen(path: Path, config: Config) -> Converted:

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from oxq.graph import Array
 from oxq.graph.protos import read_graph
 from oxq.models.surgery import edited
 from oxq.ops.qdq import DQ, Q
@@ -37,6 +38,18 @@ def with_output_names(model: onnx.ModelProto, names: Sequence[str]) -> onnx.Mode
             tensor.name = name
 
     return edited(model, rename)
+
+
+def with_captures_stored(model: onnx.ModelProto, captured: Mapping[str, Array]) -> onnx.ModelProto:
+    """It takes a tensor that a layer has captured, such as a Normalization's mean, for one more input."""
+
+    def store(graph: gs.Graph) -> None:
+        leaked = [tensor for tensor in graph.inputs if tensor.name in captured]
+        graph.inputs = [tensor for tensor in graph.inputs if tensor.name not in captured]
+        for tensor in leaked:
+            tensor.to_constant(captured[tensor.name])
+
+    return edited(model, store)
 
 
 def _convert_leftovers(top: gs.Graph) -> None:

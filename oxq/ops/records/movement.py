@@ -7,7 +7,7 @@ from functools import partial
 
 from oxq.graph import Graph, Need, Node
 from oxq.graph.claims import Claim, pattern
-from oxq.graph.operands import integers, scalar
+from oxq.graph.operands import integers, needs_channels_first, scalar
 from oxq.ops.record import Form, Op, Trait, always
 
 _MOST_PIXELS = 1 << 23
@@ -50,8 +50,7 @@ def pad(graph: Graph, node: Node) -> Claim | str:
 
 @pattern("resize")
 def resize(graph: Graph, node: Node) -> Claim | str:
-    mode = node.attrs.get("mode", "nearest")
-    if mode == "cubic" or node.attrs.get("antialias"):
+    if needs_channels_first(node):
         return "onnxruntime has no cubic or antialiased Resize for 8 bits"
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return "it can fill with a value that is not on the grid"

@@ -18,10 +18,17 @@ from oxq.rewrites.lower.resize import conv_before_resize, resize_as_gathers
 from oxq.rewrites.normalize.reshapes import merge_reshapes
 from oxq.rewrites.normalize.transposes import merge_transposes
 
-__all__ = ["OPTIONAL", "lower", "spread_constants"]
+__all__ = ["LOWERINGS", "OPTIONAL", "lower", "spread_constants"]
 
 #: The rewrites that only buy speed, and so may be left out where a CPU disagrees.
 OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate))
+LOWERINGS = (
+    *OPTIONAL,
+    *(
+        rule.__name__
+        for rule in (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
+    ),
+)
 _TRUNCATES = "its 8-bit kernel truncates, and the biases that the model came with cannot make up for that"
 
 
@@ -34,7 +41,11 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
         rewrite(graph, [merge_transposes, merge_reshapes])
         blends = [node for node in graph.nodes if node.op == "Resize" and node.attrs.get("mode") == "linear"]
         return hold(graph, blends, _TRUNCATES), applied
-    applied = rewrite(graph, [conv_transpose_as_conv, conv_before_resize])
+
+    def allowed(*rules: Rule) -> list[Rule]:
+        return [rule for rule in rules if rule.__name__ not in without]
+
+    applied = rewrite(graph, allowed(conv_transpose_as_conv, conv_before_resize))
 
     @cache
     def integer_after(rewrites: int) -> set[Node]:
@@ -52,5 +63,5 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
         applied[pad_channels.__name__] = pad_channels(graph, integer_after(applied.total()), sizes)
     for rule in (pack_pixels, resize_as_gathers, spread_gate, pool_channels_last):
         on_integer_nodes(rule)
-    rewrite(graph, [merge_transposes, merge_reshapes])
+    rewrite(graph, allowed(merge_transposes, merge_reshapes))
     return graph, +applied

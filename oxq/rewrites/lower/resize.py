@@ -47,6 +47,10 @@ def resize_as_gathers(graph: Graph, node: Node) -> bool:
     sizes = [graph.size(node.inputs[0], axis) or 0 for axis in range(2, graph.rank(node.inputs[0]) or 0)]
     if not setting or len(sizes) != 2 or not all(sizes):
         return False
+    if setting[0] == 2 and any(
+        scale != 1 and int(scale * size) == size for scale, size in zip(setting[1][2:], sizes, strict=True)
+    ):
+        return False  # Along that axis alone, onnxruntime would only copy, so the probe cannot show what it does.
     blends = [_blend(_interpolation(graph, node, setting, sizes, axis)) for axis in range(2)]
     if not all(blends):
         return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from oxq.graph import Graph, rewrite
 from oxq.graph.shapes import infer_all
 from oxq.models.foreign_types import infer_foreign
@@ -15,6 +17,7 @@ from oxq.rewrites.normalize import (
     affine,
     dense,
     dilation,
+    layers,
     padding,
     pooling,
     reshapes,
@@ -27,6 +30,9 @@ _LIFTING = (lifting.hoist_dequantize, lifting.pair_as_pin, lifting.per_channel_p
 _SPELLING = (
     lifting.merge_pins,
     spelling.drop_no_op,
+    layers.einsum_as_matmul,
+    padding.pads_for_every_axis,
+    upsampling.scales_for_every_axis,
     spelling.arithmetic_as_mul_and_add,
     spelling.batch_norm_as_mul_and_add,
     spelling.split_variadic,
@@ -61,9 +67,15 @@ _FOLDING = (
 )
 
 
-def normalize(source: Graph) -> Graph:
+NORMALIZATIONS = tuple(rule.__name__ for rule in _SPELLING + _FOLDING)
+
+
+def normalize(source: Graph, without: Collection[str] = ()) -> Graph:
+    spellings, foldings = ([rule for rule in rules if rule.__name__ not in without] for rules in (_SPELLING, _FOLDING))
     graph = source.copy()
     infer_all(graph)
+    while rewrite(graph, [layers.unfuse_layer]):
+        infer_all(graph)
     spell_out_operators(graph)
     if imported := any(node.op == DQ for node in graph.nodes):
         rewrite(graph, [lifting.drop_dynamic_quantization])
@@ -73,10 +85,10 @@ def normalize(source: Graph) -> Graph:
     if imported:
         rewrite(graph, _LIFTING)
         rewrite(graph, [lifting.pin_integer_ends])
-    rewrite(graph, _SPELLING)
+    rewrite(graph, spellings)
     if imported:
         settle_weight_grids(graph, final=False)
-    rewrite(graph, _SPELLING + _FOLDING)
+    rewrite(graph, spellings + foldings)
     if imported:
         settle_weight_grids(graph, final=True)
     return graph

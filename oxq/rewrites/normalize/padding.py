@@ -6,7 +6,7 @@ import numpy as np
 
 from oxq.graph import Builder, Graph, Node
 from oxq.graph.layers import as_layer
-from oxq.graph.operands import clamp_bounds, scalar
+from oxq.graph.operands import clamp_bounds, integers, scalar
 
 
 def explicit_pads(graph: Graph, node: Node) -> bool:
@@ -47,4 +47,22 @@ def fold_pad(graph: Graph, node: Node) -> bool:
             return False
     attrs = {**node.attrs, "auto_pad": "NOTSET", "pads": pads.tolist()}
     Builder(graph, node, pad).op(node.op, pad.inputs[0], *node.inputs[1:], out=node.output, **attrs)
+    return True
+
+
+def pads_for_every_axis(graph: Graph, node: Node) -> bool:
+    """onnxruntime overlooks a Pad's `axes` when it moves integer Convs to channels-last."""
+    if node.op != "Pad" or not node.input(3) or not (rank := graph.rank(node.inputs[0])):
+        return False
+    if not (axes := integers(graph, node, "axes", 3)):
+        return False
+    # Each axis takes its two amounts from the given ones, or from a zero after them.
+    places = np.full((2, rank), 2 * len(axes))
+    places[:, axes] = np.arange(2 * len(axes)).reshape(2, -1)
+    build = Builder(graph, node)
+    if (given := graph.constants.get(node.inputs[1])) is None:
+        pads = build.op("Gather", build.op("Concat", node.inputs[1], [0], axis=0), places.ravel())
+    else:
+        pads = build.constant(np.append(given, 0)[places.ravel()])
+    build.op("Pad", node.inputs[0], pads, *filter(None, [node.inputs[2]]), out=node.output, **node.attrs)
     return True

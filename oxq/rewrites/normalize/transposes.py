@@ -8,7 +8,7 @@ import numpy as np
 
 from oxq.graph import Builder, Graph, Node
 from oxq.graph.builder import Operand, bypass
-from oxq.graph.operands import integers, permutation
+from oxq.graph.operands import integers, needs_channels_first, permutation
 from oxq.ops import BINARY, UNARY, data_inputs
 from oxq.rewrites.normalize.reshapes import fixed_target
 
@@ -108,7 +108,11 @@ def _moved_settings(
         if perm != SWAP_BATCH or not (axes := integers(graph, node, "axes", 3)) or min(axes) < 2:
             return None
     elif node.op == "Resize":
-        if "axes" in attrs or any(name and name not in graph.constants for name in node.inputs[1:]):
+        if (
+            needs_channels_first(node)
+            or "axes" in attrs
+            or any(name and name not in graph.constants for name in node.inputs[1:])
+        ):
             return None
         values = [graph.constants.get(name, np.zeros(0)) for name in node.inputs[1:]]
         settings = [v.reshape(-1, len(perm))[:, back].ravel() if v.size else "" for v in values]

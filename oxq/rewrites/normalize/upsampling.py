@@ -1,4 +1,4 @@
-"""Keras's nearest UpSampling, which arrives as an Unsqueeze, a Tile and a Reshape for each axis, as one Resize."""
+"""One plain Resize, also for Keras's nearest UpSampling: an Unsqueeze, a Tile and a Reshape for each axis."""
 
 from __future__ import annotations
 
@@ -44,4 +44,27 @@ def merge_repeats(graph: Graph, node: Node) -> bool:
     if not first.size or not second.size or ((first != 1) & (second != 1)).any():
         return False
     Builder(graph, node, before).op("Resize", before.inputs[0], "", first * second, out=node.output, **_REPEATING)
+    return True
+
+
+def scales_for_every_axis(graph: Graph, node: Node) -> bool:
+    """As for a Pad's `axes`."""
+    if (
+        node.op != "Resize"
+        or "axes" not in node.attrs
+        or node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
+        return False
+    x, index = node.inputs[0], 3 if node.input(3) else 2
+    given, rank = graph.constants.get(node.inputs[index]), graph.rank(x)
+    if given is None or not rank or node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return False
+    build, axes = Builder(graph, node), [axis % rank for axis in node.attrs["axes"]]
+    values = np.ones(rank, given.dtype)
+    values[axes] = given
+    setting = build.constant(values)
+    if index == 3:
+        setting = build.op("Where", np.isin(np.arange(rank), axes), setting, build.op("Shape", x))
+    attrs = {key: value for key, value in node.attrs.items() if key not in ("axes", "keep_aspect_ratio_policy")}
+    build.op("Resize", x, *[""] * (index - 1), setting, out=node.output, **attrs)
     return True

@@ -204,3 +204,26 @@ def test_without_the_extra_the_message_gives_the_install_command(tmp_path):
     )
     assert done.returncode == 2
     assert 'pip install ".[tf]"' in done.stderr
+
+
+def test_a_normalizations_constants_and_a_grouped_conv_convert():
+    scaler = layers.Normalization(mean=[1, 2, 3, 4], variance=[4, 9, 1, 16])
+    model = keras.Sequential([keras.Input((6, 6, 4)), scaler, layers.Conv2D(8, 3, groups=2)])
+    x = np.random.default_rng(0).normal(2, 3, (12, 6, 6, 4)).astype(np.float32)
+    result = oxq.quantize(model, x)
+    assert_integer(result)
+    assert decibels([np.asarray(model(x))], collect(result.model, [{"input": x}])) > 28
+    assert not tf.config.functions_run_eagerly()
+
+
+def test_the_ends_can_have_the_keras_models_own_names():
+    x, y = keras.Input((4,)), keras.Input((2,))
+    hidden = layers.Concatenate()([x, y])
+    by_keys = keras.Model({"size": x, "age": y}, {"price": layers.Dense(1)(hidden), "kind": layers.Dense(3)(hidden)})
+    found = oxq.inspect(by_keys, keras_names=True)
+    assert found.inputs == {"age": "float32 [?, 2]", "size": "float32 [?, 4]"}
+    assert found.outputs == {"kind": "float32 [?, 3]", "price": "float32 [?, 1]"}
+    found = oxq.inspect(
+        keras.Sequential([keras.Input((4,), name="photo"), layers.Dense(2, name="kind")]), keras_names=True
+    )
+    assert [*found.inputs, *found.outputs] == ["photo", "kind"]

@@ -1,0 +1,47 @@
+"""The cells of a text or CSV file, as people and spreadsheets write them."""
+
+from __future__ import annotations
+
+import csv
+import re
+import unicodedata
+from pathlib import Path
+
+from oxq.data.folders import PHOTO_SUFFIXES
+from oxq.errors import OxqError, cause
+from oxq.files import read_text
+
+#: A row's line number, and its cells.
+Line = tuple[int, list[str]]
+
+
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+def read_lines(path: Path) -> list[Line]:
+    """Split at whichever separator most lines have."""
+    texts = re.split(r"\r\n|\r|\n", unicodedata.normalize("NFC", read_text(path)))
+    filled = [text.strip() for text in texts if text.strip() and not text.startswith(("#", "sep="))]
+    marks = [mark for mark in "\t;,|" if 2 * sum(mark in text for text in filled) > len(filled)]
+    spaced = not marks and 2 * sum(bool(re.search(r"\s[-+]?[\d.]\S*$", text)) for text in filled) > len(filled)
+    lines = []
+    for number, text in enumerate(texts, 1):
+        try:
+            cells = (
+                _at_spaces(text)
+                if spaced
+                else next(csv.reader([text], delimiter=(*marks, "\t")[0], skipinitialspace=True))
+            )
+        except csv.Error as error:
+            raise OxqError(
+                f"Cannot read line {number} of {path}: {cause(error)}. Give text, CSV or an .npy."
+            ) from error
+        if any(cells := [cell.strip() for cell in cells]) and not text.startswith(("#", "sep=")):
+            lines.append((number, cells))
+    return lines
+
+
+def _at_spaces(text: str) -> list[str]:
+    """A file name may have spaces of its own."""
+    name = re.match(rf"(.*({'|'.join(map(re.escape, PHOTO_SUFFIXES))}))\s", text, re.IGNORECASE)
+    return [name[1], *text[name.end() :].split()] if name else text.split()
