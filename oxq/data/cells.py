@@ -16,12 +16,14 @@ Line = tuple[int, list[str]]
 
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# A spreadsheet's error, such as #DIV/0!, #NAME? or #N/A, is a cell and starts no remark.
+_REMARK = re.compile(r"sep=|#(?![A-Z/0]+[!?]|N/A)")
 
 
 def read_lines(path: Path) -> list[Line]:
     """Split at whichever separator most lines have."""
     texts = re.split(r"\r\n|\r|\n", unicodedata.normalize("NFC", read_text(path)))
-    filled = [text.strip() for text in texts if text.strip() and not text.startswith(("#", "sep="))]
+    filled = [text.strip() for text in texts if text.strip() and not _REMARK.match(text)]
     marks = [mark for mark in "\t;,|" if 2 * sum(mark in text for text in filled) > len(filled)]
     spaced = not marks and 2 * sum(bool(re.search(r"\s[-+]?[\d.]\S*$", text)) for text in filled) > len(filled)
     lines = []
@@ -36,7 +38,7 @@ def read_lines(path: Path) -> list[Line]:
             raise OxqError(
                 f"Cannot read line {number} of {path}: {cause(error)}. Give text, CSV or an .npy."
             ) from error
-        if any(cells := [cell.strip() for cell in cells]) and not text.startswith(("#", "sep=")):
+        if any(cells := [cell.strip() for cell in cells]) and not _REMARK.match(text):
             lines.append((number, cells))
     return lines
 

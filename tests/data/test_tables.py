@@ -1,5 +1,7 @@
 """Samples in tables, as people save them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,3 +53,10 @@ def test_a_column_that_does_not_fit_is_named(tmp_path, frame, message):
     for data in (frame, tmp_path / "x.csv"):
         with pytest.raises(oxq.OxqError, match=message):
             oxq.quantize(tiny(), data)
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?"])
+def test_a_row_that_starts_with_a_spreadsheets_error_is_no_remark(tmp_path, error):
+    FRAME.assign(a=[error, *ROWS[1:, 0]]).to_csv(tmp_path / "x.csv", index=False)
+    with pytest.raises(oxq.OxqError, match=f"Column 'a'.*{re.escape(error)}. in sample 0"):
+        oxq.quantize(tiny(), tmp_path / "x.csv", fast=True)
