@@ -15,6 +15,7 @@ from oxq.facts.parts import BudgetOutcome, FloatNode, SampleUse, Size, Tuning
 from oxq.fit.rounding import nearest_weights
 from oxq.fit.sequential import refinable_layers
 from oxq.graph.integer_io import read_codings
+from oxq.graph.protos import all_graphs
 from oxq.measure import limits
 from oxq.measure.judging import Judgement
 from oxq.measure.labels import LabelScorer
@@ -70,7 +71,7 @@ def assemble_report(
         io=read_codings(model),
         budget=_replayed_budget(setup, judgement, model) if config.plan else budget,
         tuning=tuning,
-        warnings=list(_warnings(setup, decisions, proof, judgement, use)),
+        warnings=[*_warnings(setup, decisions, proof, judgement, use), *_size_warnings(setup.source, model)],
         notices=[
             *setup.notices,
             *_import_notices(setup),
@@ -134,6 +135,15 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judge
     yield from limits.speed_warnings(proof.speed, advice, "the original" if setup.source.is_quantized else "float")
     if not proof.warnings:
         yield from limits.saturation_warnings(proof.kernels)
+
+
+def _size_warnings(source: Source, model: onnx.ModelProto) -> Iterator[str]:
+    if (size := model.ByteSize()) > source.size:
+        stored = sum(tensor.ByteSize() for graph in all_graphs(model.graph) for tensor in graph.initializer)
+        yield (
+            f"The result is {size / source.size:.2f}× the size of its source. Nodes, their names and metadata take "
+            f"{(size - stored) / 1e3:.1f} kB of it, and weights and scales {stored / 1e3:.1f} kB."
+        )
 
 
 def _next_to_try(setup: Setup, judgement: Judgement) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from oxq.emit.integer_ops import write_integer
+from oxq.emit.nested import write_nested
 from oxq.emit.pins import write_exit, write_pin
 from oxq.emit.plain import write_plain
 from oxq.emit.weights import write_stored
 from oxq.emit.writer import Writer
 from oxq.ops.qdq import Q
+from oxq.ops.record import Trait
+from oxq.ops.table import op_of
 from oxq.plan import Plan
 from oxq.plan.derived import is_on_kernels
 
@@ -22,7 +25,7 @@ def write(plan: Plan) -> Writer:
             on_kernels = is_on_kernels(plan.graph, plan.placement, node, plan.grids, plan.target)
             (write_integer if on_kernels else write_plain)(writer, node)
         elif node in plan.placement.stored:
-            write_stored(writer, node)
+            (write_nested if Trait.NESTS in op_of(node).traits else write_stored)(writer, node)
         elif node.op == Q:
             write_exit(writer, node)
         else:

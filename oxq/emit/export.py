@@ -11,15 +11,16 @@ import onnx
 from oxq.emit import write
 from oxq.emit.interface import make_interface_integer
 from oxq.emit.writer import Writer
-from oxq.graph import Graph, integer_io, lineage
+from oxq.graph import Builder, Graph, integer_io, lineage
 from oxq.graph.integer_io import Coding, write_codings
 from oxq.graph.protos import fed_inputs, write_model
 from oxq.ops import CLAMPS, self_gate
-from oxq.ops.qdq import Q, grid_of, quantizer_of
+from oxq.ops.qdq import DQ, Q, grid_of, quantizer_of
 from oxq.plan import Plan
 
 # The newest that every supported onnxruntime loads.
 _NEWEST_IR = 11
+_LEAST_SHARED = 1024
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Exporter:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
-        model = _compact(writer.graph)
+        model = _compact(writer.graph, share_weights=plan.target.on_cpu_kernels)
         _copy_description(self.original, model)
         for value in (*model.graph.input, *model.graph.output):
             if value.name in codings:
@@ -65,7 +66,7 @@ def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.L
     return found
 
 
-def _compact(graph: Graph) -> onnx.ModelProto:
+def _compact(graph: Graph, *, share_weights: bool) -> onnx.ModelProto:
     """Equal constants are stored once, and each node says which of the user's nodes it stands for."""
     first: dict[object, str] = {}
     # Each tensor keeps a scale of its own, so that one can be edited without changing others.
@@ -76,12 +77,26 @@ def _compact(graph: Graph) -> onnx.ModelProto:
         if value is not None and value.dtype.kind in "fuib" and value.dtype != np.int8 and not graph.is_exposed(name):
             twin = first.setdefault((value.dtype, value.shape, value.tobytes()), name)
             graph.redirect(name, twin, graph.readers(name) if twin != name else ())
+    if share_weights:  # Other runtimes want a constant right behind each DQ.
+        _share_weights(graph)
     nodes = graph.nodes
     model = write_model(graph, nodes)
     for node, proto in zip(nodes, model.graph.node, strict=True):
         if len(node.origins) > 1 and "Linear" not in node.op:
             proto.doc_string = "\n".join(node.origins)
     return model
+
+
+def _share_weights(graph: Graph) -> None:
+    """Each further layer reads a Reshape of the last one's, which onnxruntime folds into a copy of its own."""
+    last: dict[object, str] = {}
+    for node in graph.nodes:
+        value = graph.constants.get(node.input(0))
+        if value is None or value.dtype != np.int8 or value.size < _LEAST_SHARED or node.op not in (DQ, "Cast"):
+            continue
+        key = value.shape, value.tobytes()
+        last[key] = Builder(graph, node).op("Reshape", last[key], value.shape) if key in last else node.inputs[0]
+        graph.redirect(node.inputs[0], last[key], [node])
 
 
 def _copy_description(original: onnx.ModelProto, model: onnx.ModelProto) -> None:

@@ -36,6 +36,8 @@ class Writer:
         self.coded: dict[str, str] = {}
         #: For each layer's output, the names of the constants that hold its weights.
         self.slots: dict[str, dict[str, str]] = {}
+        #: For each float weight that is stored in 8 bits, the tensor that gives it back.
+        self.widened: dict[str, str] = {}
         self._made_as_codes: set[str] = set()
         self._dequantized: dict[str, str] = {}
 

@@ -11,6 +11,8 @@ from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
 from oxq.graph.style import WeightGrid
 from oxq.models.prequantized.weight_grids import codes_on
+from oxq.ops.record import Trait
+from oxq.ops.table import op_of
 from oxq.plan import Placement, Weights
 from oxq.targets import Target
 
@@ -65,7 +67,7 @@ def _held_by(graph: Graph, node: Node, placement: Placement) -> tuple[Array, Arr
     """A node's weights, with a row per output, and its bias."""
     if layer := as_layer(graph, node):
         return layer.weights, layer.bias
-    if node in placement.stored:
+    if node in placement.stored and Trait.NESTS not in op_of(node).traits:
         table = graph.constants[node.inputs[0]]
         return table, np.zeros(len(table), np.float32)
     if node.op == "ConvTranspose" and all(name in graph.constants for name in node.inputs[1:] if name):

@@ -65,7 +65,7 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
         output = layer.node.output
         # A layer with no bias gets none. Its weights then answer for the mean as well.
         biased = bias and bool(layer.bias.any())
-        if rounding:
+        if rounding and layer.node not in plan.placement.sharing:
             weights[output] = _rounded(
                 layer, inputs, limits_of(graph, layer.node, plan.placement, target), centred=biased
             )

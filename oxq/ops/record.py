@@ -34,6 +34,8 @@ class Trait(Flag):
     PICKS = auto()
     #: Does a model's heavy arithmetic.
     WEIGHTS = auto()
+    #: Holds layers of its own, as a recurrent op or a subgraph does.
+    NESTS = auto()
     #: Its integer kernel can give floats at no cost.
     FLOAT_RESULT = auto()
     #: Keeps its channels apart, so idle ones can be added.

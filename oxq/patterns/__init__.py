@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from oxq.graph import Graph, Node
 from oxq.graph.claims import Claim, Miss, Pattern
 from oxq.ops import OPS
+from oxq.ops.record import Trait
+from oxq.ops.table import op_of
 from oxq.patterns import arithmetic, layers, normalization, squeeze_excite, swish
 
 __all__ = ["REGISTRY", "Claim", "Matches", "Miss", "Pattern", "match"]
@@ -53,7 +55,7 @@ class Matches:
 
 def match(graph: Graph, patterns: Sequence[Pattern] = REGISTRY) -> Matches:
     matches = Matches([], [], {}, [])
-    nodes = [node for node in graph.nodes if node.outputs[0] and graph.is_float(node.output)]
+    nodes = [node for node in graph.nodes if graph.is_float(node.output) or Trait.NESTS in op_of(node).traits]
     for pattern in patterns:
         for node in nodes:
             found = pattern.find(graph, node) if node.op in pattern.roots else None

@@ -86,6 +86,7 @@ def _grow(
             if node.pin:
                 continue
             if node in layers:
+                group.fixed |= node in placement.sharing
                 if group.axes[tensor] != 1:
                     group.fixed = True
                 elif node is producer:

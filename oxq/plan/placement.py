@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from oxq.graph import Graph, Need, Node
-from oxq.graph.layers import as_layer
+from oxq.graph.layers import Layer, as_layer
 from oxq.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
 from oxq.ops.qdq import DQ
 from oxq.ops.record import Trait
@@ -14,6 +15,7 @@ from oxq.ops.table import having
 from oxq.patterns import Claim, Matches, match
 
 _FLOAT_RESULT = having(Trait.FLOAT_RESULT)
+_LEAST_SHARED = 1024
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
 
@@ -34,12 +36,23 @@ class Placement:
     def integer_layers(self) -> int:
         return sum(node.op in WEIGHT_OPS for node in self.integer)
 
+    @cached_property
+    def sharing(self) -> frozenset[Node]:
+        """The layers whose weights another has too. They must stay equal, so that the file holds them once."""
+        twins: dict[object, list[Layer]] = {}
+        for layer in filter(None, (as_layer(self.graph, node) for node in self.integer)):
+            if layer.weights.size >= _LEAST_SHARED:
+                twins.setdefault(
+                    (layer.weights.shape, layer.weights[0].tobytes(), layer.weights[-1].tobytes()), []
+                ).append(layer)
+        return frozenset(layer.node for layers in twins.values() if len(layers) > 1 for layer in layers)
+
 
 def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = False) -> Graph:
     """A copy of the graph in which these nodes must stay float. With `stored`, their weights are still 8-bit."""
     held = graph.copy()
     for stale in nodes:
-        if (node := held.producer(stale.output)) and not node.held and not node.pin:
+        if (node := held.producer(next(filter(None, stale.outputs)))) and not node.held and not node.pin:
             held.update(held.restyle(node, stored=stored), held=reason)
     return held
 
@@ -108,7 +121,7 @@ def _deciding_claims(matches: Matches, floats: Container[Node]) -> Iterator[Clai
 
 def _unclaimed(graph: Graph, node: Node) -> str:
     if node.op in ("If", "Loop", "Scan"):
-        return "oxq does not quantize inside subgraphs"
+        return "it holds no large weights, and oxq quantizes nothing else inside a subgraph"
     return _NO_KERNEL if graph.is_float(node.output) else "it does not give float32, or its type is unknown"
 
 

@@ -228,3 +228,14 @@ def test_quantizing_a_result_again_changes_next_to_nothing(fixture_result):
     assert not again.report.samples.calibrated
     images = [{"image": np.load(SAMPLES)}]
     assert sqnr(fixture_result.model, again.model, images) > sqnr(onnx.load(FIXTURE), fixture_result.model, images) + 10
+
+
+def test_dynamically_quantized_convs_become_static(tmp_path):
+    s = Sketch("N", 4, 6, 6)
+    onnx.save(model := s.model(s.conv(s.Relu(s.conv(s.x, 4, 8, 3)), 8, 4)), tmp_path / "float.onnx")
+    quantization.quantize_dynamic(
+        tmp_path / "float.onnx", tmp_path / "dynamic.onnx", weight_type=quantization.QuantType.QUInt8
+    )
+    result = oxq.quantize(tmp_path / "dynamic.onnx", s.feeds())
+    assert (kernels(result.model)["QLinearConv"], kernels(result.model)["ConvInteger"]) == (2, 0)
+    assert sqnr(model, result.model, s.feeds(4)) > 28

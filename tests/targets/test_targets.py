@@ -18,8 +18,12 @@ IMAGES = np.load(SAMPLES)[:30]
 
 
 def broken_rules(result):
-    """Every warning but that a few samples prove nothing."""
-    return [warning for warning in result.report.warnings if not warning.startswith("Fidelity is unproven")]
+    """Every warning but that a few samples prove nothing, and that a tiny model grows."""
+    return [
+        warning
+        for warning in result.report.warnings
+        if not warning.startswith(("Fidelity is unproven", "The result is"))
+    ]
 
 
 def mixed():

@@ -100,7 +100,7 @@ def _readable(graph: Graph, name: str) -> tuple[str, Grid | None] | None:
             return None
         return Builder(graph).op(DQ, name, *source.inputs[1:]), grid
     if source := graph.producer(name, DQ):
-        is_weight = source_of(graph, source.inputs[0], (Q,)) in graph.constants
+        is_weight = source_of(graph, source.inputs[0], (Q, "Reshape")) in graph.constants
         return None if is_weight else (name, grid_of(graph, source))
     readers = graph.value_readers(name)
     if readers and all(reader.op == Q for reader in readers) and not graph.is_exposed(name):

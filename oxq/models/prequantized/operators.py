@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oxq.graph import Builder, Graph, Node, rewrite
+from oxq.graph.operands import with_scalar
 from oxq.graph.shapes import infer_all
 from oxq.ops.qdq import DQ, Q
 
@@ -20,7 +21,7 @@ _LAYOUTS: dict[str, tuple[str, tuple[int, ...], int | None, int]] = {
 
 def spell_out_operators(graph: Graph) -> None:
     """onnx cannot see past onnxruntime's own ops, so each round shows more types."""
-    while rewrite(graph, [_operator_as_qdq]):
+    while rewrite(graph, [_operator_as_qdq, _dynamic_conv_as_conv]):
         infer_all(graph)
 
 
@@ -44,4 +45,21 @@ def _operator_as_qdq(graph: Graph, node: Node) -> bool:
         build.op(Q, build.op(op, *operands, **attrs), *node.inputs[result : result + 2], out=node.output)
     else:
         build.op(op, *operands, **attrs, out=node.output)
+    return True
+
+
+def _dynamic_conv_as_conv(graph: Graph, node: Node) -> bool:
+    """`Cast(ConvInteger(codes, weights)) * (scale * weights' scale)`, as `quantize_dynamic` writes it. That is slow."""
+    cast, scaling = (graph.producer(node.input(index), op) for index, op in enumerate(("Cast", "Mul")))
+    conv = graph.producer(cast.inputs[0], "ConvInteger") if node.op == "Mul" and cast else None
+    source = graph.producer(conv.inputs[0], "DynamicQuantizeLinear") if conv else None
+    if not conv or not source or not (scaled := with_scalar(graph, scaling, "Mul")) or scaled[1] <= 0:
+        return False
+    zero = graph.constants.get(conv.input(3))
+    is_whole = (scaled[0], conv.input(2)) == source.outputs[1:] and conv.inputs[1] in graph.constants
+    if not is_whole or (conv.input(3) and (zero is None or zero.size > 1)):
+        return False
+    build = Builder(graph, conv, node)
+    weights = build.op(DQ, conv.inputs[1], scaled[1], *([] if zero is None else [zero.reshape(())]))
+    build.op("Conv", source.inputs[0], weights, out=node.output, **conv.attrs)
     return True

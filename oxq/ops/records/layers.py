@@ -7,6 +7,7 @@ import numpy as np
 from oxq.graph import Graph, Need, Node
 from oxq.graph.claims import Claim, pattern
 from oxq.graph.layers import as_layer
+from oxq.graph.nested import bodies, inner_weights, outer_weights
 from oxq.ops.record import ALL, Form, Op, Trait, always
 
 
@@ -34,6 +35,22 @@ def conv_transpose(graph: Graph, node: Node) -> str:
     return "onnxruntime has no integer ConvTranspose, and this one's groups, dilations or sizes rule out a Conv"
 
 
+@pattern("recurrent")
+def recurrent(graph: Graph, node: Node) -> Claim | None:
+    reason = "standard ONNX has no integer form of it, so only its weights are 8-bit"
+    return _with_stored_weights(graph, node, reason)
+
+
+@pattern("subgraph")
+def subgraph(graph: Graph, node: Node) -> Claim | None:
+    return _with_stored_weights(graph, node, "the layers inside it compute in float, on 8-bit weights")
+
+
+def _with_stored_weights(graph: Graph, node: Node, reason: str) -> Claim | None:
+    has_weights = bool(outer_weights(graph, node)) or any(inner_weights(body) for body in bodies(node))
+    return Claim((node,), Need.STORED, reason, can_be_forced=False) if has_weights else None
+
+
 def _has_no_constant(graph: Graph, node: Node, axis: int) -> bool:
     return not any(name in graph.constants for name in node.inputs)
 
@@ -46,6 +63,8 @@ RECORDS = (
     Op("ConvTranspose", Trait.WEIGHTS | Trait.FUSES_UNASKED, pattern=conv_transpose),
     Op("Gemm", _LAYER | Trait.FLOAT_RESULT, pattern=gemm),
     Op("MatMul", _LAYER | Trait.FLOAT_RESULT, ALL),
+    *(Op(name, Trait.NESTS, pattern=recurrent) for name in ("LSTM", "GRU", "RNN")),
+    *(Op(name, Trait.NESTS, pattern=subgraph) for name in ("If", "Loop", "Scan")),
     Op("Mul", _ARITHMETIC | Trait.FUSES, ALL, form=Form.AFFINE, passes_gains=always),
     Op("Add", _ARITHMETIC | Trait.FUSES, ALL, form=Form.AFFINE, passes_gains=_has_no_constant),
     Op("Sub", _ARITHMETIC, ALL, form=Form.SUBTRACTION, passes_gains=_has_no_constant),

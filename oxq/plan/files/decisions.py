@@ -9,6 +9,8 @@ from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Graph, Grid, Need, Node
 from oxq.graph.layers import as_layer
 from oxq.ops import ON_CODES
+from oxq.ops.record import Trait
+from oxq.ops.table import op_of
 from oxq.plan import Placement, Plan, place
 from oxq.plan.derived import derived_grid
 from oxq.plan.files.formats import NodeDecision, PlanFile, TensorDecision
@@ -77,7 +79,8 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
 
 
 def _has_weights(graph: Graph, placement: Placement, node: Node) -> bool:
-    return node in placement.stored or as_layer(graph, node) is not None
+    is_table = node in placement.stored and Trait.NESTS not in op_of(node).traits
+    return is_table or as_layer(graph, node) is not None
 
 
 def _grids(plan: Plan, decisions: Mapping[str, TensorDecision], where: str) -> dict[str, Grid]:

@@ -1,0 +1,39 @@
+"""The weights of a recurrent op, and those that a subgraph holds or reads."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from oxq.graph.ir import Array, Graph, Node
+from oxq.graph.protos import all_graphs
+
+# Fewer save too few bytes to be worth any error. A larger value is a mask's.
+_LEAST_WEIGHTS, _LARGEST_WEIGHT = 1024, 1e6
+
+
+def bodies(node: Node) -> list[onnx.GraphProto]:
+    """Copies of its subgraphs, nested ones too."""
+    attributes = [value for value in node.attrs.values() if isinstance(value, onnx.AttributeProto)]
+    return [graph for attribute in attributes if attribute.HasField("g") for graph in all_graphs(attribute.g)]
+
+
+def outer_weights(graph: Graph, node: Node) -> list[str]:
+    names = node.inputs[1:3] if node.op in ("LSTM", "GRU", "RNN") else node.captures
+    return [name for name in names if name in graph.constants and _are_weights(graph.constants[name])]
+
+
+def inner_weights(body: onnx.GraphProto) -> dict[str, Array]:
+    tensors = {tensor.name: tensor for tensor in body.initializer}
+    tensors |= {node.output[0]: node.attribute[0].t for node in body.node if node.op_type == "Constant"}
+    floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type == onnx.TensorProto.FLOAT}
+    arrays = {name: numpy_helper.to_array(tensor) for name, tensor in floats.items()}
+    return {name: values for name, values in arrays.items() if _are_weights(values)}
+
+
+def _are_weights(values: Array) -> bool:
+    if values.dtype != np.float32 or values.size < _LEAST_WEIGHTS or sum(size > 1 for size in values.shape) < 2:
+        return False
+    # Whole numbers, such as places, must stay exact.
+    return bool((np.abs(values) < _LARGEST_WEIGHT).all() and (values != np.rint(values)).any())
