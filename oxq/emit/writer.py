@@ -101,7 +101,9 @@ class Writer:
         if needs_channels_first(node) and self.plan.target.on_cpu_kernels:
             # onnxruntime would move a Transpose through it all the same. It moves none through a Reshape.
             build, x = Builder(self.graph, node), node.inputs[0]
-            node = replace(node, inputs=(build.op("Reshape", x, build.op("Shape", x)), *node.inputs[1:]))
+            rank = self.plan.graph.rank(x)
+            same_shape = [0] * rank if rank else build.op("Shape", x)  # A Shape costs a second DQ.
+            node = replace(node, inputs=(build.op("Reshape", x, same_shape), *node.inputs[1:]))
         if (bounds := clamp_bounds(self.plan.graph, node)) and self._is_unrounded_result(node.inputs[0]):
             # onnxruntime leaves a Gemm in float if a Relu or a Clip follows it with no Q after that.
             build, (low, high) = Builder(self.graph, node), bounds

@@ -164,7 +164,7 @@ def test_subgraphs_keep_what_they_capture():
     result = quantized(
         s, s.dense(s.Add(hidden, s.If(flag, then_branch=branch("Sqrt"), else_branch=branch("Abs"))), 8, 4), least_db=24
     )
-    assert "inside subgraphs" in reasons(result.report)
+    assert "inside a subgraph" in reasons(result.report)
     assert result.report.kernels.integer == 2
 
 
