@@ -27,7 +27,8 @@ def test_quantize_diff_and_inspect(command, tmp_path):
         assert expected in done.stdout
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["size"]["int8_bytes"] == (tmp_path / "net.v2.int8.onnx").stat().st_size
-    assert ("slower than float" in done.stdout) == (report["speed"]["speedup"] < 0.97)
+    speedup, (_, at_most) = report["speed"]["speedup"], report["speed"]["speedup_interval"]
+    assert ("slower than float" in done.stdout) == (speedup < 0.97 and at_most < 1)
 
     done = command("diff", "net.v2.onnx", "net.v2.int8.onnx", "--data", SAMPLES, "--labels", LABELS, "--json", "-")
     assert json.loads(done.stdout)["labels"]["int8_value"] > 92
