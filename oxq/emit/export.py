@@ -17,10 +17,10 @@ from oxq.graph.protos import fed_inputs, write_model
 from oxq.ops import CLAMPS, self_gate
 from oxq.ops.qdq import DQ, Q, grid_of, quantizer_of
 from oxq.plan import Plan
+from oxq.plan.placement import LEAST_SHARED
 
 # The newest that every supported onnxruntime loads.
 _NEWEST_IR = 11
-_LEAST_SHARED = 1024
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _share_weights(graph: Graph) -> None:
     last: dict[object, str] = {}
     for node in graph.nodes:
         value = graph.constants.get(node.input(0))
-        if value is None or value.dtype != np.int8 or value.size < _LEAST_SHARED or node.op not in (DQ, "Cast"):
+        if value is None or value.dtype != np.int8 or value.size < LEAST_SHARED or node.op not in (DQ, "Cast"):
             continue
         key = value.shape, value.tobytes()
         last[key] = Builder(graph, node).op("Reshape", last[key], value.shape) if key in last else node.inputs[0]

@@ -15,7 +15,8 @@ from oxq.ops.table import having
 from oxq.patterns import Claim, Matches, match
 
 _FLOAT_RESULT = having(Trait.FLOAT_RESULT)
-_LEAST_SHARED = 1024
+#: Fewer weights than this save too little by being stored once.
+LEAST_SHARED = 1024
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
 
@@ -41,7 +42,7 @@ class Placement:
         """The layers whose weights another has too. They must stay equal, so that the file holds them once."""
         twins: dict[object, list[Layer]] = {}
         for layer in filter(None, (as_layer(self.graph, node) for node in self.integer)):
-            if layer.weights.size >= _LEAST_SHARED:
+            if layer.weights.size >= LEAST_SHARED:
                 twins.setdefault(
                     (layer.weights.shape, layer.weights[0].tobytes(), layer.weights[-1].tobytes()), []
                 ).append(layer)
