@@ -260,6 +260,12 @@ def several_labels(rng):
     return want, want * np.where(np.isin(np.arange(20), [1, 2]), -0.1, 1), layer
 
 
+def a_choice_between_two_positive_logits(rng):
+    want = rng.normal(-6, 0.5, (COUNT, 20))
+    want[:, :2] = rng.permuted(np.tile([6, 3], (COUNT, 1)), axis=1)
+    return want, want[:, [1, 0, *range(2, 20)]], layer
+
+
 def keypoints_beside_boxes(rng):
     boxes, scores = detections(rng, 1)
     want = np.concatenate([centred(boxes), scores, rng.uniform(2, 600, (COUNT, 60, 6))], axis=2)
@@ -277,6 +283,7 @@ def keypoints_beside_boxes(rng):
         louder_vectors,
         clipped_peaks,
         several_labels,
+        a_choice_between_two_positive_logits,
         keypoints_beside_boxes,
     ],
 )

@@ -36,22 +36,30 @@ class Mask(Task):
     channel_axis: int
     #: Its mean, if it might be a bounded quantity after all.
     centre: float | None
+    #: Bare logits that look like several labels may be those of one choice, so the top one must be kept too.
+    may_choose: bool = False
 
     @property
     def reading(self) -> str:
-        return f"a mask, on where {'the sigmoid of its logits' if self.is_logits else 'it'} is over {self.threshold:g}"
+        mask = f"a mask, on where {'the sigmoid of its logits' if self.is_logits else 'it'} is over {self.threshold:g}"
+        return f"{mask}, or else classes" if self.may_choose else mask
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
+        if self.may_choose:
+            return kept("positives"), kept("top classes")
         return (kept("positives"),) if self.centre is None else (kept("positives"), guard("the probabilities", 0.15))
 
     def _is_on(self, y: Array) -> Array:
         return np.asarray(y > (log_odds(self.threshold) if self.is_logits else self.threshold))
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        a, b = map(self._is_on, self.pair(want, got))
+        first, second = self.pair(want, got)
+        a, b = self._is_on(first), self._is_on(second)
         changed = how_many(a != b), how_many(a | b)
-        return [changed] if self.centre is None else [changed, off_centre(*self.pair(want, got), self.centre)]
+        if self.may_choose:
+            return [changed, (how_many(first.argmax(-1) != second.argmax(-1)), len(first))]
+        return [changed] if self.centre is None else [changed, off_centre(first, second, self.centre)]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         a, b = (y if self.is_logits else log_odds(y) for y in self.pair(want, got))
@@ -85,12 +93,9 @@ def recognise(clues: Clues) -> Mask | None:
         is_squashed = clues.last_op in GATES or clues.is_stream or clues.is_called("mask", "prob")
         is_mask = undecided < (0.3 if is_picture else 0.9) if is_squashed else (undecided < 0.1 and values.max() > 0.5)
         return replace(as_mask(clues), centre=float(values.mean())) if is_mask and clues.makes_up_its_mind else None
-    if len(clues.shape) == 2 and np.median(values) < -2:  # One class would not leave room for several to be on.
-        return (
-            as_mask(clues)
-            if np.mean((clues.rows(1) > 0).sum(axis=1) > 1) > 0.3 and np.mean(values > 0) < 0.35
-            else None
-        )
+    if len(clues.shape) == 2 and np.median(values) < -2:
+        are_several_on = np.mean((clues.rows(1) > 0).sum(axis=1) > 1) > 0.3 and np.mean(values > 0) < 0.35
+        return replace(as_mask(clues), may_choose=True) if are_several_on else None
     # Logits lie in two heaps, well away from zero.
     typical = np.median(np.abs(values))
     is_two_sided = values.min() < -2 < 2 < values.max() and typical > 2 and np.mean(np.abs(values) < typical / 4) < 0.08
