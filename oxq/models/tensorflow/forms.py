@@ -13,11 +13,14 @@ import numpy as np
 import onnx
 import tensorflow as tf
 import tf2onnx
+from ai_edge_litert.interpreter import Interpreter
 
 from oxq.config import Config
-from oxq.errors import OxqError, did_you_mean
+from oxq.errors import OxqError, cause, did_you_mean
 from oxq.graph import Array
+from oxq.models.tensorflow.keras2 import is_keras_2, load_keras_2
 from oxq.models.tensorflow.repair import with_captures_stored, with_output_names
+from oxq.models.tensorflow.saved_model import load_saved_model
 
 #: The ONNX model, and a function from the original's inputs to its outputs, both in that model's order.
 Converted = tuple[onnx.ModelProto, Callable[[list[Array]], list[Array]]]
@@ -34,9 +37,21 @@ def converted(model: Any, config: Config) -> Converted:
         return _frozen(path, config)
     if path.suffix.lower() == ".tflite":
         return _tflite(path)
+    return _keras(_load_keras(path), config)
+
+
+def _load_keras(path: Path) -> Any:
+    is_old = is_keras_2(path)
     try:
-        return _keras(keras.saving.load_model(path, compile=False, safe_mode=True), config)
+        return load_keras_2(path) if is_old else keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, TypeError) as error:
+        if is_old:
+            raise OxqError(
+                f"Cannot open {path}, which Keras 2 wrote: {cause(error)}. If you trust it, export it with TensorFlow "
+                f"2.15 or older, and give oxq the folder:\n"
+                f"    model = tf.keras.models.load_model({path.name!r}, compile=False)\n"
+                f"    tf.saved_model.save(model, 'exported')"
+            ) from error
         if "safe_mode" not in str(error) and "custom" not in str(error):
             raise
         raise OxqError(
@@ -74,7 +89,7 @@ def _own_names(model: Any, side: str) -> list[str]:
 
 
 def _saved_model(folder: Path) -> Converted:
-    loaded = tf.saved_model.load(str(folder))
+    loaded = load_saved_model(folder)
     keys = list(loaded.signatures)
     if "serving_default" not in keys and len(keys) != 1:
         raise OxqError(f"{folder} has the signatures {keys}. Export it with one, or with one named serving_default.")
@@ -137,7 +152,7 @@ def _frozen(path: Path, config: Config) -> Converted:
 
 
 def _tflite(path: Path) -> Converted:
-    interpreter = tf.lite.Interpreter(model_content=path.read_bytes())  # It verifies the file, which tf2onnx does not.
+    interpreter = Interpreter(model_content=path.read_bytes())  # It verifies the file, which tf2onnx does not.
     proto, _ = tf2onnx.convert.from_tflite(str(path), opset=_OPSET)
 
     def run(arrays: list[Array]) -> list[Array]:

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+import zipfile
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from graphs import assert_integer, collect, decibels
+from ai_edge_litert.interpreter import Interpreter
+from graphs import FIXTURES, assert_integer, collect, decibels
 from keras import layers
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -44,7 +46,7 @@ def tflite(network, **settings):
 
 
 def interpreted(content, samples):
-    runner = tf.lite.Interpreter(model_content=content).get_signature_runner()
+    runner = Interpreter(model_content=content).get_signature_runner()
     return [next(iter(runner(image=x[None]).values())) for x in samples]
 
 
@@ -227,3 +229,25 @@ def test_the_ends_can_have_the_keras_models_own_names():
         keras.Sequential([keras.Input((4,), name="photo"), layers.Dense(2, name="kind")]), keras_names=True
     )
     assert [*found.inputs, *found.outputs] == ["photo", "kind"]
+
+
+@pytest.mark.parametrize("name", ["model.h5", "model.keras"])
+def test_a_file_of_keras_2_computes_what_it_did_there(name):
+    calls = np.load(FIXTURES / "keras2" / "calls.npz")
+    result = oxq.quantize(FIXTURES / "keras2" / name, calls["photo"], keep_float=["*"])
+    assert decibels(list(calls["scores"][:, None]), outputs(result.model, calls["photo"])) > 80
+
+
+def test_a_file_of_keras_2_runs_no_function_with_side_effects(tmp_path):
+    with zipfile.ZipFile(FIXTURES / "keras2" / "model.keras") as old, zipfile.ZipFile(tmp_path / "m.keras", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"nn.relu6"', b'"io.write_file"'))
+    with pytest.raises(oxq.OxqError, match=r"(?s)tf.io.write_file.*tf.saved_model.save"):
+        oxq.quantize(tmp_path / "m.keras")
+
+
+def test_a_grouped_conv_in_a_saved_model(tmp_path):
+    keras.utils.set_random_seed(0)
+    network = keras.Sequential([layers.Input(X.shape[1:]), layers.Conv2D(8, 1), layers.Conv2D(8, 3, groups=4)])
+    network.export(tmp_path / "saved", verbose=False)
+    assert_integer(oxq.quantize(tmp_path / "saved", X))
