@@ -12,8 +12,9 @@ from oxq.equalize import equalize, keep_destroyed_in_float
 from oxq.fit import fit
 from oxq.fit.sequential import refinable_layers, refine
 from oxq.graph import Feed, Graph
+from oxq.graph.nested import holds_products
 from oxq.plan import Plan, place
-from oxq.plan.placement import Placement
+from oxq.plan.placement import Placement, with_run_time_scales
 from oxq.rewrites.lower import lower
 from oxq.rewrites.lower.broadcast import spread_constants
 from oxq.targets import Target
@@ -84,6 +85,15 @@ def _with_refined_weights(candidate: Candidate, steps: frozenset[str]) -> Candid
     if not refinable_layers(candidate.plan):
         return None
     return refitted(candidate, candidate.plan.placement, candidate.steps | steps)
+
+
+def with_integer_subgraphs(candidate: Candidate) -> Candidate | None:
+    """No sample can be followed into a subgraph, so the products there find their scales at run time."""
+    placement, graph = candidate.plan.placement, candidate.plan.graph
+    nodes = [node for node in graph.nodes if node in placement.stored and not node.held and holds_products(graph, node)]
+    if not nodes or not candidate.start.target.on_cpu_kernels:
+        return None
+    return replace(candidate, plan=replace(candidate.plan, placement=place(with_run_time_scales(graph, nodes))))
 
 
 @dataclass(frozen=True)

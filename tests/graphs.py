@@ -26,6 +26,7 @@ class Sketch:
         self.rng = np.random.default_rng(seed)
         self.opset = opset
         self.nodes, self.constants, self.inputs = [], [], {}
+        self.nested = 0
         self.x = self.input("x", *shape) if shape else None
 
     def input(self, name, *shape, dtype=np.float32):
@@ -37,7 +38,7 @@ class Sketch:
             raise AttributeError(op)
 
         def add(*operands, outputs=1, name=None, **attributes):
-            name = name or f"{op.lower()}{len(self.nodes)}"
+            name = name or f"{op.lower()}{len(self.nodes) + self.nested}"
             results = [f"{name}:{index}" for index in range(outputs)]
             self.nodes.append(helper.make_node(op, list(map(self.constant, operands)), results, name, **attributes))
             return results[0] if outputs == 1 else results
@@ -74,6 +75,17 @@ class Sketch:
 
     def hard_sigmoid(self, x):
         return self.Mul(self.Clip(self.Add(x, 3.0), 0.0, 6.0), 1 / 6)
+
+    def body(self, build, inputs=None):
+        """A subgraph of the nodes that `build` adds. It gives their results. `inputs` has a dtype for each name."""
+        start = len(self.nodes)
+        results = [helper.make_empty_tensor_value_info(name) for name in build()]
+        nodes, self.nodes[start:] = self.nodes[start:], []
+        self.nested += len(nodes)
+        types = {name: helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for name, dtype in (inputs or {}).items()}
+        shapes = {name: None if kind == onnx.TensorProto.FLOAT else [] for name, kind in types.items()}
+        given = [helper.make_tensor_value_info(name, kind, shapes[name]) for name, kind in types.items()]
+        return helper.make_graph(nodes, "body", given, results)
 
     def model(self, *outputs):
         """Outputs get their inferred types, or a rank of their own where inference finds none."""

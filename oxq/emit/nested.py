@@ -9,28 +9,55 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from oxq.emit.dynamic import by_column, dynamic_product, write_dynamic_lstm
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.grid import LEAST_SCALE
-from oxq.graph.nested import inner_weights, outer_weights
-from oxq.graph.protos import all_graphs
+from oxq.graph.nested import inner_weights, outer_weights, product_weights
+from oxq.graph.protos import all_graphs, captures_of, write_node
 
 
 def write_nested(writer: Writer, node: Node) -> None:
-    graph, build = writer.plan.graph, Builder(writer.graph, node)
-    renamed = {}
-    for name in outer_weights(graph, node):
-        if name not in writer.widened:
-            codes, scales = _rounded(graph.constants[name])
-            writer.widened[name] = build.op("Mul", build.op("Cast", codes, to=onnx.TensorProto.FLOAT), scales)
-        renamed[name] = writer.widened[name]
-    attrs = dict(node.attrs)
-    for attribute in attrs.values():
-        if isinstance(attribute, onnx.AttributeProto) and attribute.HasField("g"):
-            for body in list(all_graphs(attribute.g)):
-                _store_inside(body, renamed, writer.graph)
-    inputs, captures = (tuple(renamed.get(name, name) for name in names) for names in (node.inputs, node.captures))
-    writer.copy(replace(node, inputs=inputs, captures=captures, attrs=attrs))
+    if node.op == "LSTM" and node.style.dynamic:
+        write_dynamic_lstm(writer, node)
+        return
+    graph, build, attrs = writer.plan.graph, Builder(writer.graph, node), dict(node.attrs)
+    subgraphs = [value.g for value in attrs.values() if isinstance(value, onnx.AttributeProto) and value.HasField("g")]
+    bodies = [body for subgraph in subgraphs for body in all_graphs(subgraph)]
+    outer = {name: graph.constants[name] for name in outer_weights(graph, node)}
+    if node.style.dynamic:
+        _multiply_in_integers(writer, build, bodies, outer)
+    read = {*node.inputs, *captures_of(write_node(replace(node, attrs=attrs)))}
+    renamed = {name: _widened(writer, build, name) for name in outer if name in read}
+    for body in reversed(bodies):  # Inner ones first, since a body's nodes are copied as it is rewritten.
+        _store_inside(body, renamed, writer.graph)
+    node = replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs), attrs=attrs)
+    writer.copy(replace(node, captures=captures_of(write_node(node))))
+
+
+def _widened(writer: Writer, build: Builder, name: str) -> str:
+    if name not in writer.widened:
+        codes, scales = _rounded(writer.plan.graph.constants[name])
+        writer.widened[name] = build.op("Mul", build.op("Cast", codes, to=onnx.TensorProto.FLOAT), scales)
+    return writer.widened[name]
+
+
+def _multiply_in_integers(
+    writer: Writer, build: Builder, bodies: list[onnx.GraphProto], outer: Mapping[str, Array]
+) -> None:
+    weights = {**outer, **{name: values for body in bodies for name, values in inner_weights(body).items()}}
+    written: dict[object, list[str]] = {}
+    for body in bodies:
+        for index, node in reversed(list(enumerate(body.node))):
+            if (matrix := product_weights(node, weights)) is None:
+                continue
+            if (key := (node.input[1], matrix.strides)) not in written:
+                written[key] = [*map(build.constant, by_column(matrix, pair_safe=writer.plan.target.pair_safe))]
+            (codes, scales), bias = written[key], "".join(node.input[2:])
+            steps = dynamic_product(node.input[0], codes, scales, bias, node.output[0], writer.graph.fresh)
+            del body.node[index]
+            for step in reversed(steps):
+                body.node.insert(index, step)
 
 
 def _store_inside(body: onnx.GraphProto, renamed: Mapping[str, str], outer: Graph) -> None:
@@ -39,7 +66,11 @@ def _store_inside(body: onnx.GraphProto, renamed: Mapping[str, str], outer: Grap
     tensors = [tensor for tensor in body.initializer if tensor.name not in weights]
     for node in nodes:
         node.input[:] = [renamed.get(name, name) for name in node.input]
+    read = {name for graph in all_graphs(body) for node in graph.node for name in node.input}
+    read.update(value.name for graph in all_graphs(body) for value in graph.output)
     for name, values in weights.items():
+        if name not in read:
+            continue
         codes, scales, steps = (outer.fresh(f"{name}/{part}") for part in ("codes", "scales", "steps"))
         tensors += map(numpy_helper.from_array, _rounded(values), (codes, scales))
         cast = helper.make_node("Cast", [codes], [steps], to=onnx.TensorProto.FLOAT)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.fit.rounding import Limits, row_scales
 from oxq.graph import Array
 from oxq.graph.layers import TOP_PAIR
+from oxq.plan.codes import Limits, row_scales
 
 # Longer rows are fitted in pieces, since memory goes with the square of the length and time with its cube.
 _LONGEST_PIECE = 2304

@@ -1,58 +1,32 @@
-"""Round weights to int8, per output channel, without letting a pair of them saturate."""
+"""Each layer's weights, rounded to nearest within what its kernel allows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from oxq.graph import Array, Graph, Node
-from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
 from oxq.graph.style import WeightGrid
 from oxq.models.prequantized.weight_grids import codes_on
 from oxq.ops.record import Trait
 from oxq.ops.table import op_of
 from oxq.plan import Placement, Weights
+from oxq.plan.codes import Limits, round_rows, row_scales
 from oxq.targets import Target
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What a layer's codes must keep to."""
-
-    top: int = 127
-    paired: bool = False
-    per_tensor: bool = False
 
 
 def limits_of(graph: Graph, node: Node, placement: Placement, target: Target) -> Limits:
     layer = as_layer(graph, node)
     # OpenVINO would run uint8 weights in float, so imported ones cannot be made safe for it.
     can_be_safe = target.on_cpu_kernels or not node.style.weights
-    at_risk = target.pair_safe and can_be_safe and node in placement.integer and not (layer and layer.is_depthwise)
+    is_integer = node in placement.integer or node in placement.dynamic
+    at_risk = target.pair_safe and can_be_safe and is_integer and not (layer and layer.is_depthwise)
     # Other runtimes pad an odd number of channels, which pairs other weights. Within 7 bits, any two are safe.
     if at_risk and not target.on_cpu_kernels and (not layer or layer.weights.shape[1] % 2):
         return Limits(TOP_PAIR // 2, per_tensor=node.style.per_tensor)
     return Limits(paired=at_risk, per_tensor=node.style.per_tensor)
-
-
-def row_scales(rows: Array, limits: Limits) -> Array:
-    scales = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / limits.top
-    if limits.paired and (even := rows.shape[1] // 2 * 2):
-        scales = np.maximum(scales, np.abs(rows[:, 0:even:2] + rows[:, 1:even:2]).max(axis=1) / TOP_PAIR)
-    # An empty row still carries its bias, in units of its scale.
-    finest = scales[scales > 0].min(initial=1 / limits.top)
-    scales = np.asarray(np.maximum(np.where(scales > 0, scales, finest), LEAST_SCALE), np.float32)
-    return np.full_like(scales, scales.max()) if limits.per_tensor else scales
-
-
-def round_rows(rows: Array, scales: Array, limits: Limits) -> Array:
-    codes = np.clip(np.rint(rows / scales[:, None]), -limits.top, limits.top).astype(np.int16)
-    if limits.paired and (even := rows.shape[1] // 2 * 2):
-        first = codes[:, 0:even:2]
-        codes[:, 1:even:2] = np.clip(codes[:, 1:even:2], -TOP_PAIR - first, TOP_PAIR - first)
-    return codes.astype(np.int8)
 
 
 def nearest_weights(graph: Graph, placement: Placement, target: Target) -> dict[str, Weights]:

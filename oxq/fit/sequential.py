@@ -15,11 +15,12 @@ from oxq.emit.weights import replace_weights
 from oxq.fit.bias import Response, bias_shift, response_of
 from oxq.fit.compensation import compensated
 from oxq.fit.patches import Patches
-from oxq.fit.rounding import Limits, limits_of
+from oxq.fit.rounding import limits_of
 from oxq.graph import Array, Feed, Graph, Grid
 from oxq.graph.layers import Layer, as_layer, from_rows, to_rows
 from oxq.graph.shapes import element_counts
 from oxq.plan import Plan, Weights
+from oxq.plan.codes import Limits
 from oxq.plan.windows import windows
 from oxq.progress import track
 from oxq.runtime import in_parallel

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.protos import all_graphs
@@ -37,3 +39,20 @@ def _are_weights(values: Array) -> bool:
         return False
     # Whole numbers, such as places, must stay exact.
     return bool((np.abs(values) < _LARGEST_WEIGHT).all() and (values != np.rint(values)).any())
+
+
+def product_weights(node: onnx.NodeProto, weights: Mapping[str, Array]) -> Array | None:
+    """As `(inputs, outputs)`, if the node is a plain product by a matrix among `weights`."""
+    if node.op_type not in ("MatMul", "Gemm") or node.domain or (matrix := weights.get(node.input[1])) is None:
+        return None
+    attrs = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if matrix.ndim != 2 or attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
+        return None
+    return matrix.T if attrs.get("transB") else matrix
+
+
+def holds_products(graph: Graph, node: Node) -> bool:
+    weights = {name: graph.constants[name] for name in outer_weights(graph, node)}
+    for body in (found := bodies(node)):
+        weights |= inner_weights(body)
+    return any(product_weights(inner, weights) is not None for body in found for inner in body.node)

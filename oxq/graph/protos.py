@@ -74,7 +74,7 @@ def read_graph(model: onnx.ModelProto) -> Graph:
         named.add(name)
         op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}:{proto.op_type}"
         attrs = {attribute.name: _read_attribute(attribute) for attribute in proto.attribute}
-        graph.add(Node(name, op, tuple(proto.input), tuple(proto.output), attrs, (name,), _captures(proto)))
+        graph.add(Node(name, op, tuple(proto.input), tuple(proto.output), attrs, (name,), captures_of(proto)))
     live = graph.blank()
     for node in graph.nodes:
         live.add(node)
@@ -103,10 +103,10 @@ def defined_names(graph: onnx.GraphProto) -> set[str]:
     return {*stored, *(name for node in graph.node for name in node.output)}
 
 
-def _captures(node: onnx.NodeProto) -> tuple[str, ...]:
+def captures_of(node: onnx.NodeProto) -> tuple[str, ...]:
     found: list[str] = []
     for graph in subgraphs(node):
-        read = [name for inner in graph.node for name in (*inner.input, *_captures(inner))]
+        read = [name for inner in graph.node for name in (*inner.input, *captures_of(inner))]
         local = defined_names(graph)
         found += [name for name in read + [value.name for value in graph.output] if name and name not in local]
     return tuple(dict.fromkeys(found))

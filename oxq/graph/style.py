@@ -45,6 +45,8 @@ class Style:
     need: Need | None = None
     #: Held in float, it still keeps its weights in 8 bits.
     stored: bool = False
+    #: On such weights it multiplies in integers after all, with its input rounded on a scale found at run time.
+    dynamic: bool = False
     bits: int = 8
     per_tensor: bool = False
     #: "min-max", "percentile" or "search"; empty to follow the accuracy steps.

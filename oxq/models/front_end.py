@@ -12,6 +12,7 @@ from oxq.errors import OxqError, cause
 from oxq.graph import Graph
 from oxq.graph.protos import inlined, read_graph
 from oxq.models.folding import folded
+from oxq.models.loops import without_carried_constants
 from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
 from oxq.models.source import Source
@@ -41,7 +42,7 @@ def float_graph(source: Source, config: Config) -> Graph:
         raise OxqError(
             f"Cannot convert {source.name} from opset {own} to {wanted}: {cause(error)}. Export it at opset {wanted}."
         ) from error
-    graph = read_graph(in_float32(folded(model)))
+    graph = read_graph(in_float32(without_carried_constants(folded(model))))
     graph.opsets[""] = wanted
     check_activation_zero_points(graph)
     return graph

@@ -32,4 +32,5 @@ def pattern_counts(found: Sequence[Block]) -> dict[str, int]:
 def float_nodes(placement: Placement) -> list[FloatNode]:
     """Layers first. A reshape computes nothing, so its type is not worth a line."""
     nodes = [node for node in placement.reasons if node.op not in (*RESHAPES, "Transpose") or node.held]
+    nodes = [node for node in nodes if node not in placement.dynamic or node.op not in (*WEIGHT_OPS, "LSTM")]
     return [FloatNode(n.label, n.op, placement.reasons[n]) for n in sorted(nodes, key=lambda n: n.op not in WEIGHT_OPS)]

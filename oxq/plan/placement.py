@@ -8,6 +8,7 @@ from functools import cached_property
 
 from oxq.graph import Graph, Need, Node
 from oxq.graph.layers import Layer, as_layer
+from oxq.graph.nested import holds_products, outer_weights
 from oxq.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
 from oxq.ops.qdq import DQ
 from oxq.ops.record import Trait
@@ -18,6 +19,7 @@ _FLOAT_RESULT = having(Trait.FLOAT_RESULT)
 #: Fewer weights than this save too little by being stored once.
 LEAST_SHARED = 1024
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
+_RUN_TIME = "it multiplies in integers, on a scale that is found at run time"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
 
 
@@ -33,9 +35,14 @@ class Placement:
     #: The tensors that need a grid, in the order in which they are computed.
     quantized: tuple[str, ...]
 
+    @cached_property
+    def dynamic(self) -> frozenset[Node]:
+        """Those of the `stored` that take and give floats, and multiply in integers."""
+        return frozenset(node for node in self.stored if node.style.dynamic)
+
     @property
     def integer_layers(self) -> int:
-        return sum(node.op in WEIGHT_OPS for node in self.integer)
+        return sum(node.op in WEIGHT_OPS for node in self.integer | self.dynamic)
 
     @cached_property
     def sharing(self) -> frozenset[Node]:
@@ -53,9 +60,27 @@ def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = Fal
     """A copy of the graph in which these nodes must stay float. With `stored`, their weights are still 8-bit."""
     held = graph.copy()
     for stale in nodes:
-        if (node := held.producer(next(filter(None, stale.outputs)))) and not node.held and not node.pin:
-            held.update(held.restyle(node, stored=stored), held=reason)
+        if (
+            (node := held.producer(next(filter(None, stale.outputs))))
+            and not node.pin
+            and (node.style.dynamic or not node.held)
+        ):
+            held.update(held.restyle(node, stored=stored, dynamic=False), held=reason)
     return held
+
+
+def can_be_dynamic(graph: Graph, node: Node) -> bool:
+    if node.op == "LSTM":
+        return len(outer_weights(graph, node)) == 2 and not node.attrs.get("layout")
+    return (node.op == "Gemm" and as_layer(graph, node) is not None) or holds_products(graph, node)
+
+
+def with_run_time_scales(graph: Graph, nodes: Iterable[Node]) -> Graph:
+    """A copy of the graph in which these nodes find their inputs' scales anew in each call."""
+    marked = graph.copy()
+    for node in nodes:
+        marked.update(marked.restyle(node, stored=True, dynamic=True), held=_RUN_TIME)
+    return marked
 
 
 def place(graph: Graph) -> Placement:

@@ -10,13 +10,15 @@ from oxq.fit.sequential import refinable_layers
 from oxq.graph import Array
 from oxq.progress import announce
 from oxq.search.evaluator import Evaluator
-from oxq.stages import ACCURACY_STAGES, Candidate, Lowered, calibrated
+from oxq.stages import ACCURACY_STAGES, Candidate, Lowered, calibrated, with_integer_subgraphs
 
 # Each step helps far more often than not, and the samples that judge it are few. So only a clear loss, and on
 # most of them, drops one.
 _CLEARLY_WORSE, _MOST_CALLS = 1.5, 0.85
 # Where plain ranges had to leave a stretch in float, they do not beat an integer model that reaches 25 dB.
 _SOUND_ERROR = 10**-2.5
+# Integers inside a subgraph may add error as long as 33 dB remain.
+_SLIGHT_ERROR = 10**-3.3
 
 
 def best_candidate(start: Lowered, samples: Split, evaluator: Evaluator) -> Candidate:
@@ -29,7 +31,11 @@ def best_candidate(start: Lowered, samples: Split, evaluator: Evaluator) -> Cand
         proposed = stage.propose(best, steps) if steps else None
         if proposed and not (samples.can_choose and _is_clearly_worse(errors.of(proposed), errors.of(best))):
             best = proposed
-    return best if best is plain or errors.of(best).sum() <= errors.of(plain).sum() else plain
+    if best is not plain and errors.of(best).sum() > errors.of(plain).sum():
+        best = plain
+    if start.allowed and (faster := with_integer_subgraphs(best)):
+        return faster if errors.of(faster).sum() <= max(_CLEARLY_WORSE * errors.of(best).sum(), _SLIGHT_ERROR) else best
+    return best
 
 
 def _is_clearly_worse(after: Array, before: Array) -> bool:

@@ -28,6 +28,63 @@ def excite(s, x):
     return s.Mul(s.Unsqueeze(s.hard_sigmoid(s.dense(hidden, 3, C)), [2, 3]), x)
 
 
+def twice_on_one_weight(s, x):
+    weights = s.constant(s.filters(C, 32, 3, 3))
+    wide = s.constant(s.filters(32, C, 1, 1))
+    for _ in range(2):
+        x = s.Conv(s.Relu(s.Conv(x, wide)), weights, pads=[1] * 4)
+    return x
+
+
+def padded(s, x):
+    x = s.Pad(x, [0, 0, 1, 2, 0, 0, 1, 0], mode=s.rng.choice(["constant", "reflect", "edge"]))
+    return s.conv(x, C, C, 3, pads=[0] * 4)
+
+
+def resized(s, x):
+    for factor in (2.0, 0.5):
+        x = s.Resize(
+            x,
+            "",
+            [1.0, 1.0, factor, factor],
+            mode=s.rng.choice(["nearest", "linear", "cubic"]),
+            nearest_mode=s.rng.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
+            coordinate_transformation_mode=s.rng.choice(
+                ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+            ),
+        )
+    return x
+
+
+def recurrent(s, x):
+    """Along each row of the pictures."""
+    op, gates = [("LSTM", 4), ("GRU", 3), ("RNN", 1)][s.rng.integers(3)]
+    pixels = s.Transpose(x, perm=[3, 0, 2, 1])
+    steps = s.Reshape(pixels, [0, -1, C])
+    weights = (s.filters(gates * 32, width)[None] for width in (C, 32))
+    states = s.Reshape(getattr(s, op)(steps, *weights, hidden_size=32), [-1, 32])
+    return s.Transpose(s.Reshape(s.dense(states, 32, C), s.Shape(pixels)), perm=[1, 3, 2, 0])
+
+
+def branched(s, x, old):
+    def branch(source):
+        wide = s.Relu(s.dense(s.Transpose(source, **LAST), C, 192))
+        return [s.Transpose(s.dense(wide, 192, C), **FIRST)]
+
+    branches = {key: s.body(lambda t=t: branch(t)) for key, t in (("then_branch", x), ("else_branch", old))}
+    return s.Reshape(s.If(s.Greater(s.ReduceMean(s.x, keepdims=0), 0.0), **branches), s.Shape(x))
+
+
+def looped(s, x):
+    """The weights are a carried value, as tf2onnx writes them."""
+    count, more, value, weights = (f"{name}{len(s.nodes)}" for name in ("count", "more", "value", "weights"))
+    body = s.body(
+        lambda: [s.Identity(more), s.Tanh(s.Conv(value, weights, pads=[3] * 4)), s.Identity(weights)],
+        {count: np.int64, more: bool, value: np.float32, weights: np.float32},
+    )
+    return s.Reshape(s.Loop(2, True, x, s.filters(C, C, 7, 7), body=body, outputs=2)[0], s.Shape(x))
+
+
 #: Each takes the last tensor and an earlier one, both `(N, C, H, W)`, and gives another.
 STEPS = [
     lambda s, x, old: s.conv(x, C, C),
@@ -59,6 +116,12 @@ STEPS = [
     ),
     lambda s, x, old: s.Reshape(s.Reshape(x, [0, C, -1]), s.Shape(x)),
     lambda s, x, old: excite(s, x),
+    lambda s, x, old: twice_on_one_weight(s, x),
+    lambda s, x, old: padded(s, x),
+    lambda s, x, old: resized(s, x),
+    lambda s, x, old: recurrent(s, x),
+    lambda s, x, old: looped(s, x),
+    branched,
 ]
 
 

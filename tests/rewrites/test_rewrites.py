@@ -246,3 +246,9 @@ def test_per_channel_factors_are_spread_along_rows_of_any_length(channels, tiles
     assert_integer(result)
     assert (kernels(result.model)["Tile"], kernels(result.model)["Transpose"]) == (tiles, 2)
     assert sqnr(s.model(y), result.model, s.feeds(2, N=3, H=5, W=17) + s.feeds(1, N=1, H=9, W=1)) > 28
+
+
+def test_a_sum_of_single_pixels_in_two_layouts_settles():
+    s = Sketch("N", 1, 1, 8)
+    y = s.Add(s.Transpose(s.conv(s.Transpose(s.x, perm=[0, 3, 1, 2]), 8, 8), perm=[0, 2, 3, 1]), s.Tanh(s.x))
+    assert quantized(s, y).report.kernels.integer == 1

@@ -39,7 +39,7 @@ def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Sourc
     check_destination(path, protected)
     content = write_graph_file(decisions)
     file = PlanFile(
-        format=FORMAT,
+        format=FORMAT if decisions.plan.placement.dynamic else 1,
         model_sha256=source.sha256,
         weights=FileRef(graph_path(path).name, _digest(content)),
         made=decisions.provenance,

@@ -14,17 +14,24 @@ from oxq.ops.table import op_of
 from oxq.plan import Placement, Plan, place
 from oxq.plan.derived import derived_grid
 from oxq.plan.files.formats import NodeDecision, PlanFile, TensorDecision
+from oxq.plan.placement import can_be_dynamic
 
 
 def node_decisions(plan: Plan) -> dict[str, NodeDecision]:
     placement = plan.placement
     return {
-        node.name: NodeDecision(node.op, "integer")
-        if node in placement.integer
-        else NodeDecision(node.op, "weights" if node in placement.stored else "float", placement.reasons[node])
+        node.name: _decision(placement, node)
         for node in plan.graph.nodes
         if not node.pin and (node in placement.integer or node in placement.reasons)
     }
+
+
+def _decision(placement: Placement, node: Node) -> NodeDecision:
+    if node in placement.integer:
+        return NodeDecision(node.op, "integer")
+    if node in placement.dynamic:
+        return NodeDecision(node.op, "dynamic", placement.reasons[node])
+    return NodeDecision(node.op, "weights" if node in placement.stored else "float", placement.reasons[node])
 
 
 def tensor_decisions(plan: Plan, *, integer_outputs: bool) -> dict[str, TensorDecision]:
@@ -55,9 +62,11 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
         if decision and decision.precision == "integer":
             graph.restyle(node, need=Need.ALWAYS)
         elif decision:
-            graph.update(
-                graph.restyle(node, stored=decision.precision == "weights"), held=decision.reason or "the plan says so"
-            )
+            is_dynamic = decision.precision == "dynamic"
+            if is_dynamic and not (can_be_dynamic(graph, node) and stored.target.on_cpu_kernels):
+                raise OxqError(f"In the plan {where}, {node.op} {node.name!r} cannot have the precision dynamic.")
+            marked = graph.restyle(node, stored=is_dynamic or decision.precision == "weights", dynamic=is_dynamic)
+            graph.update(marked, held=decision.reason or "the plan says so")
         elif node in stored.placement.integer and not node.pin:
             raise OxqError(f"The plan {where} has no entry for the node {node.name!r}. Put it back, with a precision.")
     placement = place(graph)

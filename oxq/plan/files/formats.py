@@ -12,7 +12,8 @@ from oxq.graph.grid import LEAST_SCALE, MOST_SCALE
 from oxq.graph.integer_io import Coding
 from oxq.plan import Plan
 
-FORMAT: Final = 1
+#: Format 2 adds the precision "dynamic". A plan without it is written in format 1, which earlier releases read too.
+FORMAT: Final = 2
 
 
 class _Entry(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -41,8 +42,9 @@ class Provenance(_Entry):
 
 class NodeDecision(_Entry):
     op: str
-    #: With "weights", it computes in float on weights that are stored in 8 bits.
-    precision: Literal["integer", "weights", "float"]
+    #: With "weights", it computes in float on weights that are stored in 8 bits. With "dynamic", it multiplies
+    #: by those in integers, on a scale that is found at run time.
+    precision: Literal["integer", "dynamic", "weights", "float"]
     reason: str = ""
 
 
@@ -57,7 +59,7 @@ class TensorDecision(_Entry):
 
 
 class PlanFile(_Entry):
-    format: Literal[1]
+    format: Literal[1, 2]
     model_sha256: str
     weights: FileRef
     made: Provenance

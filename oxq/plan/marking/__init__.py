@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from oxq.config import Config, Override
-from oxq.graph import Feed as Feed
+from oxq.errors import OxqError
 from oxq.graph import Graph
 from oxq.patterns.plugins import own_patterns as own_patterns
 from oxq.patterns.replacements import replace_subgraphs as replace_subgraphs
@@ -14,7 +14,7 @@ from oxq.patterns.survey import survey as survey
 from oxq.plan.marking.claims import apply_claims
 from oxq.plan.marking.overrides import apply_overrides, convert_between_widths
 from oxq.plan.marking.target import suit_target
-from oxq.targets import TARGETS as TARGETS
+from oxq.plan.placement import can_be_dynamic, with_run_time_scales
 from oxq.targets import target_of
 
 
@@ -26,4 +26,9 @@ def mark(source: Graph, found: Survey, ops: Mapping[str, str], config: Config) -
     overrides = [*config.overrides, *(Override(glob, "float") for glob in config.keep_float)]
     apply_overrides(graph, overrides, found, ops, target)
     convert_between_widths(graph, target)
+    if config.integer_lstm:
+        lstms = [node for node in graph.nodes if node.op == "LSTM" and not node.held and can_be_dynamic(graph, node)]
+        if not lstms:
+            raise OxqError("integer_lstm finds no LSTM that is large, outside any subgraph, and not kept in float.")
+        return with_run_time_scales(graph, lstms)
     return graph

@@ -62,6 +62,9 @@ def sink_transpose(graph: Graph, node: Node) -> bool:
     back = [int(axis) for axis in np.argsort(perm)]
     if not all(_turns_freely(graph, name, perm, back) for name in data):
         return False
+    # Between tensors of one pixel, the Transpose would only change sides, and back again.
+    if _moves_nothing(graph, transposes[0].inputs[0], perm) and any(_needs_transpose(graph, x, perm) for x in data):
+        return False
     if (moved := _moved_settings(graph, node, perm, back)) is None:
         return False
     settings, attrs, after = moved
@@ -76,6 +79,30 @@ def _turns_freely(graph: Graph, tensor: str, perm: list[int], back: list[int]) -
         return graph.constants[tensor].ndim <= len(perm)
     transpose = graph.producer(tensor, "Transpose")
     return (transpose is not None and permutation(graph, transpose) == perm) or _moves_nothing(graph, tensor, back)
+
+
+def _needs_transpose(graph: Graph, tensor: str, perm: list[int]) -> bool:
+    transpose = graph.producer(tensor, "Transpose")
+    if tensor in graph.constants or (transpose and permutation(graph, transpose) == perm):
+        return False
+    return not (graph.producer(tensor, "Reshape") and fixed_target(graph, tensor))
+
+
+def _can_resize_before(graph: Graph, node: Node, perm: list[int]) -> bool:
+    """onnxruntime interpolates only along the axes of a picture, with its channels first or last."""
+    if (
+        needs_channels_first(node)
+        or "axes" in node.attrs
+        or not all(x in graph.constants for x in node.inputs[1:] if x)
+    ):
+        return False
+    scales = graph.constants.get(node.input(2), np.zeros(0))
+    before, after = graph.shape(node.inputs[0]) or (None,) * len(perm), graph.shape(node.output) or ()
+    changed = (
+        scales != 1 if scales.size else [old is None or old != new for old, new in zip(before, after, strict=True)]
+    )
+    axes = {perm[axis] for axis in np.flatnonzero(changed)}
+    return node.attrs.get("mode", "nearest") == "nearest" or not axes & {0, 1} or (len(perm) == 4 and axes <= {1, 2})
 
 
 def _turned(build: Builder, tensor: str, perm: list[int], back: list[int]) -> Operand:
@@ -108,11 +135,7 @@ def _moved_settings(
         if perm != SWAP_BATCH or not (axes := integers(graph, node, "axes", 3)) or min(axes) < 2:
             return None
     elif node.op == "Resize":
-        if (
-            needs_channels_first(node)
-            or "axes" in attrs
-            or any(name and name not in graph.constants for name in node.inputs[1:])
-        ):
+        if not _can_resize_before(graph, node, perm):
             return None
         values = [graph.constants.get(name, np.zeros(0)) for name in node.inputs[1:]]
         settings = [v.reshape(-1, len(perm))[:, back].ravel() if v.size else "" for v in values]

@@ -1,0 +1,38 @@
+"""Round weights to int8, per output channel, without letting a pair of them saturate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oxq.graph import Array
+from oxq.graph.grid import LEAST_SCALE
+from oxq.graph.layers import TOP_PAIR
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a layer's codes must keep to."""
+
+    top: int = 127
+    paired: bool = False
+    per_tensor: bool = False
+
+
+def row_scales(rows: Array, limits: Limits) -> Array:
+    scales = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / limits.top
+    if limits.paired and (even := rows.shape[1] // 2 * 2):
+        scales = np.maximum(scales, np.abs(rows[:, 0:even:2] + rows[:, 1:even:2]).max(axis=1) / TOP_PAIR)
+    # An empty row still carries its bias, in units of its scale.
+    finest = scales[scales > 0].min(initial=1 / limits.top)
+    scales = np.asarray(np.maximum(np.where(scales > 0, scales, finest), LEAST_SCALE), np.float32)
+    return np.full_like(scales, scales.max()) if limits.per_tensor else scales
+
+
+def round_rows(rows: Array, scales: Array, limits: Limits) -> Array:
+    codes = np.clip(np.rint(rows / scales[:, None]), -limits.top, limits.top).astype(np.int16)
+    if limits.paired and (even := rows.shape[1] // 2 * 2):
+        first = codes[:, 0:even:2]
+        codes[:, 1:even:2] = np.clip(codes[:, 1:even:2], -TOP_PAIR - first, TOP_PAIR - first)
+    return codes.astype(np.int8)

@@ -1,0 +1,72 @@
+"""Products in integers, on scales that are found at run time."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from graphs import Sketch, optimized, quantized
+
+import oxq
+from oxq.graph.protos import all_nodes
+
+
+def inner_kernels(result):
+    return [node.op_type for node in all_nodes(optimized(result.model))]
+
+
+def branching(s, x):
+    weights = s.constant(s.filters(64, 64))
+    yes = s.body(lambda: [s.Relu(s.Gemm(x, weights, s.normal(64), transB=1))])
+    no = s.body(lambda: [s.Gemm(s.Tanh(x), weights, transB=1)])
+    return s.If(s.input("flag", 1, dtype=bool), then_branch=yes, else_branch=no)
+
+
+def test_products_inside_an_if_are_integer_and_share_their_weights(tmp_path):
+    s = Sketch("N", 64)
+    y = branching(s, s.x)
+    result = quantized(s, y)
+    assert inner_kernels(result).count("DynamicQuantizeMatMul") == 2
+    assert result.model.ByteSize() < 0.45 * s.model(y).ByteSize()
+    result.save_plan(tmp_path / "plan.json")
+    assert json.loads((tmp_path / "plan.json").read_text())["format"] == 2
+    assert oxq.quantize(s.model(y), plan=tmp_path / "plan.json").model == result.model
+
+
+def test_they_stay_float_where_one_scale_would_ruin_them():
+    s = Sketch("N", 64)
+    sizes = np.geomspace(1, 1e4, 64)
+    branch = s.body(lambda: [s.MatMul(s.Mul(s.x, sizes), s.filters(64, 64) / sizes[:, None])])
+    other = s.body(lambda: [s.Identity(s.x)])
+    result = quantized(s, s.If(s.input("flag", 1, dtype=bool), then_branch=branch, else_branch=other))
+    assert result.report.kernels.integer == 0
+
+
+def test_weights_that_a_loop_carries_are_integer():
+    s = Sketch("N", 64)
+    body = s.body(
+        lambda: [s.Identity("more"), s.Tanh(s.MatMul("h", "w")), s.Identity("w")],
+        {"count": np.int64, "more": bool, "h": np.float32, "w": np.float32},
+    )
+    y = s.Loop(3, True, s.x, s.filters(64, 64), body=body, outputs=2)[0]
+    result = quantized(s, y)
+    assert "DynamicQuantizeMatMul" in inner_kernels(result)
+    assert result.model.ByteSize() < 0.45 * s.model(y).ByteSize()
+
+
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_an_integer_lstm_is_an_option(direction, count):
+    s = Sketch("T", "N", 32)
+    weights = [s.normal(count, 128, 32, spread=0.15) for _ in range(2)]
+    y = s.LSTM(s.x, *weights, s.normal(count, 256, spread=0.1), hidden_size=32, direction=direction)
+    assert {node.domain for node in quantized(s, y).model.graph.node} == {""}
+    result = quantized(s, y, integer_lstm=True)
+    assert "DynamicQuantizeLSTM" in inner_kernels(result)
+    assert (result.report.kernels.integer, result.report.float_nodes) == (1, [])
+    onnx.checker.check_model(result.model)
+
+
+def test_that_option_needs_an_lstm():
+    s = Sketch("N", 64)
+    with pytest.raises(oxq.OxqError, match="finds no LSTM"):
+        quantized(s, s.dense(s.x, 64, 8), integer_lstm=True)
