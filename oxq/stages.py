@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from oxq.calibrate import Statistics
 from oxq.calibrate.observe import observe
 from oxq.equalize import equalize, keep_destroyed_in_float
+from oxq.equalize.basis import linear_groups, with_new_bases
+from oxq.equalize.floats import with_cheap_floats
 from oxq.fit import fit
 from oxq.fit.sequential import refinable_layers, refine
 from oxq.graph import Feed, Graph
 from oxq.graph.nested import holds_products
+from oxq.measure.tasks import Task
+from oxq.ops.cost import Clock
 from oxq.plan import Plan, place
 from oxq.plan.placement import Placement, with_run_time_scales
 from oxq.rewrites.lower import lower
 from oxq.rewrites.lower.broadcast import spread_constants
+from oxq.sense import Sensitivities, sense
 from oxq.targets import Target
 
+# Sensitivities settle after a few dozen calls. Clipping is rare, and takes more.
+_SENSED_CALLS, _CLIPPED_CALLS = 32, 128
 _RESCALING, _SEQUENTIAL = frozenset({"equalize", "gains"}), frozenset({"rounding", "bias-correction"})
 
 
@@ -32,6 +39,7 @@ class Lowered:
     target: Target
     #: The accuracy steps that may be used.
     allowed: frozenset[str]
+    tasks: Sequence[Task]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +50,23 @@ class Candidate:
     statistics: Statistics
     steps: frozenset[str]
     start: Lowered
+    #: Of the plan's graph. Empty until a step needs them.
+    senses: Sensitivities = field(default_factory=dict)
 
 
 def lowered(
-    graph: Graph, calls: Sequence[Feed], target: Target, allowed: frozenset[str], without: Collection[str] = ()
+    graph: Graph,
+    calls: Sequence[Feed],
+    target: Target,
+    allowed: frozenset[str],
+    tasks: Sequence[Task],
+    without: Collection[str] = (),
 ) -> Lowered:
     """`without` names lowerings to leave out."""
     rewrites: Counter[str] = Counter()
     if target.on_cpu_kernels:
         graph, rewrites = lower(graph, calls[0], without)
-    return Lowered(place(graph), rewrites, calls, target, allowed)
+    return Lowered(place(graph), rewrites, calls, target, allowed, tasks)
 
 
 def calibrated(start: Lowered, placement: Placement, steps: frozenset[str] = frozenset()) -> Candidate:
@@ -61,30 +76,65 @@ def calibrated(start: Lowered, placement: Placement, steps: frozenset[str] = fro
     placement = keep_destroyed_in_float(placement, statistics, start.target)
     if start.target.on_cpu_kernels and (spread := spread_constants(placement.graph)) is not placement.graph:
         placement = place(spread)
-    return Candidate(fit(placement, statistics, start.target, search=False), statistics, steps, start)
+    return Candidate(fit(placement, statistics, start.target, {}, search=False), statistics, steps, start)
 
 
 def refitted(candidate: Candidate, placement: Placement, steps: frozenset[str]) -> Candidate:
-    plan = fit(placement, candidate.statistics, candidate.start.target, search="range-search" in steps)
+    plan = fit(
+        placement, candidate.statistics, candidate.start.target, candidate.senses, search="range-search" in steps
+    )
     if steps & _SEQUENTIAL:
-        plan = refine(plan, candidate.start.calls, rounding="rounding" in steps, bias="bias-correction" in steps)
+        plan = refine(
+            plan, candidate.start.calls, candidate.senses, rounding="rounding" in steps, bias="bias-correction" in steps
+        )
     return replace(candidate, plan=plan, steps=steps)
+
+
+def _in_new_bases(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
+    start = candidate.start
+    if not (groups := linear_groups(start.placement)):
+        return None
+    paired = {name for group in groups for name in group.axes}
+    senses = sense(start.placement, start.tasks, _spread(start.calls, _SENSED_CALLS), paired=paired)
+    if not (graph := with_new_bases(start.placement.graph, groups, senses)):
+        return None
+    placement = place(graph)
+    return calibrated(replace(start, placement=placement), placement, steps)
 
 
 def _rescaled(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
     start = candidate.start
-    equalized = equalize(start.placement, candidate.statistics, start.calls, start.target, steps)
-    return calibrated(start, place(equalized.graph), equalized.steps) if equalized.steps else None
+    senses = sense(start.placement, start.tasks, _spread(start.calls, _SENSED_CALLS))
+    clock = Clock(start.placement.graph, start.calls[0])
+    equalized = equalize(start.placement, candidate.statistics, senses, clock, start.target, steps)
+    return calibrated(start, place(equalized.graph), candidate.steps | equalized.steps) if equalized.steps else None
+
+
+def _with_senses(candidate: Candidate) -> Candidate:
+    if candidate.senses:
+        return candidate
+    calls, placement = candidate.start.calls[:_CLIPPED_CALLS], candidate.plan.placement
+    return replace(candidate, senses=sense(placement, candidate.start.tasks, calls, ranges=candidate.statistics))
+
+
+def _spread(calls: Sequence[Feed], most: int) -> Sequence[Feed]:
+    return calls[:: -(-len(calls) // most)]
 
 
 def _with_searched_ranges(candidate: Candidate, steps: frozenset[str]) -> Candidate:
-    return refitted(candidate, candidate.plan.placement, candidate.steps | steps)
+    return refitted(_with_senses(candidate), candidate.plan.placement, candidate.steps | steps)
+
+
+def _with_cheap_floats(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
+    plan, candidate = candidate.plan, _with_senses(candidate)
+    graph = with_cheap_floats(plan, candidate.statistics, candidate.senses, Clock(plan.graph, candidate.start.calls[0]))
+    return refitted(candidate, place(graph), candidate.steps | steps) if graph else None
 
 
 def _with_refined_weights(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
     if not refinable_layers(candidate.plan):
         return None
-    return refitted(candidate, candidate.plan.placement, candidate.steps | steps)
+    return refitted(_with_senses(candidate), candidate.plan.placement, candidate.steps | steps)
 
 
 def with_integer_subgraphs(candidate: Candidate) -> Candidate | None:
@@ -105,7 +155,9 @@ class AccuracyStage:
 
 
 ACCURACY_STAGES = (
+    AccuracyStage(frozenset({"basis"}), _in_new_bases),
     AccuracyStage(_RESCALING, _rescaled),
     AccuracyStage(frozenset({"range-search"}), _with_searched_ranges),
+    AccuracyStage(frozenset({"floats"}), _with_cheap_floats),
     AccuracyStage(_SEQUENTIAL, _with_refined_weights),
 )

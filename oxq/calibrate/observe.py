@@ -37,10 +37,10 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
     # The gate of a swish spans 0 to 1, which needs no looking.
     gates = {gated.gate.output: gated.x for node in placement.integer if (gated := self_gate(graph, node))}
-    probes = {name: _stand_in(graph, name) for name in (*placement.quantized, *outputs) if name not in gates}
+    probes = {name: seen_through(graph, name) for name in (*placement.quantized, *outputs) if name not in gates}
     axes = {probe: axes[name] for name, probe in probes.items() if name in axes}
     sizes = element_counts(graph, calls[0])
-    stops = _stops(dict.fromkeys(probes.values()), sizes)
+    stops = stops_of(dict.fromkeys(probes.values()), sizes)
 
     runners = []
     live = dict(calls[0])
@@ -82,14 +82,14 @@ def _stacked(tensors: list[Array], axis: int | None, window: Window) -> list[Arr
     return [np.concatenate(tensors)] if free and tensors[1:] and len({t.shape[1:] for t in tensors}) == 1 else tensors
 
 
-def _stand_in(graph: Graph, tensor: str) -> str:
+def seen_through(graph: Graph, tensor: str) -> str:
     """A tensor that only a Relu reads is seen through it. Looking there leaves the two fused."""
     while (reader := graph.sole_reader(tensor)) and clamp_bounds(graph, reader):
         tensor = reader.output
     return tensor
 
 
-def _stops(tensors: Iterable[str], sizes: dict[str, int]) -> list[list[str]]:
+def stops_of(tensors: Iterable[str], sizes: dict[str, int]) -> list[list[str]]:
     batches: list[list[str]] = []
     elements = _ELEMENTS_AT_ONCE
     for name in tensors:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from oxq.emit.dynamic import write_dynamic_product
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Node
 from oxq.plan import Weights
@@ -17,10 +18,12 @@ def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]
     codes, zeros = weights.codes, np.zeros(len(weights.scales), np.int8)
     if weights.zero_points is not None:
         codes, zeros = (codes + weights.zero_points.reshape(column)).astype(np.uint8), weights.zero_points
+    if node.style.dynamic:
+        return {"codes": codes.T.copy(), "scales": weights.scales, "bias": weights.bias.astype(np.float32)}
     if not grid:
         rows = len(codes) if node.op == "Gather" else len(weights.scales)
         scales, offsets = (np.resize(v, rows).reshape(column) for v in (weights.scales, -zeros.astype(np.float32)))
-        return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias}
+        return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias.astype(np.float32)}
     shape = () if len(weights.scales) == 1 else (-1,)
     # The kernels add the bias as it is, so its scale must be exactly this product.
     bias_scales = np.float32(grid.scale) * weights.scales
@@ -63,6 +66,11 @@ def write_stored(writer: Writer, node: Node) -> None:
     build = Builder(writer.graph, node)
     names = _declare(writer, build, node)
     weights = writer.plan.weights[node.output]
+
+    if node.style.dynamic:
+        bias = names["bias"] if weights.bias.any() else ""
+        write_dynamic_product(writer, node, names["codes"], names["scales"], bias)
+        return
 
     def read(key: str) -> str:
         """Of a table, only the rows that are asked for are widened."""

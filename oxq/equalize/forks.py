@@ -13,6 +13,7 @@ from oxq.graph import Builder, Graph, Node
 from oxq.plan import place
 from oxq.plan.channels import Group, channel_groups
 from oxq.plan.placement import Placement
+from oxq.sense import Sensitivities
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,15 @@ class Split:
 
     placement: Placement
     statistics: Statistics
+    senses: Sensitivities
     tensor: str
     joint: Rescaling
     parts: list[Rescaling]
 
 
-def helpful_splits(graph: Graph, statistics: Statistics, rescalings: Sequence[Rescaling]) -> Iterator[Split]:
+def helpful_splits(
+    graph: Graph, statistics: Statistics, senses: Sensitivities, rescalings: Sequence[Rescaling]
+) -> Iterator[Split]:
     for joint in rescalings:
         for source, branch in _forks(graph, joint.group):
             tensor, trial = source.output, graph.copy()
@@ -34,11 +38,13 @@ def helpful_splits(graph: Graph, statistics: Statistics, rescalings: Sequence[Re
             copy = Builder(trial, source).op("Conv", tensor, np.ones((count, *[1] * (rank - 1))), group=count)
             trial.redirect(tensor, copy, branch)
             known = {**statistics, copy: statistics[tensor]}
+            alike = next((node.output for node in branch if node.op == "Add"), tensor)
+            sensed = {**senses, copy: senses[alike]} if alike in senses else senses
             placement = place(trial)
             halves = [group for group in channel_groups(placement) if group.axes.keys() & {tensor, copy}]
-            parts = [part for half in halves if (part := rescaling(trial, half, known))]
+            parts = [part for half in halves if (part := rescaling(trial, half, known, sensed))]
             if len(parts) == 2 and sum(part.error for part in parts) < joint.error:
-                yield Split(placement, known, tensor, joint, parts)
+                yield Split(placement, known, sensed, tensor, joint, parts)
 
 
 def _forks(graph: Graph, group: Group) -> Iterator[tuple[Node, list[Node]]]:

@@ -14,8 +14,10 @@ from oxq.graph.grid import TOP_CODE
 from oxq.graph.operands import clamp_bounds
 from oxq.ops import RESHAPES
 from oxq.plan.channels import Group
+from oxq.sense import Sensitivities
 
 _LEAST_GAIN = 1e-6
+_FLOOR = 0.1
 _SHARPNESS = np.geomspace(2, 32, 30)
 # Milder forms of the full gains: raised to a power, then multiplied and capped at 1.
 _STRENGTHS, _HEADROOMS = (1, 0.85, 0.7, 0.5, 0.3), (1, 1.25, 1.6, 2.5)
@@ -30,27 +32,31 @@ class Rescaling:
     group: Group
     gains: Array
     shifts: Array | None
-    #: The error that should remain, and that as a share of the error without it.
+    #: The harm that should remain, and that without it.
     error: float
-    remaining: float
+    before: float
+
+    @property
+    def remaining(self) -> float:
+        return self.error / self.before
 
 
-def rescaling(graph: Graph, group: Group, statistics: Statistics) -> Rescaling | None:
+def rescaling(graph: Graph, group: Group, statistics: Statistics, senses: Sensitivities) -> Rescaling | None:
     if group.fixed or any(statistics[tensor].wild or not statistics[tensor].values for tensor in group.axes):
         return None
     ones = np.ones(group.count)
-    plain = NoiseModel(graph, group, statistics)
+    plain = NoiseModel(graph, group, statistics, senses)
     if not (before := plain.rounding(ones) + plain.weights(ones)):
         return None
     options = []
     for shifts in (None, *([_centres(group, statistics)] if _can_shift(group) else [])):
-        model = plain if shifts is None else NoiseModel(graph, group, statistics, shifts)
+        model = plain if shifts is None else NoiseModel(graph, group, statistics, senses, shifts)
         full, floor = _full_gains(model), _least_gains(model)
         caution = 1 + 2 / min(tensor.stats.rows for tensor in model.tensors)
         for strength, headroom in product(_STRENGTHS, caution * np.array(_HEADROOMS)):
             gains = _within_limits(graph, group, statistics, np.clip(headroom * full**strength, floor, 1))
             error = model.rounding(gains) + model.weights(gains) + model.clipping(gains, strength)
-            options.append(Rescaling(group, gains, shifts, error, error / before))
+            options.append(Rescaling(group, gains, shifts, error, before))
     return min(options, key=lambda option: option.remaining * (1 if option.shifts is None else _SHIFT_HANDICAP))
 
 
@@ -87,9 +93,9 @@ def _full_gains(model: NoiseModel) -> Array:
             g = gains[tensor.channels]
             ends = (tensor.reach / g).max(axis=1, keepdims=True)
             claims = (tensor.reach / g / np.maximum(ends, 1e-300)) ** sharpness
-            noise = tensor.importance * tensor.stats.active_share * (g * ends.sum()) ** 2
+            noise = tensor.importance * (g * ends.sum()) ** 2
             # Some weight for every channel, so that one that seems not to matter still gets a share of the grid.
-            noise += 0.1 * noise.mean()
+            noise += _FLOOR * noise.mean()
             shares = (ends * claims / np.maximum(claims.sum(axis=1, keepdims=True), 1)).sum(axis=0) / (ends.sum() or 1)
             finer += np.bincount(tensor.channels, noise, count)
             wider += np.bincount(tensor.channels, noise.sum() * shares, count)

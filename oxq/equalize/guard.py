@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.equalize.noise import reader_weights, step_of
-from oxq.graph import Graph, Node
+from oxq.equalize.noise import step_of
+from oxq.graph import Array, Graph, Node
 from oxq.graph.grid import TOP_CODE
+from oxq.graph.layers import Layer
 from oxq.ops import GATES, ON_CODES, WEIGHT_OPS, activations, final_readers, source_of
 from oxq.ops.record import Trait
 from oxq.ops.table import having, op_of
@@ -97,7 +98,7 @@ def _is_residual(graph: Graph, node: Node) -> bool:
 
 
 def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Iterator[tuple[str, str]]:
-    weights = [reader_weights(group, layer) for layer in group.readers]
+    weights = [_reader_weights(group, layer) for layer in group.readers]
     for tensor, channels in group.channels.items():
         low, high = statistics[tensor].channel_ranges
         # One row says nothing of how a feature varies.
@@ -118,3 +119,10 @@ def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Itera
 def _is_a_summary(graph: Graph, tensor: str) -> bool:
     """A pooled tensor varies little about its mean, and that is no sign of damage."""
     return graph.producer(source_of(graph, tensor, ON_CODES), "GlobalAveragePool") is not None
+
+
+def _reader_weights(group: Group, layer: Layer) -> Array:
+    """How strongly the layer passes on noise in each of the group's channels."""
+    squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).sum(axis=2, dtype=np.float64)
+    by_input = squares.reshape(layer.groups, -1, squares.shape[1]).sum(axis=1)
+    return np.bincount(group.channels[layer.x], by_input.ravel(), group.count)

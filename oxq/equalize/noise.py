@@ -1,4 +1,4 @@
-"""Estimate, from statistics and weights alone, the error that a group's grids cause in the layers that read it."""
+"""Estimate the harm that a group's grids do, as a function of the gains that its channels are divided by."""
 
 from __future__ import annotations
 
@@ -7,27 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxq.calibrate import Statistics, Stats
-from oxq.graph import Array, Graph, Node
+from oxq.graph import Array, Graph
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.layers import Layer
 from oxq.ops import ON_CODES
 from oxq.plan.channels import Group
+from oxq.sense import Sensitivities
 
 # A pair-safe row reaches about this code at its largest weight.
 _TYPICAL_TOP_WEIGHT = 100
 _ROWS_SAMPLED = 64
+_LEAST_IMPORTANCE = 0.1
+_UNCOMPENSATED = 0.5
 
 
 def step_of(low: Array, high: Array) -> float:
     return float(max(high.max(), 0) - min(low.min(), 0)) / TOP_CODE
-
-
-def reader_weights(group: Group, layer: Layer, outputs: Array | None = None) -> Array:
-    """How strongly the layer passes on noise in each of the group's channels, given how much its `outputs` count."""
-    squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).sum(axis=2, dtype=np.float64)
-    weighted = squares if outputs is None else squares * outputs[:, None]
-    by_input = weighted.reshape(layer.groups, -1, squares.shape[1]).sum(axis=1)
-    return np.bincount(group.channels[layer.x], by_input.ravel(), group.count)
 
 
 @dataclass(frozen=True)
@@ -44,12 +39,10 @@ class RoundedTensor:
 
 
 class NoiseModel:
-    """Errors are relative to the readers' outputs, and are functions of the gains that the channels are divided by."""
-
-    def __init__(self, graph: Graph, group: Group, statistics: Statistics, shifts: Array | None = None) -> None:
+    def __init__(
+        self, graph: Graph, group: Group, statistics: Statistics, senses: Sensitivities, shifts: Array | None = None
+    ) -> None:
         self.group = group
-        outputs = {layer.node: _output_importance(layer, statistics) for layer in group.readers}
-        weights = {layer.node: reader_weights(group, layer, outputs[layer.node]) for layer in group.readers}
         self.tensors = []
         for tensor, channels in group.channels.items():
             if tensor not in group.entries and graph.producer(tensor, *ON_CODES):
@@ -58,15 +51,10 @@ class NoiseModel:
             reach, next_reach = (
                 np.maximum([shift - low, high - shift], 0) for low, high in (stats.channel_ranges, stats.runners_up)
             )
-            reached = [weights[node] for node in _downstream(graph, group, tensor) if node in weights]
-            importance = np.sum([np.zeros(group.count), *reached], axis=0)[channels]
-            if tensor in group.exits or not importance.any():
-                # What float readers make of it is unknown, so each channel counts against its own size.
-                power = stats.variance + np.square(reach.max(axis=0) / 8)
-                importance = importance + 1 / len(channels) / np.maximum(power, 1e-8 * power.max() or 1)
+            importance = _importance(senses, tensor, len(channels))
             self.tensors.append(RoundedTensor(channels, reach, np.minimum(next_reach, reach), importance, stats))
         self._readers = [
-            (layer, *_sampled_rows(layer, outputs[layer.node]), statistics[layer.x].variance)
+            (layer, *_sampled_rows(layer, senses), statistics[layer.x].variance)
             for layer in group.readers
             if layer.groups == 1
         ]
@@ -76,10 +64,9 @@ class NoiseModel:
         for tensor in self.tensors:
             g = gains[tensor.channels]
             steps = (tensor.reach / g).max(axis=1).sum() / TOP_CODE * g
-            # Rounding can do no worse than erase a channel.
-            total += tensor.importance @ np.minimum(
-                steps**2 / 12 * tensor.stats.active_share, tensor.reach.max(axis=0) ** 2
-            )
+            # Rounding can do no worse than flatten a channel.
+            spans = np.subtract(*tensor.stats.channel_ranges)
+            total += tensor.importance @ np.minimum(steps**2 / 12, np.square(spans / 4))
         return total
 
     def clipping(self, gains: Array, strength: float) -> float:
@@ -107,35 +94,17 @@ class NoiseModel:
             g = gains[self.group.channels[layer.x]]
             steps = (peaks * g).max(axis=1) / _TYPICAL_TOP_WEIGHT
             total += importance @ steps**2 / 12 * (variance / g**2).sum() * layer.weights[0, 0].size
-        return total
+        return _UNCOMPENSATED * total
 
 
-def _output_importance(layer: Layer, statistics: Statistics) -> Array:
-    """Noise in an output counts against the usual variance of the layer's outputs, as often as it is not shut off."""
-    stats = statistics.get(layer.node.output)
-    if stats is not None and len(stats.low) == layer.out_channels and stats.variance.any():
-        variance, active = stats.variance, stats.active_share
-    else:
-        squares = np.square(layer.weights) * layer.by_input(statistics[layer.x].variance)
-        variance, active = squares.reshape(layer.out_channels, -1).sum(axis=1), np.ones(layer.out_channels)
-    usual = np.median(variance[variance > 0]) if variance.any() else 1
-    # A far louder output will get a gain of its own, and then bears more noise.
-    return np.asarray(active / (usual + variance / 10) / layer.out_channels)
+def _importance(senses: Sensitivities, tensor: str, count: int) -> Array:
+    """A channel that seems not to matter in a few samples may in the next."""
+    found = senses[tensor].by_channel if tensor in senses else np.zeros(1)
+    found = found if len(found) == count else np.full(count, found.sum() / count)
+    return np.asarray(found + _LEAST_IMPORTANCE * np.median(found))
 
 
-def _sampled_rows(layer: Layer, importance: Array) -> tuple[Array, Array]:
+def _sampled_rows(layer: Layer, senses: Sensitivities) -> tuple[Array, Array]:
     stride = -(-layer.out_channels // _ROWS_SAMPLED)
-    rows = np.abs(layer.weights[::stride])
-    return rows.reshape(*rows.shape[:2], -1).max(axis=2), importance[::stride] * stride
-
-
-def _downstream(graph: Graph, group: Group, tensor: str) -> list[Node]:
-    """The nodes that noise in `tensor` reaches. A global pool averages it away."""
-    reached: dict[Node, None] = {}
-    pending = [tensor]
-    while pending:
-        for node in graph.readers(pending.pop()):
-            if node not in reached and node in group.links and node.op != "GlobalAveragePool":
-                pending += node.outputs
-            reached[node] = None
-    return list(reached)
+    rows, importance = np.abs(layer.weights[::stride]), _importance(senses, layer.node.output, layer.out_channels)
+    return rows.reshape(*rows.shape[:2], -1).max(axis=2), np.add.reduceat(importance, range(0, len(importance), stride))

@@ -17,8 +17,8 @@ Response = Callable[[Array], tuple[Array, Array]]
 _LEAST_SLOPE = 0.01
 
 
-def response_of(graph: Graph, layer: Layer, window: Window) -> Response:
-    """An error where a Relu is shut or a Sigmoid is flat is no error, and must not pull the bias."""
+def response_of(graph: Graph, layer: Layer, window: Window) -> Response | None:
+    """An error where a Relu is shut or a Sigmoid is flat is no error, and must not pull the bias. None if all count."""
     low, high = (float(bound) for bound in hull(window))
 
     def clipped(y: Array) -> tuple[Array, Array]:
@@ -29,12 +29,16 @@ def response_of(graph: Graph, layer: Layer, window: Window) -> Response:
         return 2 * curve, 1 - curve**2
 
     readers = final_readers(graph, layer.node.output)
-    return squashed if readers and all(reader.op == "Sigmoid" for reader in readers) else clipped
+    if readers and all(reader.op == "Sigmoid" for reader in readers):
+        return squashed
+    return clipped if np.isfinite([low, high]).any() else None
 
 
-def bias_shift(exact: Array, rough: Array, response: Response) -> Array:
+def bias_shift(exact: Array, rough: Array, response: Response | None) -> Array:
     """Per output, from `(groups, positions, outputs)`: the plain mean error, then Newton steps on the response."""
     shift = (exact - rough).mean(axis=1, keepdims=True)
+    if not response:
+        return np.asarray(shift.ravel())
     wanted = response(exact)[0].mean(axis=1, keepdims=True)
     for _ in range(2):
         seen, slope = (values.mean(axis=1, keepdims=True) for values in response(rough + shift))

@@ -14,10 +14,12 @@ from oxq.plan.codes import Limits, row_scales
 # Longer rows are fitted in pieces, since memory goes with the square of the length and time with its cube.
 _LONGEST_PIECE = 2304
 _BLOCK = 64
+# Much of what a refit finds is chance, and it shrinks what noise covers. This share of it does best on new samples.
+_REFIT = np.float32(0.35)
 # Making up for errors moves weights a little, and clipping a row's largest one costs far more than coarser steps.
 _ROOM = 1.03
 # In a short row there are few weights to make up for each other, so some scales are much luckier than others.
-_LONGEST_SEARCHED, _STRETCHES = 100, np.linspace(1, 1.1, 12)
+_LONGEST_SEARCHED, _STRETCHES = 100, np.linspace(0.98, 1.13, 32)
 # Added to each input's power: shares of its own and of the mean, for each weight per position, and a floor.
 _OWN_DAMPING, _SHARED_DAMPING, _LEAST_DAMPING = 1.5, 0.1, 0.003
 
@@ -30,7 +32,7 @@ def compensated(weights: Array, inputs: Array, drift: Array, evidence: float, li
     length = weights.shape[2]
     edges = np.linspace(0, length // 2, -(-length // _LONGEST_PIECE) + 1).astype(int) * 2
     pieces = [slice(start, end) for start, end in zip(edges[:-1], [*edges[1:-1], length], strict=True)]
-    missing = drift @ weights.transpose(0, 2, 1)
+    missing = drift @ (_REFIT * weights).transpose(0, 2, 1)
     refitted = weights.copy()
     factors = []
     for piece in pieces:

@@ -17,6 +17,7 @@ from oxq.plan import Placement
 from oxq.plan.derived import derived_grid, relabelled
 from oxq.plan.pins import bits_of, pin_ahead
 from oxq.plan.windows import EVERYTHING, hull, windows
+from oxq.sense import Sensitivities
 from oxq.targets import Target
 
 # How much coarser a grid may become so that a hard-sigmoid can run on its codes.
@@ -26,7 +27,7 @@ _FINEST_POOL = 128
 
 
 def fit_grids(
-    graph: Graph, placement: Placement, statistics: Statistics, target: Target, *, search: bool
+    graph: Graph, placement: Placement, statistics: Statistics, target: Target, senses: Sensitivities, *, search: bool
 ) -> tuple[dict[str, Grid], bool]:
     """The grids, and whether any that the model needs comes from the statistics."""
     limits = windows(graph)
@@ -42,7 +43,9 @@ def fit_grids(
         if style.range_method == "percentile":
             return percentile_range(statistics[tensor], style.percentile)
         clips = style.range_method == "search" if style.range_method else search and tensor not in ends and bits == 8
-        return (least_error_range if clips else full_range)(statistics[tensor], (low, high))
+        if clips:
+            return least_error_range(statistics[tensor], (low, high), senses.get(tensor))
+        return full_range(statistics[tensor], (low, high))
 
     def observed(tensor: str) -> Grid:
         bits = bits_of(graph, placement, tensor)

@@ -8,8 +8,9 @@ import numpy as np
 
 from oxq.calibrate import Stats
 from oxq.graph.grid import TOP_CODE
+from oxq.sense.sensitivity import CLIPPED_AT, Sensitivity
 
-_FRACTIONS = np.geomspace(1, 0.05, 60)
+_COHERENT, _WHITE = 0.6, 0.3
 # With fewer independent values than this, the largest one seen says little about the largest to come.
 _WELL_SEEN = 2500
 
@@ -27,19 +28,27 @@ def full_range(stats: Stats, window: tuple[float, float]) -> tuple[float, float]
     return min(float(low), stats.range[0]), max(float(high), stats.range[1])
 
 
-def least_error_range(stats: Stats, window: tuple[float, float]) -> tuple[float, float]:
-    """The clipping with the least squared error, counting the finer steps that it buys."""
+def least_error_range(
+    stats: Stats, window: tuple[float, float], sensitivity: Sensitivity | None
+) -> tuple[float, float]:
+    """The clipping that does the outputs the least harm, counting the finer steps that it buys."""
     low, high = full_range(stats, window)
-    if _independent_values(stats) < _WELL_SEEN:
+    if _independent_values(stats) < _WELL_SEEN or sensitivity is None or sensitivity.clipping is None:
         return low, high
     values, counts = stats.distribution()
-    lows, highs = min(low, 0) * _FRACTIONS, max(high, 0) * _FRACTIONS
-    below = np.maximum(lows[:, None] - values, 0) ** 2 @ counts
-    above = np.maximum(values - highs[:, None], 0) ** 2 @ counts
+    lows, highs = min(low, 0) * CLIPPED_AT[::-1], max(high, 0) * CLIPPED_AT[::-1]
+    # The probes meet few of the rarest values, so these count at least as much as any others.
+    each = sensitivity.by_channel.sum() / (counts.sum() * stats.active_share.mean())
+    below = (
+        _COHERENT * sensitivity.clipping[0, ::-1] + _WHITE * each * np.maximum(lows[:, None] - values, 0) ** 2 @ counts
+    )
+    above = (
+        _COHERENT * sensitivity.clipping[1, ::-1] + _WHITE * each * np.maximum(values - highs[:, None], 0) ** 2 @ counts
+    )
     steps = (highs[None, :] - lows[:, None]) / TOP_CODE
     # Few rows show too little of the tail, so what they show of it counts for more.
     caution = 1 + 32 / stats.rows
-    errors = counts.sum() * stats.active_share.mean() * steps**2 / 12 + caution * (below[:, None] + above[None, :])
+    errors = sensitivity.by_channel.sum() * steps**2 / 12 + caution * (below[:, None] + above[None, :])
     best = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best[0]]), float(highs[best[1]])
 

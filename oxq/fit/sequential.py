@@ -24,14 +24,16 @@ from oxq.plan.codes import Limits
 from oxq.plan.windows import windows
 from oxq.progress import track
 from oxq.runtime import in_parallel
+from oxq.sense import Sensitivities
 from oxq.targets import Target
 
 # Only as many calls are carried from layer to layer as fit in this.
 _CARRIED_BYTES, _MOST_CARRIED = 330 << 20, 256
-_LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 16, 12 << 20
+_LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 8, 12 << 20
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
 _TRIM_EVERY = 3
+_LEAST_ODDS, _TEMPER = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class _Inputs:
     evidence: float
 
 
-def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> Plan:
+def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding: bool, bias: bool) -> Plan:
     """`rounding` refits and rounds the weights; `bias` matches each layer's mean output to float's."""
     graph, target, writer, seen = plan.graph, plan.target, write(plan), windows(plan.graph)
     layers = refinable_layers(plan)
@@ -59,7 +61,8 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
         _advance(graph, exact_stretches[index], exact_calls, target)
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
-        inputs = _sample(layer, pairs, None if names[index] == layer.x else plan.grids[layer.x])
+        maps = senses[layer.node.output].by_place if layer.node.output in senses else {}
+        inputs = _sample(layer, pairs, maps, None if names[index] == layer.x else plan.grids[layer.x])
         del pairs
         if inputs is None:
             continue
@@ -101,24 +104,39 @@ def _advance(graph: Graph, stretch: Stretch, calls: list[Live], target: Target) 
         pass
 
 
-def _sample(layer: Layer, pairs: list[tuple[Array, Array]], grid: Grid | None) -> _Inputs | None:
+def _sample(
+    layer: Layer, pairs: list[tuple[Array, Array]], maps: Mapping[int, Array], grid: Grid | None
+) -> _Inputs | None:
     """None if the calls give the layer nothing finite to be fitted on."""
     # Where a shape depends on values, the two models may disagree on it.
-    if not (pairs := [(exact, rough) for exact, rough in pairs if exact.shape == rough.shape and exact.size]):
+    calls = [call for call, (exact, rough) in enumerate(pairs) if exact.shape == rough.shape and exact.size]
+    if not calls:
         return None
-    length = layer.weights[0].size
+    length, pairs = layer.weights[0].size, [pairs[call] for call in calls]
     wanted = min(max(_POSITIONS_PER_WEIGHT * length, _LEAST_POSITIONS), _MOST_PATCH_ELEMENTS // (length * layer.groups))
-    rng = np.random.default_rng(0)
-    keys = [(exact.shape, turn % 16) for turn, (exact, _) in enumerate(pairs)]
-    patches = {key: Patches(layer, key[0], wanted // len(pairs) + 1, rng) for key in dict.fromkeys(keys)}
+    rng, odds = np.random.default_rng(0), _odds(maps)
+    patches = [
+        Patches(layer, exact.shape, wanted // len(pairs) + 1, rng, odds.get(call))
+        for call, (exact, _) in zip(calls, pairs, strict=True)
+    ]
     drift, rough = (
-        np.concatenate([patches[key].of(pair[side], padding) for key, pair in zip(keys, pairs, strict=True)], axis=1)
+        np.concatenate([each.of(pair[side], padding) for each, pair in zip(patches, pairs, strict=True)], axis=1)
         for side, padding in ((0, 0), (1, grid.zero_point_for(pairs[0][1]) if grid else 0))
     )
     rough = grid.values(rough) if grid else rough
     drift -= rough
     evidence = min(rough.shape[1], _POSITIONS_PER_SAMPLE * sum(len(exact) for exact, _ in pairs))
     return _Inputs(rough, drift, evidence) if np.isfinite(drift).all() else None
+
+
+def _odds(maps: Mapping[int, Array]) -> dict[int, Array]:
+    """Positions are drawn where they matter. One probe a call is a rough guide, so all others keep a chance."""
+    usual = np.mean([each.mean() for each in maps.values()] or 0)
+    return (
+        {call: (each.astype(np.float64) / usual + _LEAST_ODDS) ** _TEMPER for call, each in maps.items()}
+        if usual
+        else {}
+    )
 
 
 def _trust(inputs: _Inputs) -> np.float32:
@@ -138,8 +156,12 @@ def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool) ->
     return Weights(from_rows(codes, layer.weights.shape), scales[: 1 if limits.per_tensor else None], layer.bias)
 
 
-def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Response) -> Weights:
+def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Response | None) -> Weights:
     bias = layer.bias.reshape(layer.groups, 1, -1)
-    exact = (inputs.rough + inputs.drift) @ _grouped(layer, layer.weights).transpose(0, 2, 1) + bias
-    rough = inputs.rough @ _grouped(layer, weights.codes * layer.by_output(weights.scales)).transpose(0, 2, 1) + bias
+    every = slice(None, None, inputs.rough.shape[1] // _LEAST_POSITIONS | 1)
+    x, drift = inputs.rough[:, every], inputs.drift[:, every]
+    if not response:
+        x, drift = (each.mean(axis=1, keepdims=True) for each in (inputs.rough, inputs.drift))
+    exact = (x + drift) @ _grouped(layer, layer.weights).transpose(0, 2, 1) + bias
+    rough = x @ _grouped(layer, weights.codes * layer.by_output(weights.scales)).transpose(0, 2, 1) + bias
     return replace(weights, bias=layer.bias + _trust(inputs) * bias_shift(exact, rough, response))

@@ -6,16 +6,24 @@ They rank alternatives without timing anything, so the default output is the sam
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from oxq.graph import Graph, Node
+import numpy as np
+import numpy.typing as npt
+
+from oxq.graph import Array, Feed, Graph, Node
 from oxq.graph.layers import as_layer
+from oxq.graph.shapes import element_counts
 from oxq.ops.table import op_of
 
 #: Per element of an elementwise op, and per kernel before it does any work.
 ELEMENT_COST, KERNEL_COST = 0.3, 1500
 #: Depthwise Convs take their fast kernel at multiples of this, and dense ones work in tiles this wide.
 TILE = 16
+#: How many dB one percent of the model's time must buy.
+_PRICE = 0.25
+# An error of -35 dB is counted as always there, so that a model that is already this close spends little.
+_GOOD_ENOUGH = 10**-3.5
 
 
 def is_fast(inputs: int, outputs: int) -> bool:
@@ -42,3 +50,33 @@ def node_cost(graph: Graph, node: Node, sizes: Mapping[str, int]) -> float:
         shape = layer.weights.shape[1], layer.out_channels, math.prod(layer.kernel)
         return elements / layer.out_channels * pixel_cost(*shape, depthwise=layer.is_depthwise)
     return op_of(node).cost * elements * ELEMENT_COST
+
+
+def float_cost(graph: Graph, node: Node, sizes: Mapping[str, int]) -> float:
+    """The same in float."""
+    elements = sizes.get(node.output, 0)
+    if layer := as_layer(graph, node):
+        return float(elements * (0.3 + (0.06 if layer.is_depthwise else 0.028) * layer.weights[0].size))
+    return 1.5 * node_cost(graph, node, sizes)
+
+
+class Clock:
+    """Times as percent of one call of the whole graph in integers."""
+
+    def __init__(self, graph: Graph, call: Feed) -> None:
+        self._graph, self.sizes = graph, element_counts(graph, call)
+        self._percent = sum(node_cost(graph, node, self.sizes) + KERNEL_COST for node in graph.nodes) / 100
+
+    def passes(self, tensors: Iterable[str]) -> float:
+        """One more elementwise kernel over each tensor."""
+        return sum(self.sizes.get(name, 0) * ELEMENT_COST + KERNEL_COST for name in tensors) / self._percent
+
+    def floating(self, node: Node) -> float:
+        """What the node takes longer in float."""
+        extra = float_cost(self._graph, node, self.sizes) - node_cost(self._graph, node, self.sizes)
+        return max(extra, 0) / self._percent
+
+
+def loss(harm: npt.ArrayLike, percent: npt.ArrayLike) -> Array:
+    """Error and time on one scale, in dB. `harm` is error over signal."""
+    return np.asarray(10 * np.log10(np.maximum(harm, 0) + _GOOD_ENOUGH) + np.multiply(_PRICE, percent))

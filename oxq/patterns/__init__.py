@@ -10,7 +10,7 @@ from oxq.graph.claims import Claim, Miss, Pattern
 from oxq.ops import OPS
 from oxq.ops.record import Trait
 from oxq.ops.table import op_of
-from oxq.patterns import arithmetic, layers, normalization, squeeze_excite, swish
+from oxq.patterns import arithmetic, curves, front_end, layers, normalization, squeeze_excite, swish
 
 __all__ = ["REGISTRY", "Claim", "Matches", "Miss", "Pattern", "match"]
 
@@ -26,7 +26,9 @@ def _of_single_ops() -> list[Pattern]:
 
 #: Where two patterns overlap, the earlier one wins. A later one may lie wholly inside it.
 REGISTRY: tuple[Pattern, ...] = (
+    front_end.front_end,
     normalization.normalization,
+    curves.written_out,
     squeeze_excite.squeeze_excite,
     swish.self_gated,
     layers.product,

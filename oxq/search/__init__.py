@@ -24,7 +24,8 @@ def search(
 
     def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finalist:
         steps = steps_of(config, generated=samples.fit.generated)
-        start = lowered(graph, evaluator.inside(samples.fit, graph), evaluator.target, steps, without | faulty)
+        calls = evaluator.inside(samples.fit, graph)
+        start = lowered(graph, calls, evaluator.target, steps, evaluator.judge.tasks, without | faulty)
         candidate = best_candidate(start, samples, evaluator)
         return meet(budget, candidate) if budget.is_set else (candidate, None)
 

@@ -129,7 +129,9 @@ def _ranked(budget: Budget, candidate: Candidate) -> tuple[list[Claim], Sequence
     harms = []
     for unit in track(units, "Ranking blocks by harm", len(units)):
         alone = _without(plan.graph, [other for other in units if other is not unit])
-        trial = fit(alone, candidate.statistics, evaluator.target, search="range-search" in candidate.steps)
+        trial = fit(
+            alone, candidate.statistics, evaluator.target, candidate.senses, search="range-search" in candidate.steps
+        )
         harms.append(evaluator.errors(trial, calls).sum())
     sizes = element_counts(plan.graph, calls[0])
     costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]

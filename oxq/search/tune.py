@@ -60,7 +60,7 @@ def tune(
 
     def sketch(alternative: _Alternative) -> Runnable:
         calls = evaluator.inside(samples.fit[:_SKETCH_CALLS], graph)
-        start = lowered(held(alternative), calls, evaluator.target, frozenset(), alternative.without)
+        start = lowered(held(alternative), calls, evaluator.target, frozenset(), (), alternative.without)
         return timed(calibrated(start, start.placement))
 
     changes = [_Alternative(without=frozenset([name])) for name in OPTIONAL if default[0].start.rewrites[name]]

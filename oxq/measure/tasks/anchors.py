@@ -42,6 +42,12 @@ class Columns:
         table = y.reshape(-1, 1) if self.axis is None else as_rows(y, self.axis)
         return table[:, self.start : self.stop].astype(np.float64)
 
+    def put(self, outputs: Outputs, table: Array) -> None:
+        """The opposite of `of`."""
+        y = outputs[self.output]
+        view = y[..., None] if self.axis is None else np.moveaxis(y, self.axis, -1)[..., self.start : self.stop]
+        view[...] = table.reshape(view.shape)
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -22,7 +22,10 @@ from oxq.measure.tasks.task import (
     kept,
     log_odds,
     near_threshold,
+    nearness,
+    noise_like,
     off_centre,
+    per_probability,
     power,
 )
 
@@ -95,12 +98,13 @@ class Boxes(Task):
 
     def _drift(self, a: Anchors, b: Anchors) -> Array:
         """The square of how far each anchor's box has moved, as a share of its size."""
-        if self.layout.form == "offsets":
-            squares = np.square(a.boxes).sum(axis=1)
-            sizes = np.maximum(squares, squares.mean())  # An anchor that fits its object has offsets near zero.
-        else:
-            sizes = np.square(a.boxes[:, 2:] - a.boxes[:, :2]).sum(axis=1)
-        return np.asarray(np.square(a.boxes - b.boxes).sum(axis=1) / np.maximum(sizes, 1e-30))
+        return np.asarray(np.square(a.boxes - b.boxes).sum(axis=1) / self._squared_sizes(a))
+
+    def _squared_sizes(self, a: Anchors) -> Array:
+        if self.layout.form != "offsets":
+            return np.asarray(np.square(a.boxes[:, 2:] - a.boxes[:, :2]).sum(axis=1).clip(1e-30))
+        squares = np.square(a.boxes).sum(axis=1)
+        return np.asarray(squares.clip(squares.mean() + 1e-30))  # An anchor that fits its object has offsets near zero.
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         a, b = self.layout.read(want), self.layout.read(got)
@@ -110,6 +114,21 @@ class Boxes(Task):
         noise, signal = near_threshold(log_odds(a.scores) - level, log_odds(b.scores) - level)
         moved = self._drift(a, b).clip(0, 1) + (a.labels != b.labels)
         return noise + _BOX_WEIGHT * power(np.sqrt(moved) * a.scores), signal
+
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        layout, a = self.layout, self.layout.read(want)
+        probes = {name: np.zeros(y.shape, np.float32) for name, y in want.items()}
+        scores = layout.scores.of(want)
+        weights = nearness(log_odds(a.scores) - log_odds(self.threshold))[:, None] / np.sqrt(scores.shape[1])
+        if not layout.squash:
+            weights = weights * per_probability(np.maximum(scores, a.scores[:, None] / 2).clip(0, 1))
+        layout.scores.put(probes, noise_like(scores, rng) * weights)
+        weights = (a.scores * np.sqrt(_BOX_WEIGHT / self._squared_sizes(a)))[:, None]
+        layout.boxes.put(probes, noise_like(a.boxes, rng) * weights)
+        if layout.extras and (extras := layout.extras.of(want)).size:
+            sizes = np.square(extras).sum(axis=1).mean() or np.inf
+            layout.extras.put(probes, noise_like(extras, rng) * a.scores[:, None] * np.sqrt(_BOX_WEIGHT / sizes))
+        return probes
 
     def change(self, want: Outputs, got: Outputs) -> str:
         if self.layout.form == "offsets":

@@ -23,7 +23,9 @@ from oxq.measure.tasks.task import (
     how_many,
     kept,
     log_odds,
+    noise_like,
     off_centre,
+    per_probability,
     power,
 )
 from oxq.ops import AVERAGES, WEIGHT_OPS
@@ -115,6 +117,20 @@ class Classes(Task):
             a, b = a.clip(math.log(1e-6)), b.clip(math.log(1e-6))  # Rounded to 8 bits, a small one becomes zero.
         margins = a[:, :1] - a
         return power(margins - (b[:, :1] - b)), power(margins)
+
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        """Half of it is on the leading classes. The rest is on all, since other samples have other leaders."""
+        y = want[self.outputs[0]]
+        if self.form not in ("logits", "probabilities"):
+            return {self.outputs[0]: noise_like(y, rng) * (per_probability(y) if self.has_scores else 1)}
+        rows = np.moveaxis(y, self.axis, -1)
+        count = min(_RIVALS + 1, rows.shape[-1])
+        leads = rows >= np.partition(rows, -count)[..., -count, None]
+        probe = noise_like(rows, rng) * np.sqrt((count - 1) * (leads / count + 1 / rows.shape[-1]))
+        is_seen = rows > (1e-30 if self.form == "probabilities" else -np.inf)
+        probe = is_seen * (probe - probe.mean(axis=-1, keepdims=True, where=is_seen | leads))
+        probe = probe / rows.clip(1e-30) if self.form == "probabilities" else probe
+        return {self.outputs[0]: np.moveaxis(probe, -1, self.axis)}
 
     def change(self, want: Outputs, got: Outputs) -> str:
         a, b = map(self.decisions, self.pair(want, got))

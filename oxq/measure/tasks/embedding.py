@@ -9,7 +9,7 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, off_centre
+from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, noise_like, off_centre
 from oxq.ops import UNARY
 
 _LEAST_WIDTH = 16
@@ -44,6 +44,11 @@ class Embedding(Task):
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         lost, total = self.losses(want, got)[0]
         return 2 * lost, total  # For a small angle, that is the error's share of the power.
+
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        vectors = self.vectors(want[self.outputs[0]])
+        lengths = np.linalg.norm(vectors - (self.centre if vectors.shape[1] == len(self.centre) else 0), axis=1)
+        return {self.outputs[0]: noise_like(vectors, rng) / np.where(lengths > 0, lengths, np.inf)[:, None]}
 
     def change(self, want: Outputs, got: Outputs) -> str:
         return f"cosine {cosines(*map(self.vectors, self.pair(want, got))).min(initial=1):.4f}"

@@ -9,7 +9,21 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues
-from oxq.measure.tasks.task import KEPT, LOST, NEW, Criterion, Loss, Marks, Outputs, Task, guard, how_many, kept, power
+from oxq.measure.tasks.task import (
+    KEPT,
+    LOST,
+    NEW,
+    Criterion,
+    Loss,
+    Marks,
+    Outputs,
+    Task,
+    guard,
+    how_many,
+    kept,
+    noise_like,
+    power,
+)
 
 _CONFIDENT, _NEAR = 0.3, 0.02
 
@@ -53,6 +67,11 @@ class Keypoints(Task):
         a, b = self.pair(want, got)
         nearness = (np.maximum(a, b) / self.threshold).clip(0, 1)
         return power(nearness * (a - b)), power(nearness * a)
+
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        """A little of it is away from the peaks, where an error could raise a new one."""
+        y = want[self.outputs[0]]
+        return {self.outputs[0]: noise_like(y, rng) * (y / self.threshold).clip(0.05, 1)}
 
     def marks(self, want: Outputs, got: Outputs) -> Marks:
         fates, first, second = self._fates(want, got)

@@ -23,7 +23,10 @@ from oxq.measure.tasks.task import (
     kept,
     log_odds,
     near_threshold,
+    nearness,
+    noise_like,
     off_centre,
+    per_probability,
 )
 from oxq.ops import GATES
 
@@ -64,6 +67,11 @@ class Mask(Task):
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         a, b = (y if self.is_logits else log_odds(y) for y in self.pair(want, got))
         return near_threshold(a - log_odds(self.threshold), b - log_odds(self.threshold))
+
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        y = want[self.outputs[0]]
+        weights = nearness((y if self.is_logits else log_odds(y)) - log_odds(self.threshold))
+        return {self.outputs[0]: noise_like(y, rng) * weights * (1 if self.is_logits else per_probability(y))}
 
     def change(self, want: Outputs, got: Outputs) -> str:
         a, b = self.pair(want, got)

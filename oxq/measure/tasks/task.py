@@ -80,6 +80,10 @@ class Task(ABC):
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         """Noise and signal of what the decisions rest on. Unlike a count, it is smooth, so searches compare by it."""
 
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        """Random weights, whose product with a small error has about the stand-in's noise as its mean square."""
+        return {name: noise_like(y, rng) for name, y in want.items()}
+
     def change(self, want: Outputs, got: Outputs) -> str:
         lost, total = self.losses(want, got)[0]
         return f"{lost:g} of {total:g} {self.criteria[0].subject} changed"
@@ -109,6 +113,10 @@ def power(values: Array) -> float:
     return float(np.einsum("i,i", flat, flat))  # Not `@`: BLAS would wake threads that compete with the sessions.
 
 
+def noise_like(y: Array, rng: np.random.Generator) -> Array:
+    return rng.standard_normal(y.shape, np.float32)
+
+
 def off_centre(want: Array, got: Array, centre: Array | float) -> Loss:
     """The error's power, and that of what differs between samples."""
     return power(want - np.asarray(got, np.float64)), power(want - centre)
@@ -131,3 +139,13 @@ def near_threshold(want: Array, got: Array) -> Loss:
     """From log-odds less the threshold's. The many scores that are surely off add to neither noise nor signal."""
     a, b = want.clip(-_REACH, _REACH), got.clip(-_REACH, _REACH)
     return power(a - b), power(a + _REACH)
+
+
+def nearness(odds: Array) -> Array:
+    """How much a small error counts in log-odds this far from the threshold: from 1, down to 0 out of reach."""
+    return np.asarray(np.clip(1.5 - np.abs(odds) / _REACH, 0, 1))
+
+
+def per_probability(p: Array) -> Array:
+    """The slope of the log-odds."""
+    return np.asarray(1 / np.maximum(p * (1 - p), 1e-5))

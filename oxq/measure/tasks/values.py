@@ -8,7 +8,7 @@ import numpy as np
 
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues, as_rows
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, power
+from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, noise_like, power
 
 # An error of a tenth of the spread is 20 dB, and one of a fifth is 14.
 _GOOD, _TOLERABLE = 0.01, 0.04
@@ -27,7 +27,7 @@ class Part:
     spread: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Values(Task):
     kind = "values"
     #: The axis along which its parts lie, and its length.
@@ -69,6 +69,14 @@ class Values(Task):
         losses = np.array(self.losses(want, got)[:-1])
         noise, signal = np.mean(losses / [[part.spread] for part in self.parts], axis=0)
         return float(noise), float(signal)
+
+    def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
+        probe = noise_like(want[self.outputs[0]], rng)
+        if not (self.mixes_scales and probe.shape[self.axis] == self.length):
+            return {self.outputs[0]: probe / np.sqrt(self.parts[0].spread)}
+        for part in self.parts:
+            np.moveaxis(probe, self.axis, 0)[part.columns] /= np.sqrt(len(self.parts) * part.spread)
+        return {self.outputs[0]: probe}
 
     def change(self, want: Outputs, got: Outputs) -> str:
         a, b = (y.astype(np.float64) for y in self.pair(want, got))
