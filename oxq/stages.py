@@ -9,19 +9,20 @@ from dataclasses import dataclass, field, replace
 from oxq.calibrate import Statistics
 from oxq.calibrate.observe import observe
 from oxq.equalize import equalize, keep_destroyed_in_float
-from oxq.equalize.basis import linear_groups, with_new_bases
-from oxq.equalize.floats import with_cheap_floats
+from oxq.errors import OxqError
 from oxq.fit import fit
 from oxq.fit.sequential import refinable_layers, refine
 from oxq.graph import Feed, Graph
 from oxq.graph.nested import holds_products
 from oxq.measure.tasks import Task
+from oxq.ops import REARRANGEMENTS
 from oxq.ops.cost import Clock
 from oxq.plan import Plan, place
 from oxq.plan.placement import Placement, with_run_time_scales
 from oxq.rewrites.lower import lower
 from oxq.rewrites.lower.broadcast import spread_constants
 from oxq.sense import Sensitivities, sense
+from oxq.spare import spared
 from oxq.targets import Target
 
 # Sensitivities settle after a few dozen calls. Clipping is rare, and takes more.
@@ -40,6 +41,8 @@ class Lowered:
     #: The accuracy steps that may be used.
     allowed: frozenset[str]
     tasks: Sequence[Task]
+    #: Whether the outputs will be integers.
+    coded_outputs: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,8 @@ class Candidate:
     start: Lowered
     #: Of the plan's graph. Empty until a step needs them.
     senses: Sensitivities = field(default_factory=dict)
+    #: Why there are none, if onnxruntime could not carry the probes back.
+    untraced: str = ""
 
 
 def lowered(
@@ -90,35 +95,37 @@ def refitted(candidate: Candidate, placement: Placement, steps: frozenset[str]) 
     return replace(candidate, plan=plan, steps=steps)
 
 
-def _in_new_bases(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
-    start = candidate.start
-    if not (groups := linear_groups(start.placement)):
-        return None
-    paired = {name for group in groups for name in group.axes}
-    senses = sense(start.placement, start.tasks, _spread(start.calls, _SENSED_CALLS), paired=paired)
-    if not (graph := with_new_bases(start.placement.graph, groups, senses)):
-        return None
-    placement = place(graph)
-    return calibrated(replace(start, placement=placement), placement, steps)
+def with_fewer_integers(candidate: Candidate, placement: Placement) -> Candidate:
+    """The layers that are left keep their weights. Those mostly make up for their own errors, which remain."""
+    plan = refitted(candidate, placement, candidate.steps - _SEQUENTIAL).plan
+    weights = {name: candidate.plan.weights.get(name, nearest) for name, nearest in plan.weights.items()}
+    return replace(candidate, plan=replace(plan, weights=weights))
 
 
 def _rescaled(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
     start = candidate.start
-    senses = sense(start.placement, start.tasks, _spread(start.calls, _SENSED_CALLS))
+    senses, _ = _sensed(start.placement, start, start.calls[:: -(-len(start.calls) // _SENSED_CALLS)], None)
     clock = Clock(start.placement.graph, start.calls[0])
     equalized = equalize(start.placement, candidate.statistics, senses, clock, start.target, steps)
-    return calibrated(start, place(equalized.graph), candidate.steps | equalized.steps) if equalized.steps else None
+    return calibrated(start, place(equalized.graph), equalized.steps) if equalized.steps else None
 
 
 def _with_senses(candidate: Candidate) -> Candidate:
-    if candidate.senses:
+    if candidate.senses or candidate.untraced:
         return candidate
-    calls, placement = candidate.start.calls[:_CLIPPED_CALLS], candidate.plan.placement
-    return replace(candidate, senses=sense(placement, candidate.start.tasks, calls, ranges=candidate.statistics))
+    start = candidate.start
+    senses, fault = _sensed(candidate.plan.placement, start, start.calls[:_CLIPPED_CALLS], candidate.statistics)
+    return replace(candidate, senses=senses, untraced=fault)
 
 
-def _spread(calls: Sequence[Feed], most: int) -> Sequence[Feed]:
-    return calls[:: -(-len(calls) // most)]
+def _sensed(
+    placement: Placement, start: Lowered, calls: Sequence[Feed], ranges: Statistics | None
+) -> tuple[Sensitivities, str]:
+    """The steps do without them if they must, and the report then warns of it."""
+    try:
+        return sense(placement, start.tasks, calls, ranges=ranges), ""
+    except OxqError as error:
+        return {}, str(error)
 
 
 def _with_searched_ranges(candidate: Candidate, steps: frozenset[str]) -> Candidate:
@@ -127,14 +134,24 @@ def _with_searched_ranges(candidate: Candidate, steps: frozenset[str]) -> Candid
 
 def _with_cheap_floats(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
     plan, candidate = candidate.plan, _with_senses(candidate)
-    graph = with_cheap_floats(plan, candidate.statistics, candidate.senses, Clock(plan.graph, candidate.start.calls[0]))
-    return refitted(candidate, place(graph), candidate.steps | steps) if graph else None
+    clock = Clock(plan.graph, candidate.start.calls[0])
+    graph = spared(plan, candidate.statistics, candidate.senses, clock, coded_outputs=candidate.start.coded_outputs)
+    if not graph:
+        return None
+    # A Conv that has become a Gemm reads and writes the same values under new names.
+    statistics, senses = dict(candidate.statistics), dict(candidate.senses)
+    moves = [(node.inputs[0], node.output) for node in graph.nodes if node.op in REARRANGEMENTS]
+    for before, after in moves:
+        statistics |= {after: statistics[before]} if before in statistics and after not in statistics else {}
+    for before, after in reversed(moves):
+        senses |= {before: senses[after]} if after in senses and before not in senses else {}
+    return refitted(replace(candidate, statistics=statistics, senses=senses), place(graph), candidate.steps | steps)
 
 
 def _with_refined_weights(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:
     if not refinable_layers(candidate.plan):
         return None
-    return refitted(_with_senses(candidate), candidate.plan.placement, candidate.steps | steps)
+    return refitted(candidate, candidate.plan.placement, candidate.steps | steps)
 
 
 def with_integer_subgraphs(candidate: Candidate) -> Candidate | None:
@@ -155,7 +172,6 @@ class AccuracyStage:
 
 
 ACCURACY_STAGES = (
-    AccuracyStage(frozenset({"basis"}), _in_new_bases),
     AccuracyStage(_RESCALING, _rescaled),
     AccuracyStage(frozenset({"range-search"}), _with_searched_ranges),
     AccuracyStage(frozenset({"floats"}), _with_cheap_floats),

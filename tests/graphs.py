@@ -172,6 +172,7 @@ def quantized(sketch, *outputs, least_db=28, **options):
     model = sketch.model(*outputs)
     result = oxq.quantize(model, sketch.feeds(), **options)
     onnx.checker.check_model(result.model, full_check=True)
+    assert not [warning for warning in result.report.warnings if "tracing" in warning]
     assert (found := sqnr(model, result.model, sketch.feeds(6))) >= least_db, found
     return result
 

@@ -81,15 +81,18 @@ def _provenance(
         options["patterns"] = marked.patterns
     if faulty:
         options["without_rewrites"] = sorted(faulty)
+    if candidate.untraced:
+        options["untraced"] = candidate.untraced
     if export.float_outputs:
         options["float_outputs"] = list(export.float_outputs)
-    extremes = [float(f(finite(x))) for x in example.values() if x.dtype.kind == "f" for f in (np.min, np.max)]
+    floats = [x for x in example.values() if x.dtype.kind == "f" and x.size]
+    extremes = [float(f(finite(x))) for x in floats for f in (np.min, np.max)]
     return Provenance(
         options=options,
         steps=[step for step in STEPS if step in candidate.steps],
         rewrites=dict(candidate.start.rewrites),
         from_generated_data=setup.samples.fit.generated and candidate.plan.calibrated,
-        input_shapes={name: list(value.shape) for name, value in example.items()},
+        input_shapes={name: [size or 1 for size in value.shape] for name, value in example.items()},
         input_range=(min(extremes), max(extremes)) if len(set(extremes)) > 1 else None,
         input_codings=dict(export.inputs),
     )

@@ -128,6 +128,8 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judge
         yield "The limits were not checked, since there are no real samples. Give some with --data."
     for name in decisions.provenance.options.get("without_rewrites", ()):
         yield f"The rewrite {name} would have changed this model's results, so it was left out. Please report it."
+    if fault := decisions.provenance.options.get("untraced"):
+        yield f"No gains or float layers were chosen, since tracing what matters failed. Please report it: {fault}"
     for name in decisions.provenance.options.get("float_outputs", ()):
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
     is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 TASKS = ("classes", "boxes", "mask", "keypoints", "embedding", "values")
 TARGET_NAMES = ("cpu", "vnni", "arm64", "openvino", "tensorrt", "qnn")
 #: The accuracy steps, in the order in which they run.
-STEPS = ("basis", "equalize", "gains", "range-search", "floats", "rounding", "bias-correction")
+STEPS = ("equalize", "gains", "range-search", "floats", "rounding", "bias-correction")
 #: Per-channel scales arrive in opset 13, and onnxruntime has no Q or DQ kernel past 27.
 OPSETS = range(13, 28)
 #: The mean and std of each `preprocess`, in pixel units and RGB order.

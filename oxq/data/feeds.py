@@ -68,14 +68,18 @@ def by_input(data: Array | Mapping[str, Any], inputs: Inputs, where: str) -> Fee
 
 
 def checked_feed(feed: Feed, inputs: Inputs, where: str) -> Feed:
+    # One input among several may be empty, as a cache is at the first step.
+    if feed and not any(value.size for value in feed.values()):
+        name, value = next(iter(feed.items()))
+        raise OxqError(
+            f"Got an empty array of shape {list(value.shape)} for input {name!r} in {where}. Leave that sample out."
+        )
     return {name: _checked(value, inputs[name], f"input {name!r}", where) for name, value in feed.items()}
 
 
 def _checked(value: Array, kind: TensorType, what: str, where: str) -> Array:
     if not fits(value.shape, kind):
         raise OxqError(f"Got shape {list(value.shape)} in {where}, but {what} is {describe(kind)}. Reshape the data.")
-    if not value.size:
-        raise OxqError(f"Got an empty array of shape {list(value.shape)} for {what} in {where}. Leave that sample out.")
     if kind.dtype is None or kind.dtype.kind == "O":
         return value
     if value.dtype.kind not in "biuf":

@@ -17,7 +17,6 @@ from oxq.plan.channels import Group
 from oxq.sense import Sensitivities
 
 _LEAST_GAIN = 1e-6
-_FLOOR = 0.1
 _SHARPNESS = np.geomspace(2, 32, 30)
 # Milder forms of the full gains: raised to a power, then multiplied and capped at 1.
 _STRENGTHS, _HEADROOMS = (1, 0.85, 0.7, 0.5, 0.3), (1, 1.25, 1.6, 2.5)
@@ -95,7 +94,7 @@ def _full_gains(model: NoiseModel) -> Array:
             claims = (tensor.reach / g / np.maximum(ends, 1e-300)) ** sharpness
             noise = tensor.importance * (g * ends.sum()) ** 2
             # Some weight for every channel, so that one that seems not to matter still gets a share of the grid.
-            noise += _FLOOR * noise.mean()
+            noise += 0.1 * noise.mean()
             shares = (ends * claims / np.maximum(claims.sum(axis=1, keepdims=True), 1)).sum(axis=0) / (ends.sum() or 1)
             finer += np.bincount(tensor.channels, noise, count)
             wider += np.bincount(tensor.channels, noise.sum() * shares, count)

@@ -18,6 +18,7 @@ from oxq.sense import Sensitivities
 _TYPICAL_TOP_WEIGHT = 100
 _ROWS_SAMPLED = 64
 _LEAST_IMPORTANCE = 0.1
+# Of the harm of weights that are rounded to nearest, this share is counted: they will make up for each other.
 _UNCOMPENSATED = 0.5
 
 
@@ -51,7 +52,7 @@ class NoiseModel:
             reach, next_reach = (
                 np.maximum([shift - low, high - shift], 0) for low, high in (stats.channel_ranges, stats.runners_up)
             )
-            importance = _importance(senses, tensor, len(channels))
+            importance = _with_floor(_importance(senses, tensor, len(channels)), stats)
             self.tensors.append(RoundedTensor(channels, reach, np.minimum(next_reach, reach), importance, stats))
         self._readers = [
             (layer, *_sampled_rows(layer, senses), statistics[layer.x].variance)
@@ -98,10 +99,15 @@ class NoiseModel:
 
 
 def _importance(senses: Sensitivities, tensor: str, count: int) -> Array:
-    """A channel that seems not to matter in a few samples may in the next."""
     found = senses[tensor].by_channel if tensor in senses else np.zeros(1)
-    found = found if len(found) == count else np.full(count, found.sum() / count)
-    return np.asarray(found + _LEAST_IMPORTANCE * np.median(found))
+    return found if len(found) == count else np.full(count, found.sum() / count)
+
+
+def _with_floor(importance: Array, stats: Stats) -> Array:
+    """A channel that seems not to matter in a few samples may in the next. A loud one bears more noise for it."""
+    power = np.square(np.subtract(*stats.channel_ranges))
+    usual = np.median(power) or 1
+    return np.asarray(importance + _LEAST_IMPORTANCE * np.median(importance) * usual / np.maximum(power, usual))
 
 
 def _sampled_rows(layer: Layer, senses: Sensitivities) -> tuple[Array, Array]:

@@ -10,7 +10,8 @@ from oxq.calibrate import Stats
 from oxq.graph.grid import TOP_CODE
 from oxq.sense.sensitivity import CLIPPED_AT, Sensitivity
 
-_COHERENT, _WHITE = 0.6, 0.3
+# How much the harm of clipping counts as the probes found it, and as it would be were all values alike.
+_PROBED, _ASSUMED = 0.6, 0.3
 # With fewer independent values than this, the largest one seen says little about the largest to come.
 _WELL_SEEN = 2500
 
@@ -33,22 +34,18 @@ def least_error_range(
 ) -> tuple[float, float]:
     """The clipping that does the outputs the least harm, counting the finer steps that it buys."""
     low, high = full_range(stats, window)
-    if _independent_values(stats) < _WELL_SEEN or sensitivity is None or sensitivity.clipping is None:
+    if _independent_values(stats) < _WELL_SEEN:
         return low, high
     values, counts = stats.distribution()
     lows, highs = min(low, 0) * CLIPPED_AT[::-1], max(high, 0) * CLIPPED_AT[::-1]
-    # The probes meet few of the rarest values, so these count at least as much as any others.
-    each = sensitivity.by_channel.sum() / (counts.sum() * stats.active_share.mean())
-    below = (
-        _COHERENT * sensitivity.clipping[0, ::-1] + _WHITE * each * np.maximum(lows[:, None] - values, 0) ** 2 @ counts
-    )
-    above = (
-        _COHERENT * sensitivity.clipping[1, ::-1] + _WHITE * each * np.maximum(values - highs[:, None], 0) ** 2 @ counts
-    )
+    clipped = np.stack([np.maximum(lows[:, None] - values, 0), np.maximum(values - highs[:, None], 0)]) ** 2 @ counts
+    clipped /= counts.sum() * stats.active_share.mean()
+    if sensitivity and sensitivity.clipping is not None and sensitivity.by_channel.any():
+        clipped = _ASSUMED * clipped + _PROBED * sensitivity.clipping[:, ::-1] / sensitivity.by_channel.sum()
     steps = (highs[None, :] - lows[:, None]) / TOP_CODE
     # Few rows show too little of the tail, so what they show of it counts for more.
     caution = 1 + 32 / stats.rows
-    errors = sensitivity.by_channel.sum() * steps**2 / 12 + caution * (below[:, None] + above[None, :])
+    errors = steps**2 / 12 + caution * (clipped[0][:, None] + clipped[1][None, :])
     best = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best[0]]), float(highs[best[1]])
 

@@ -33,7 +33,7 @@ _LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 8, 12 << 2
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
 _TRIM_EVERY = 3
-_LEAST_ODDS, _TEMPER = 0.1, 0.5
+_LEAST_ODDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
         maps = senses[layer.node.output].by_place if layer.node.output in senses else {}
-        inputs = _sample(layer, pairs, maps, None if names[index] == layer.x else plan.grids[layer.x])
+        odds = _odds(maps, is_last=layer.node.output not in plan.placement.quantized)
+        inputs = _sample(layer, pairs, odds, None if names[index] == layer.x else plan.grids[layer.x])
         del pairs
         if inputs is None:
             continue
@@ -105,7 +106,7 @@ def _advance(graph: Graph, stretch: Stretch, calls: list[Live], target: Target) 
 
 
 def _sample(
-    layer: Layer, pairs: list[tuple[Array, Array]], maps: Mapping[int, Array], grid: Grid | None
+    layer: Layer, pairs: list[tuple[Array, Array]], odds: Mapping[int, Array], grid: Grid | None
 ) -> _Inputs | None:
     """None if the calls give the layer nothing finite to be fitted on."""
     # Where a shape depends on values, the two models may disagree on it.
@@ -114,7 +115,7 @@ def _sample(
         return None
     length, pairs = layer.weights[0].size, [pairs[call] for call in calls]
     wanted = min(max(_POSITIONS_PER_WEIGHT * length, _LEAST_POSITIONS), _MOST_PATCH_ELEMENTS // (length * layer.groups))
-    rng, odds = np.random.default_rng(0), _odds(maps)
+    rng = np.random.default_rng(0)
     patches = [
         Patches(layer, exact.shape, wanted // len(pairs) + 1, rng, odds.get(call))
         for call, (exact, _) in zip(calls, pairs, strict=True)
@@ -129,14 +130,11 @@ def _sample(
     return _Inputs(rough, drift, evidence) if np.isfinite(drift).all() else None
 
 
-def _odds(maps: Mapping[int, Array]) -> dict[int, Array]:
-    """Positions are drawn where they matter. One probe a call is a rough guide, so all others keep a chance."""
-    usual = np.mean([each.mean() for each in maps.values()] or 0)
-    return (
-        {call: (each.astype(np.float64) / usual + _LEAST_ODDS) ** _TEMPER for call, each in maps.items()}
-        if usual
-        else {}
-    )
+def _odds(maps: Mapping[int, Array], *, is_last: bool) -> dict[int, Array]:
+    """Positions are drawn where they matter. Far from the outputs, one probe a call is only a rough guide to that."""
+    if not (usual := np.mean([each.mean() for each in maps.values()] or 0)):
+        return {}
+    return {call: (each / np.float64(usual) + _LEAST_ODDS) ** (1 if is_last else 0.5) for call, each in maps.items()}
 
 
 def _trust(inputs: _Inputs) -> np.float32:

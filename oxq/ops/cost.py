@@ -21,7 +21,7 @@ ELEMENT_COST, KERNEL_COST = 0.3, 1500
 #: Depthwise Convs take their fast kernel at multiples of this, and dense ones work in tiles this wide.
 TILE = 16
 #: How many dB one percent of the model's time must buy.
-_PRICE = 0.25
+_PRICE = 0.1
 # An error of -35 dB is counted as always there, so that a model that is already this close spends little.
 _GOOD_ENOUGH = 10**-3.5
 

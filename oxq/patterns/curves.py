@@ -7,7 +7,7 @@ from oxq.graph.claims import Claim, pattern
 from oxq.graph.operands import with_scalar
 from oxq.ops import BINARY, UNARY, activations, data_inputs
 
-_BENDS = ("Erf", "Tanh", "Softplus", "Exp", "Pow")
+_BENDS = ("Erf", "Tanh", "Softplus", "Exp")
 _MOST_STEPS = 12
 
 

@@ -29,7 +29,8 @@ def _written_out(graph: Graph, root: Node) -> tuple[str, list[Node]]:
     """The input and the nodes of `(x - mean) / sqrt(mean of squares + epsilon) * gamma + beta`."""
     epsilon = graph.producer(source_of(graph, root.inputs[0], _LAYOUT), "Add")
     variance = epsilon and next(iter(activations(graph, epsilon)), None)
-    mean = graph.producer(source_of(graph, variance, _LAYOUT), *_MEANS) if variance else None
+    # It may be the mean of the squares less the square of the mean, held above zero.
+    mean = graph.producer(source_of(graph, variance, (*_LAYOUT, "Sub", "Clip", "Relu")), *_MEANS) if variance else None
     square = mean and graph.producer(source_of(graph, mean.inputs[0], _LAYOUT), "Pow", "Mul")
     if not square or not (square.inputs[0] == square.inputs[1] or scalar(graph, square.inputs[1]) == 2):
         return "", []

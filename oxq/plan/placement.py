@@ -60,11 +60,8 @@ def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = Fal
     """A copy of the graph in which these nodes must stay float. With `stored`, their weights are still 8-bit."""
     held = graph.copy()
     for stale in nodes:
-        if (
-            (node := held.producer(next(filter(None, stale.outputs))))
-            and not node.pin
-            and (node.style.dynamic or not node.held)
-        ):
+        node = held.producer(next(filter(None, stale.outputs)))
+        if node and not node.pin and (not node.held or node.style.dynamic or (node.style.stored and not stored)):
             held.update(held.restyle(node, stored=stored, dynamic=False), held=reason)
     return held
 

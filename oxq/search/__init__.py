@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from oxq.config import Config, steps_of
 from oxq.data.split import Split
 from oxq.facts.parts import BudgetOutcome, Tuning
@@ -26,7 +28,7 @@ def search(
         steps = steps_of(config, generated=samples.fit.generated)
         calls = evaluator.inside(samples.fit, graph)
         start = lowered(graph, calls, evaluator.target, steps, evaluator.judge.tasks, without | faulty)
-        candidate = best_candidate(start, samples, evaluator)
+        candidate = best_candidate(replace(start, coded_outputs=config.io != "float"), samples, evaluator)
         return meet(budget, candidate) if budget.is_set else (candidate, None)
 
     (candidate, outcome), tuning = finish(graph), None

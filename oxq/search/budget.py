@@ -9,7 +9,6 @@ from functools import cached_property
 from oxq.config import Config
 from oxq.data.split import Split
 from oxq.facts.parts import BudgetOutcome
-from oxq.fit import fit
 from oxq.graph import Graph, Need
 from oxq.graph.shapes import element_counts
 from oxq.measure import limits
@@ -20,12 +19,11 @@ from oxq.plan.listing import block_of
 from oxq.plan.placement import Placement
 from oxq.progress import announce, track
 from oxq.search.evaluator import Evaluator
-from oxq.stages import Candidate, refitted
+from oxq.stages import Candidate, with_fewer_integers
 
 _REASON = "the accuracy budget needs it"
 _RANKING_CALLS, _CHECKED_FIT_CALLS = 8, 112
-# Each try fits the whole model again.
-_MOST_PRUNING_TRIES, _MOST_LAST_CHANCES = 8, 2
+_MOST_PRUNING_TRIES, _MOST_LAST_CHANCES = 12, 2
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,9 @@ class Budget:
             if self.uses_report:
                 missed = limits.fidelity_shortfalls(judge.judge_held_out(loaded, samples).outputs, config)
             if samples.can_choose:
-                checked += samples.choose
+                # The fitted samples flatter a model, so the others must meet the limits by themselves.
+                unseen = Split(samples.fit, samples.fit, samples.choose, "held-out")
+                missed = missed or limits.fidelity_shortfalls(judge.judge_held_out(loaded, unseen).outputs, config)
             missed = missed or limits.fidelity_shortfalls(judge.judge(loaded, checked).outputs, config)
         if config.metric and not missed:
             return limits.metric_shortfalls(config, self._float_score, model)
@@ -79,7 +79,7 @@ def _search(budget: Budget, candidate: Candidate) -> tuple[Candidate, BudgetOutc
     def attempt(floated: Sequence[int]) -> tuple[Candidate, BudgetOutcome]:
         announce(f"Trying {len(floated)} blocks in float")
         claims = [ranked[index] for index in floated]
-        tried = refitted(candidate, _without(candidate.plan.graph, claims), candidate.steps)
+        tried = with_fewer_integers(candidate, _without(candidate.plan.graph, claims))
         missed = budget.shortfalls(tried.plan)
         return tried, BudgetOutcome(not missed, [block_of(claim) for claim in claims], missed)
 
@@ -129,9 +129,7 @@ def _ranked(budget: Budget, candidate: Candidate) -> tuple[list[Claim], Sequence
     harms = []
     for unit in track(units, "Ranking blocks by harm", len(units)):
         alone = _without(plan.graph, [other for other in units if other is not unit])
-        trial = fit(
-            alone, candidate.statistics, evaluator.target, candidate.senses, search="range-search" in candidate.steps
-        )
+        trial = with_fewer_integers(candidate, alone).plan
         harms.append(evaluator.errors(trial, calls).sum())
     sizes = element_counts(plan.graph, calls[0])
     costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]

@@ -40,11 +40,8 @@ def summaries(
         places = [place for place, own in enumerate(shapes) if own == shape]
         prober = _Prober(graph, signals, calls[places[0]], watched, summary)
         turns = [(place, turn) for place in places for turn in range(repeats)]
-
-        def probe(turn: tuple[int, int], prober: _Prober = prober) -> dict[str, dict[str, Array]]:
-            return prober.run(calls[turn[0]], np.random.default_rng(turn))
-
-        results = map(probe, turns) if prober.elements > _MOST_SIDE_BY_SIDE else in_parallel(probe, turns)
+        work = ((calls[place], np.random.default_rng((place, turn))) for place, turn in turns)
+        results = map(prober.run, work) if prober.elements > _MOST_SIDE_BY_SIDE else in_parallel(prober.run, work)
         yield from zip((place for place, _ in turns), track(results, "Tracing what matters", len(turns)), strict=True)
 
 
@@ -76,7 +73,8 @@ class _Prober:
             self._runners.append(Runner(backward.graph, stretch, live))
             self._runners[-1].advance(live)
 
-    def run(self, call: Feed, rng: np.random.Generator) -> dict[str, dict[str, Array]]:
+    def run(self, work: tuple[Feed, np.random.Generator]) -> dict[str, dict[str, Array]]:
+        call, rng = work
         live, found = call | self._forward.run(call), {}
         if any(live[name].shape != shape for name, shape in self._shapes.items()):
             return {}
@@ -122,10 +120,10 @@ def _probes(signals: Mapping[Task, float], live: Feed, ends: list[str], rng: np.
     probes: Feed = {}
     tasks = [task for task in signals if set(ends) & set(task.outputs) and live.keys() >= set(task.outputs)]
     others = [end for end in ends if not any(end in task.outputs for task in tasks)]
-    share = 1 / (len(tasks) + bool(others))
+    share = 1 / (len(tasks) + bool(others) or 1)
     for task in tasks:
         if want := _outputs_of(task, live):
             probes |= {name: np.sqrt(share / signals[task]) * probe for name, probe in task.probe(want, rng).items()}
     for end in others:
         probes[end] = noise_like(live[end], rng) * np.sqrt(share / len(others) / (power(finite(live[end])) or np.inf))
-    return {end: probes.get(end, np.zeros(live[end].shape)).reshape(live[end].shape).astype(np.float32) for end in ends}
+    return {end: np.asarray(probes.get(end, 0 * live[end]), np.float32).reshape(live[end].shape) for end in ends}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,6 @@ from oxq.calibrate import Statistics, Stats
 from oxq.calibrate.observe import seen_through
 from oxq.graph import Array, Feed
 from oxq.measure.tasks import Task
-from oxq.measure.tasks.clues import as_rows
 from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
 from oxq.sense.probing import summaries
@@ -20,17 +19,13 @@ from oxq.sense.probing import summaries
 #: The shares of a tensor's range at which clipping is tried.
 _STEPS = 64
 CLIPPED_AT = np.arange(5, _STEPS + 1) / _STEPS
-_MOST_ROWS, _MOST_RUNS = 2048, 1024
+_MOST_RUNS = 1024
 
 
 @dataclass(frozen=True)
 class Sensitivity:
     #: For each channel: the harm of noise with a variance of 1.
     by_channel: Array
-    #: For each pair of channels: the same where their noise goes together, and the mean product of their values.
-    by_pair: Array | None = None
-    products: Array | None = None
-    means: Array | None = None
     #: Below and above: the harm of clipping at each of `CLIPPED_AT`.
     clipping: Array | None = None
     #: How much of its range one call spans, on average.
@@ -52,12 +47,14 @@ def sense(
     placement: Placement,
     tasks: Sequence[Task],
     calls: Sequence[Feed],
-    *,
-    paired: Collection[str] = (),
     ranges: Statistics | None = None,
 ) -> Sensitivities:
-    """Of each rounded tensor and each layer's result. Those in `paired` get their pairs, and with `ranges` all
-    get their clipping. A tensor is missing if it reaches no output, or never had finite values."""
+    """Of each rounded tensor and each layer's result. Only with `ranges` do they get more than `by_channel`.
+
+    A tensor is missing if it reaches no output, or never had finite values.
+    """
+    if not placement.quantized:
+        return {}
     graph = placement.graph
     groups = channel_groups(placement)
     axes = {layer.node.output: 1 for group in groups for layer in group.readers}
@@ -67,8 +64,6 @@ def sense(
 
     def summary(name: str, values: Array, slopes: Array) -> dict[str, Array]:
         found = {"by_channel": _squares(slopes, axes.get(name))}
-        if name in paired:
-            found |= _pairs(values, slopes, axes[name])
         if ranges and name in ranges and values.size:
             low, high = ranges[name].range
             found["clipping"] = np.stack([_clipping(values, slopes, end) for end in (min(low, 0), max(high, 0))])
@@ -103,12 +98,6 @@ def _by_place(slopes: Array) -> Array:
     table = slopes.reshape(*slopes.shape[:2], -1)
     squares = np.einsum("rcv,rcv->rv", table, table).ravel()
     return np.asarray(np.add.reduceat(squares, range(0, len(squares), -(-len(squares) // _MOST_RUNS))))
-
-
-def _pairs(values: Array, slopes: Array, axis: int) -> dict[str, Array]:
-    x, g = (np.ascontiguousarray(as_rows(each, axis)) for each in (values, slopes))
-    x = x[:: len(x) // _MOST_ROWS | 1].astype(np.float64)
-    return {"by_pair": (g.T @ g).astype(np.float64), "products": x.T @ x / len(x), "means": x.mean(axis=0)}
 
 
 def _clipping(values: Array, slopes: Array, end: float) -> Array:

@@ -107,7 +107,7 @@ def _spread(tape: Tape, layer: Layer, slope: str) -> str:
     geometry = {"group": layer.groups, "dilations": layer.dilations}
     if max(layer.strides) == 1 and (np.maximum(before, after) <= reach).all():
         grouped = layer.weights.reshape(layer.groups, -1, *layer.weights.shape[1:]).swapaxes(1, 2)
-        turned = np.flip(grouped.reshape(layer.in_channels, -1, *layer.kernel), range(2, layer.weights.ndim))
+        turned = np.flip(grouped.reshape(layer.in_channels, -1, *layer.kernel), (*range(2, layer.weights.ndim),))
         return tape.op("Conv", slope, turned, pads=np.r_[reach - before, reach - after].tolist(), **geometry)
     whole = tape.op("ConvTranspose", slope, layer.weights, strides=layer.strides, **geometry)
     covered = (tape.shape(layer.node.output)[2:] - 1) * layer.strides + reach + 1

@@ -1,5 +1,7 @@
 """Seeded properties on random networks."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 from graphs import Sketch, graph_of, run, sqnr
@@ -7,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxq
-from oxq.calibrate import observe
-from oxq.equalize import equalize
+from oxq.config import STEPS as STEP_NAMES
 from oxq.graph.protos import write_model
 from oxq.plan import place
-from oxq.rewrites.lower import lower, spread_constants
+from oxq.rewrites.lower import lower
 from oxq.rewrites.normalize import normalize
+from oxq.stages import ACCURACY_STAGES, Lowered, calibrated
 from oxq.targets import TARGETS
 
 C = 6
@@ -144,8 +146,11 @@ def test_every_float_rewrite_keeps_the_outputs(network):
     assert all(node.origins for node in graph.nodes)
     graph = lower(graph, feeds[0])[0]
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
-    statistics = observe(placement := place(graph), feeds, detailed=True)
-    graph = spread_constants(equalize(placement, statistics, feeds, TARGETS["cpu"], {"equalize", "gains"}).graph)
+    start = Lowered(place(graph), Counter(), feeds, TARGETS["cpu"], frozenset(STEP_NAMES), ())
+    candidate = calibrated(start, start.placement)
+    for stage in ACCURACY_STAGES[:-1]:
+        candidate = stage.propose(candidate, stage.steps) or candidate
+    graph = candidate.plan.graph
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
     assert_lineage_holds(graph_of(model), graph, feeds[0])
 
@@ -168,7 +173,7 @@ def test_every_result_loads_and_stays_close(network, fast):
     result = oxq.quantize(model, feeds, eval_data=fresh, fast=fast)
     onnx.checker.check_model(result.model, full_check=True)
     assert result.report.kernels.saturating == 0
-    assert not [warning for warning in result.report.warnings if "planned" in warning or "left out" in warning]
+    assert not [warning for warning in result.report.warnings if "planned" in warning or "Please report" in warning]
     assert sqnr(model, result.model, s.feeds(4)) > 18
     assert (
         np.isclose(sqnr(model, result.model, fresh), min(o.sqnr_db for o in result.report.outputs), atol=0.01)

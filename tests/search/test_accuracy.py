@@ -56,7 +56,8 @@ def test_a_transformer_keeps_its_weights_integer_and_its_norms_float(written_out
     feeds = [{"ids": s.rng.integers(0, 100, (1, length))} for length in s.rng.integers(3, 40, 80)]
     result = oxq.quantize(model, feeds[:64])
     found = kernels(result.model)
-    assert (found["QGemm"], found["Softmax"], found["QLinearAdd"], found["Erf"]) == (6, 1, 0, 0)
+    products = found["QGemm"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
+    assert (products, found["Softmax"], found["QLinearAdd"], found["Erf"]) == (6, 1, 0, 0)
     assert found["LayerNormalization"] + found["SkipLayerNormalization"] == 2
     assert all(word in reasons(result.report) for word in ("attention", "normalization", "table is stored in 8 bits"))
     assert sqnr(model, result.model, feeds[64:]) > 32

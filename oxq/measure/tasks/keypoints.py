@@ -69,9 +69,9 @@ class Keypoints(Task):
         return power(nearness * (a - b)), power(nearness * a)
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
-        """A little of it is away from the peaks, where an error could raise a new one."""
+        """Away from the peaks an error counts half, since it could raise a new one."""
         y = want[self.outputs[0]]
-        return {self.outputs[0]: noise_like(y, rng) * (y / self.threshold).clip(0.05, 1)}
+        return {self.outputs[0]: noise_like(y, rng) * (y / self.threshold).clip(0.5, 1)}
 
     def marks(self, want: Outputs, got: Outputs) -> Marks:
         fates, first, second = self._fates(want, got)

@@ -3,18 +3,20 @@
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from graphs import FIXTURES, assert_integer, collect, decibels
+from graphs import assert_integer, collect, decibels
 from keras import layers
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import oxq
 
+KERAS_2 = Path(__file__).with_name("keras2")
 X = np.random.default_rng(0).uniform(-1, 1, (24, 12, 12, 3)).astype(np.float32)
 
 
@@ -233,13 +235,13 @@ def test_the_ends_can_have_the_keras_models_own_names():
 
 @pytest.mark.parametrize("name", ["model.h5", "model.keras"])
 def test_a_file_of_keras_2_computes_what_it_did_there(name):
-    calls = np.load(FIXTURES / "keras2" / "calls.npz")
-    result = oxq.quantize(FIXTURES / "keras2" / name, calls["photo"], keep_float=["*"])
+    calls = np.load(KERAS_2 / "calls.npz")
+    result = oxq.quantize(KERAS_2 / name, calls["photo"], keep_float=["*"])
     assert decibels(list(calls["scores"][:, None]), outputs(result.model, calls["photo"])) > 80
 
 
 def test_a_file_of_keras_2_runs_no_function_with_side_effects(tmp_path):
-    with zipfile.ZipFile(FIXTURES / "keras2" / "model.keras") as old, zipfile.ZipFile(tmp_path / "m.keras", "w") as new:
+    with zipfile.ZipFile(KERAS_2 / "model.keras") as old, zipfile.ZipFile(tmp_path / "m.keras", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'"nn.relu6"', b'"io.write_file"'))
     with pytest.raises(oxq.OxqError, match=r"(?s)tf.io.write_file.*tf.saved_model.save"):
