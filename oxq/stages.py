@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from oxq.calibrate import Statistics
 from oxq.calibrate.observe import observe
@@ -12,19 +13,22 @@ from oxq.equalize import equalize, keep_destroyed_in_float
 from oxq.errors import OxqError
 from oxq.fit import fit
 from oxq.fit.sequential import refinable_layers, refine
-from oxq.graph import Feed, Graph
+from oxq.graph import Feed, Graph, rewrite
 from oxq.graph.nested import holds_products
 from oxq.measure.tasks import Task
-from oxq.ops import REARRANGEMENTS
+from oxq.ops import RESHAPES
 from oxq.ops.cost import Clock
 from oxq.plan import Plan, place
 from oxq.plan.placement import Placement, with_run_time_scales
 from oxq.rewrites.lower import lower
 from oxq.rewrites.lower.broadcast import spread_constants
+from oxq.rewrites.normalize.reshapes import merge_reshapes
+from oxq.rewrites.normalize.transposes import merge_transposes
 from oxq.sense import Sensitivities, sense
 from oxq.spare import spared
 from oxq.targets import Target
 
+Known = TypeVar("Known")
 # Sensitivities settle after a few dozen calls. Clipping is rare, and takes more.
 _SENSED_CALLS, _CLIPPED_CALLS = 32, 128
 _RESCALING, _SEQUENTIAL = frozenset({"equalize", "gains"}), frozenset({"rounding", "bias-correction"})
@@ -138,14 +142,19 @@ def _with_cheap_floats(candidate: Candidate, steps: frozenset[str]) -> Candidate
     graph = spared(plan, candidate.statistics, candidate.senses, clock, coded_outputs=candidate.start.coded_outputs)
     if not graph:
         return None
-    # A Conv that has become a Gemm reads and writes the same values under new names.
-    statistics, senses = dict(candidate.statistics), dict(candidate.senses)
-    moves = [(node.inputs[0], node.output) for node in graph.nodes if node.op in REARRANGEMENTS]
-    for before, after in moves:
-        statistics |= {after: statistics[before]} if before in statistics and after not in statistics else {}
-    for before, after in reversed(moves):
-        senses |= {before: senses[after]} if after in senses and before not in senses else {}
+    statistics, senses = _across_layouts(graph, candidate.statistics), _across_layouts(graph, candidate.senses)
+    rewrite(graph, [merge_transposes, merge_reshapes])
     return refitted(replace(candidate, statistics=statistics, senses=senses), place(graph), candidate.steps | steps)
+
+
+def _across_layouts(graph: Graph, known: Mapping[str, Known]) -> dict[str, Known]:
+    """A layer that has been written anew reads and writes the same values under new names."""
+    found = dict(known)
+    moves = [(node.inputs[0], node.output) for node in graph.nodes if node.op in (*RESHAPES, "Transpose")]
+    for old, new in (*moves, *(move[::-1] for move in reversed(moves))):
+        if old in found:
+            found.setdefault(new, found[old])
+    return found
 
 
 def _with_refined_weights(candidate: Candidate, steps: frozenset[str]) -> Candidate | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -39,6 +40,17 @@ class WeightGrid:
     signed: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """The Conv that one on regrouped pixels stands for."""
+
+    attrs: Mapping[str, Any]
+    #: Of its weights, were it dense.
+    shape: tuple[int, ...]
+    #: Where its first tap lies in a row of the regrouped weights.
+    start: int
+
+
 @dataclass(frozen=True)
 class Style:
     #: Overrules the patterns.
@@ -53,6 +65,7 @@ class Style:
     range_method: str = ""
     percentile: float = 99.99
     weights: WeightGrid | None = None
+    packed: Packed | None = None
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,8 @@ def fusion_gap(reference: Runnable, fused: Runnable, literal: Runnable, samples:
         feed = samples[index % len(samples)]
         if index < len(samples):
             return feed
-        floats = {name: x for name, x in feed.items() if x.dtype.kind == "f"}
+        # One with fewer axes is a setting, such as the scales of a Resize.
+        floats = {name: x for name, x in feed.items() if x.dtype.kind == "f" and (x.ndim > 1 or len(feed) == 1)}
         return feed | {name: np.asarray(x * rng.uniform(0.9, 1, x.shape), x.dtype) for name, x in floats.items()}
 
     def decibels(feed: Feed) -> list[float]:

@@ -56,7 +56,8 @@ def float_cost(graph: Graph, node: Node, sizes: Mapping[str, int]) -> float:
     """The same in float."""
     elements = sizes.get(node.output, 0)
     if layer := as_layer(graph, node):
-        return float(elements * (0.3 + (0.06 if layer.is_depthwise else 0.028) * layer.weights[0].size))
+        taps = np.count_nonzero(layer.weights) / layer.out_channels if node.style.packed else layer.weights[0].size
+        return float(elements * (0.3 + (0.06 if layer.is_depthwise else 0.028) * taps))
     return 1.5 * node_cost(graph, node, sizes)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from oxq.calibrate import Statistics
-from oxq.graph import Graph
+from oxq.graph import Graph, rewrite
 from oxq.ops.cost import Clock, loss
 from oxq.plan import Plan, hold
 from oxq.plan.placement import with_run_time_scales
+from oxq.rewrites.lower.pixel_packing import unpack_pixels
 from oxq.sense import Sensitivities
 from oxq.spare.floats import cheapest_floats
 from oxq.spare.harms import harms_of
@@ -42,4 +43,5 @@ def spared(
     for stored in (True, False):
         nodes = [node for node in plan.graph.nodes if node in floats and stored == (node not in harms.small_layers)]
         graph = hold(graph, nodes, _REASON, stored=stored)
+    rewrite(graph, [unpack_pixels])
     return graph

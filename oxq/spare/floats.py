@@ -12,9 +12,9 @@ from oxq.plan import Plan
 from oxq.spare.harms import Harms, is_open
 
 # In elementwise passes. A change between codes and floats usually changes the layout too.
-_EDGE_PASSES = 3.0
+_EDGE_PASSES = 4.0
 # At most this share of the time is spent, and one layer in this many.
-_MOST_PERCENT, _FEW = 12, 10
+_MOST_PERCENT, _FEW = 6.5, 10
 _MOST_MOVES, _MOVES_WEIGHED = 24, 16
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from cases import tiny
-from graphs import Sketch
+from graphs import Sketch, sqnr
 
 import oxq
 from oxq.data.reader import DataReader
@@ -50,3 +50,10 @@ def test_weights_that_can_saturate_are_refused_for_a_target_that_forbids_them():
     check_saturation(kernels, TARGETS["vnni"])
     with pytest.raises(oxq.OxqError, match="1 kernels of the result could saturate"):
         check_saturation(kernels, TARGETS["cpu"])
+
+
+def test_an_input_that_holds_a_setting_is_not_varied():
+    s = Sketch(1, 8, 4, 4)
+    feed = s.feeds(1)[0] | {"scales": np.float32([1, 1, 2, 2])}
+    model = s.model(s.Resize(s.conv(s.x, 8, 8), "", s.input("scales", 4), mode="linear"))
+    assert sqnr(model, oxq.quantize(model, [feed]).model, [feed]) > 28

@@ -10,8 +10,11 @@ from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, 
 from onnx import helper
 
 import oxq
+from oxq.graph import rewrite
 from oxq.graph.protos import write_model
+from oxq.plan import hold
 from oxq.rewrites.lower import lower
+from oxq.rewrites.lower.pixel_packing import unpack_pixels
 from oxq.rewrites.normalize import normalize
 
 EXACT_DB = 100
@@ -252,3 +255,13 @@ def test_a_sum_of_single_pixels_in_two_layouts_settles():
     s = Sketch("N", 1, 1, 8)
     y = s.Add(s.Transpose(s.conv(s.Transpose(s.x, perm=[0, 3, 1, 2]), 8, 8), perm=[0, 2, 3, 1]), s.Tanh(s.x))
     assert quantized(s, y).report.kernels.integer == 1
+
+
+@pytest.mark.parametrize(("channels", "outputs", "settings"), [(3, 8, {"strides": [2, 2]}), (8, 8, {"group": 8})])
+def test_packed_pixels_can_be_unpacked(channels, outputs, settings):
+    s = Sketch("N", channels, 64, 64)
+    model, feeds = s.model(s.conv(s.x, channels, outputs, 3, **settings)), s.feeds(1)
+    graph, applied = lower(normalize(graph_of(model)), feeds[0])
+    graph = hold(graph, graph.nodes, "a test")
+    assert applied["pack_pixels"] == rewrite(graph, [unpack_pixels])["unpack_pixels"] == 1
+    assert sqnr(model, write_model(graph), feeds) > 100

@@ -7,12 +7,13 @@ it into other "pixels" costs nothing. The Conv then computes a few neighbouring 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.layers import Layer, as_layer
+from oxq.graph.style import Packed
 from oxq.ops.cost import TILE, is_fast, pixel_cost
 
 # The cost model is rough, so a rewrite must promise more than its error, and more than two Reshapes' overhead.
@@ -54,11 +55,32 @@ def pack_pixels(graph: Graph, node: Node) -> bool:
     row = [width * layer.in_channels // best.pack, best.pack]
     packed = build.channels_first(build.op("Reshape", build.channels_last(layer.x), [0, 0, *row]))
     geometry = {"strides": [layer.strides[0], best.stride], "pads": [pads[0], best.pads[0], pads[2], best.pads[1]]}
+    start, shape = best.pads[0] * best.pack - pads[1] * layer.in_channels, (layer.out_channels, layer.in_channels)
+    build.style = replace(node.style, packed=Packed(node.attrs, (*shape, *layer.kernel), start))
     y = layer.rebuild(
         build, _filters(layer, pads[1], best), np.tile(layer.bias, best.run), packed, "", group=1, **geometry
     )
+    build.style = node.style
     unpacked = build.op("Reshape", build.channels_last(y), [0, 0, out_width, layer.out_channels])
     build.channels_first(unpacked, node.output)
+    return True
+
+
+def unpack_pixels(graph: Graph, node: Node) -> bool:
+    """For a Conv that is to be float after all, where regrouping only adds work. It may have got gains since."""
+    if not (packed := node.style.packed) or not node.held or not (layer := as_layer(graph, node)):
+        return False
+    (outputs, channels, height, kernel), groups = packed.shape, packed.attrs.get("group", 1)
+    rows = np.moveaxis(layer.weights[:outputs], 1, -1).reshape(outputs, height, -1)
+    weights = rows[:, :, packed.start : packed.start + kernel * channels].reshape(outputs, height, kernel, channels)
+    weights = np.moveaxis(weights, -1, 1).sum(axis=1, keepdims=True) if groups > 1 else np.moveaxis(weights, -1, 1)
+    build = Builder(graph, node)
+    build.style = replace(node.style, packed=None)
+    width = (graph.size(layer.x, 3) or 0) * layer.in_channels // channels
+    x = build.channels_first(build.op("Reshape", build.channels_last(layer.x), [0, 0, width, channels]))
+    y = build.op("Conv", x, np.ascontiguousarray(weights), layer.bias[:outputs].copy(), **packed.attrs)
+    row = [graph.size(node.output, 3) or 0, layer.out_channels]
+    build.channels_first(build.op("Reshape", build.channels_last(y), [0, 0, *row]), node.output)
     return True
 
 
