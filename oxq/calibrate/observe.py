@@ -19,7 +19,7 @@ from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
 from oxq.plan.windows import EVERYTHING, Window, windows
 from oxq.progress import track
-from oxq.runtime import in_parallel
+from oxq.runtime import in_parallel, return_freed_memory
 
 # Tensors are summarised and dropped about this many elements at a time.
 _ELEMENTS_AT_ONCE, _ELEMENTS_TOGETHER = 4 << 20, 12 << 20
@@ -31,6 +31,7 @@ _VALUES_SAMPLED = 1 << 19
 
 def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> Statistics:
     """Statistics of every quantized tensor and every output, per channel where its channels are known."""
+    return_freed_memory()
     graph = placement.graph
     axes = {name: axis for group in channel_groups(placement) for name, axis in group.axes.items()}
     limits = windows(graph)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,7 +21,7 @@ from oxq.plan import Plan, Weights
 from oxq.plan.codes import Limits
 from oxq.plan.windows import windows
 from oxq.progress import track
-from oxq.runtime import in_parallel
+from oxq.runtime import in_parallel, return_freed_memory
 from oxq.sense import Sensitivities
 from oxq.targets import Target
 
@@ -57,7 +55,7 @@ def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding
     weights = dict(plan.weights)
     for index, layer in enumerate(track(layers, "Fitting weights", len(layers))):
         if index % _TRIM_EVERY == 0:
-            _return_freed_memory()
+            return_freed_memory()
         _advance(graph, exact_stretches[index], exact_calls, target)
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
@@ -91,12 +89,6 @@ def _affordable(stretches: list[Stretch], sizes: Mapping[str, int]) -> int:
     """Each element is held as a float and as a code."""
     peak = max((sum(sizes.get(name, 0) for name in stretch.kept) for stretch in stretches), default=0)
     return min(max(1, _CARRIED_BYTES // (5 * peak + 1)), _MOST_CARRIED)
-
-
-def _return_freed_memory() -> None:
-    """glibc keeps what is freed, and tensors of ever new sizes leave it full of holes that add half to the peak."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _advance(graph: Graph, stretch: Stretch, calls: list[Live], target: Target) -> None:

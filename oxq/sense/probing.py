@@ -15,7 +15,7 @@ from oxq.measure.running import as_tensor, finite
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.task import noise_like, power, with_rank
 from oxq.progress import track
-from oxq.runtime import Session, in_parallel
+from oxq.runtime import Session, in_parallel, return_freed_memory
 from oxq.sense.backward import passable_nodes, write_backward
 
 #: Takes a tensor's name, its values and the slopes in it.
@@ -25,7 +25,7 @@ Summary = Callable[[str, Array, Array], dict[str, Array]]
 _MOST_SHAPES, _LEAST_PROBES, _MOST_PROBES_A_CALL = 6, 24, 8
 _SIGNAL_CALLS = 12
 # Beyond this many elements in one call, memory allows only one call at a time.
-_MOST_SIDE_BY_SIDE = 80 << 20
+_MOST_SIDE_BY_SIDE = 48 << 20
 
 
 def summaries(
@@ -39,6 +39,7 @@ def summaries(
     for shape in common:
         places = [place for place, own in enumerate(shapes) if own == shape]
         prober = _Prober(graph, signals, calls[places[0]], watched, summary)
+        return_freed_memory()
         turns = [(place, turn) for place in places for turn in range(repeats)]
         work = ((calls[place], np.random.default_rng((place, turn))) for place, turn in turns)
         results = map(prober.run, work) if prober.elements > _MOST_SIDE_BY_SIDE else in_parallel(prober.run, work)
@@ -54,7 +55,8 @@ class _Prober:
         self._signals, self._watched, self._summary = signals, watched, summary
         touched = [name for node in passable_nodes(graph) for name in (*node.reads, *node.outputs)]
         everything = example | _session(graph, [*touched, *watched, *watched.values(), *graph.outputs]).run(example)
-        self._backward = backward = write_backward(graph, everything, watched)
+        backward = write_backward(graph, everything, watched)
+        self._probes, self._slopes = backward.probes, backward.slopes
         read = [name for name in backward.graph.inputs if name in everything]
         self._values = [watched[name] for name in backward.slopes]
         needed = [*read, *backward.probes, *self._values]
@@ -78,13 +80,13 @@ class _Prober:
         live, found = call | self._forward.run(call), {}
         if any(live[name].shape != shape for name, shape in self._shapes.items()):
             return {}
-        probes = _probes(self._signals, live, list(self._backward.probes), rng)
-        live |= {self._backward.probes[end]: probe for end, probe in probes.items()}
+        probes = _probes(self._signals, live, list(self._probes), rng)
+        live |= {self._probes[end]: probe for end, probe in probes.items()}
         for runner, stop in zip(self._runners, self._stops, strict=True):
             runner.advance(live)
             for name in stop:
                 with np.errstate(all="ignore"):
-                    parts = self._summary(name, live[self._watched[name]], live[self._backward.slopes[name]])
+                    parts = self._summary(name, live[self._watched[name]], live[self._slopes[name]])
                 if all(np.isfinite(part).all() for part in parts.values()):
                     found[name] = parts
         return found
