@@ -46,7 +46,8 @@ def write_backward(graph: Graph, example: Feed, wanted: Collection[str]) -> Back
     terms: dict[str, list[str]] = {}
 
     def settle(tensor: str) -> str | None:
-        is_end = tensor in graph.outputs or not passable.issuperset(graph.value_readers(tensor))
+        readers = [node for node in graph.value_readers(tensor) if node.op not in ("IsNaN", "IsInf")]
+        is_end = tensor in graph.outputs or not passable.issuperset(readers)
         if tensor in after and is_end:
             probes[tensor] = tape.value(tape.graph.fresh(f"{tensor}/probe"))
             terms.setdefault(tensor, []).append(probes[tensor])

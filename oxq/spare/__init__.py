@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from oxq.calibrate import Statistics
 from oxq.graph import Graph, rewrite
 from oxq.ops.cost import Clock, loss
@@ -34,7 +36,8 @@ def spared(
     if harms.total < _GOOD or loss(harms.total, 0) - loss(harms.left(floats), 0) < _LEAST_GAIN:
         floats, heads = frozenset(), []
     kept = [each for each in harms.tensors if each.nodes.isdisjoint(floats)]
-    dynamic = [node for each in kept for node in unsteady_layers(plan, each, statistics, senses, clock)]
+    unsteady = partial(unsteady_layers, plan, is_touchy=harms.total >= _GOOD)
+    dynamic = [node for each in kept for node in unsteady(each, statistics, senses, clock)]
     if not (floats or heads or dynamic):
         return None
     graph = with_run_time_scales(plan.graph, dynamic)

@@ -17,9 +17,12 @@ _STEADY = 0.9
 
 
 def unsteady_layers(
-    plan: Plan, rounding: Rounding, statistics: Statistics, senses: Sensitivities, clock: Clock
+    plan: Plan, rounding: Rounding, statistics: Statistics, senses: Sensitivities, clock: Clock, *, is_touchy: bool
 ) -> list[Node]:
-    """Those that read the rounded tensor, if they should find its scale anew in each call."""
+    """Those that read the rounded tensor, if they should find its scale anew in each call.
+
+    A range can look steady only because the samples lack the rare token. A touchy model cannot take that chance.
+    """
     graph, tensor = plan.graph, rounding.tensor
     layers = sorted((node for node in rounding.nodes if node.op not in ON_CODES), key=lambda node: node.name)
     if not layers or graph.producer(tensor) in plan.placement.integer or not all(map(is_open, layers)):
@@ -30,5 +33,5 @@ def unsteady_layers(
         return []
     tokens = clock.sizes.get(tensor, 0) / graph.constants[layers[0].inputs[1]].shape[1]
     low, high = statistics[tensor].range
-    is_steady = float(senses[tensor].span or 0) >= _STEADY * (max(high, 0) - min(low, 0))
+    is_steady = not is_touchy and float(senses[tensor].span or 0) >= _STEADY * (max(high, 0) - min(low, 0))
     return [] if is_steady or tokens < _LEAST_TOKENS else layers
