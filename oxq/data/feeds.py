@@ -69,8 +69,9 @@ def by_input(data: Array | Mapping[str, Any], inputs: Inputs, where: str) -> Fee
 
 def checked_feed(feed: Feed, inputs: Inputs, where: str) -> Feed:
     # One input among several may be empty, as a cache is at the first step.
-    if feed and not any(value.size for value in feed.values()):
-        name, value = next(iter(feed.items()))
+    tensors = {name: value for name, value in feed.items() if value.ndim}
+    if tensors and not any(value.size for value in tensors.values()):
+        name, value = next(iter(tensors.items()))
         raise OxqError(
             f"Got an empty array of shape {list(value.shape)} for input {name!r} in {where}. Leave that sample out."
         )

@@ -23,7 +23,7 @@ class Repeats:
 
     def is_new(self, feed: Feed) -> bool:
         """Nearly equal floats count as equal."""
-        arrays = [x.astype(str) if x.dtype.hasobject else x for x in feed.values()]
+        arrays = [x.astype(str) if x.dtype.hasobject else x for x in feed.values() if x.size]
         digest = hashlib.blake2b(b"".join(x.tobytes() for x in arrays)).digest()
         if digest in self._digests:
             return False

@@ -147,10 +147,10 @@ def test_a_mask_of_minus_infinity_is_an_ordinary_sample():
 
 
 def test_an_empty_cache_beside_other_inputs_is_a_sample(tmp_path):
-    s = Sketch(1, "T", 32)
-    tokens = s.Concat(s.input("past", 1, "P", 32), s.x, axis=1)
+    s = Sketch()
+    tokens = s.Concat(s.input("past", 1, "P", 32), s.input("x", 1, "T", 32), axis=1)
     model = s.model(s.dense(s.ReduceMean(s.Relu(s.dense(tokens, 32, 32)), axes=[1]), 32, 4))
-    result = oxq.quantize(model, [feed for length in (0, 3, 0, 5) for feed in s.feeds(6, P=length)])
+    result = oxq.quantize(model, [feed for length in (0, 3, 5, 0) for feed in s.feeds(6, P=length)])
     assert sqnr(model, result.model, s.feeds(4, P=0)) > 28
     result.save_plan(tmp_path / "plan.json")
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
