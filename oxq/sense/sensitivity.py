@@ -16,8 +16,8 @@ from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
 from oxq.sense.probing import summaries
 
-#: The shares of a tensor's range at which clipping is tried.
 _STEPS = 64
+#: The shares of a tensor's range at which clipping is tried.
 CLIPPED_AT = np.arange(5, _STEPS + 1) / _STEPS
 _MOST_RUNS = 1024
 
@@ -57,10 +57,8 @@ def sense(
         return {}
     graph = placement.graph
     groups = channel_groups(placement)
-    axes = {layer.node.output: 1 for group in groups for layer in group.readers}
-    axes |= {name: axis for group in groups for name, axis in group.axes.items()}
-
-    results = {layer.node.output for group in groups for layer in group.readers}
+    results = dict.fromkeys((layer.node.output for group in groups for layer in group.readers), 1)
+    axes = results | {name: axis for group in groups for name, axis in group.axes.items()}
 
     def summary(name: str, values: Array, slopes: Array) -> dict[str, Array]:
         found = {"by_channel": _squares(slopes, axes.get(name))}

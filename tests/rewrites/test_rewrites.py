@@ -10,7 +10,7 @@ from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, 
 from onnx import helper
 
 import oxq
-from oxq.graph import rewrite
+from oxq.graph import Builder, rewrite
 from oxq.graph.protos import write_model
 from oxq.plan import hold
 from oxq.rewrites.lower import lower
@@ -265,3 +265,12 @@ def test_packed_pixels_can_be_unpacked(channels, outputs, settings):
     graph = hold(graph, graph.nodes, "a test")
     assert applied["pack_pixels"] == rewrite(graph, [unpack_pixels])["unpack_pixels"] == 1
     assert sqnr(model, write_model(graph), feeds) > 100
+
+
+def test_pixels_with_gains_of_their_own_stay_packed():
+    s = Sketch("N", 3, 64, 64)
+    graph = lower(normalize(graph_of(s.model(s.conv(s.x, 3, 8, 3, strides=[2, 2])))), s.feeds(1)[0])[0]
+    (conv,) = (node for node in graph.nodes if node.op == "Conv")
+    gains = s.rng.uniform(0.5, 1, (graph.size(conv.inputs[0], 1), 1, 1))
+    graph.redirect(conv.inputs[0], Builder(graph, conv).op("Mul", conv.inputs[0], gains), [conv])
+    assert not rewrite(hold(graph, graph.nodes, "a test"), [unpack_pixels])

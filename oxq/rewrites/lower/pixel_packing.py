@@ -14,6 +14,7 @@ import numpy as np
 from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.layers import Layer, as_layer
 from oxq.graph.style import Packed
+from oxq.ops import final_readers, source_of
 from oxq.ops.cost import TILE, is_fast, pixel_cost
 
 # The cost model is rough, so a rewrite must promise more than its error, and more than two Reshapes' overhead.
@@ -71,6 +72,8 @@ def unpack_pixels(graph: Graph, node: Node) -> bool:
     if not (packed := node.style.packed) or not node.held or not (layer := as_layer(graph, node)):
         return False
     (outputs, channels, height, kernel), groups = packed.shape, packed.attrs.get("group", 1)
+    if not _lies_between_pixels(graph, layer, channels, outputs):
+        return False
     rows = np.moveaxis(layer.weights[:outputs], 1, -1).reshape(outputs, height, -1)
     weights = rows[:, :, packed.start : packed.start + kernel * channels].reshape(outputs, height, kernel, channels)
     weights = np.moveaxis(weights, -1, 1).sum(axis=1, keepdims=True) if groups > 1 else np.moveaxis(weights, -1, 1)
@@ -82,6 +85,15 @@ def unpack_pixels(graph: Graph, node: Node) -> bool:
     row = [graph.size(node.output, 3) or 0, layer.out_channels]
     build.channels_first(build.op("Reshape", build.channels_last(y), [0, 0, *row]), node.output)
     return True
+
+
+def _lies_between_pixels(graph: Graph, layer: Layer, channels: int, outputs: int) -> bool:
+    """Where a regrouped tensor is used as it is, its gains may differ from pixel to pixel, and no plain Conv fits."""
+    before = graph.producer(source_of(graph, layer.x, ("Transpose",)), "Reshape")
+    after = final_readers(graph, layer.node.output, ("Transpose",))
+    if layer.in_channels != channels and not (before and graph.size(before.inputs[0], -1) == channels):
+        return False
+    return all(node.op == "Reshape" and graph.size(node.output, -1) == outputs for node in after)
 
 
 def _packing(layer: Layer, left_pad: int, width: int, out_width: int, run: int, pack: int) -> _Packing | None:
