@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from oxq.commands.inspect import inspect
     from oxq.commands.quantize import quantize
     from oxq.commands.result import BudgetError, Result
+    from oxq.fused import fused_ops_library
     from oxq.graph import Need
     from oxq.graph.claims import Claim, pattern
     from oxq.report.documents import Diff, Inspection, Report
@@ -31,6 +32,7 @@ __all__ = [
     "Result",
     "__version__",
     "diff",
+    "fused_ops_library",
     "inspect",
     "pattern",
     "quantize",
@@ -49,6 +51,7 @@ _HOMES = {
     "pattern": "graph.claims",
     "Claim": "graph.claims",
     "Need": "graph",
+    "fused_ops_library": "fused",
 }
 
 

@@ -18,7 +18,7 @@ def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def cause(error: Exception) -> str:
+def cause(error: Exception | str) -> str:
     """Another library's message on one short line."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= 400 else text[:400] + "..."

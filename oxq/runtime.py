@@ -18,6 +18,7 @@ import onnx
 import onnxruntime as ort
 
 from oxq.errors import OxqError, cause
+from oxq.fused import fused_ops_library
 
 VERSION: str = ort.__version__
 #: How the CPU provider runs a model: as it likes, without 16-bit saturation, or with no integer kernels.
@@ -40,7 +41,7 @@ Outcome = TypeVar("Outcome")
 class Session:
     """A CPU session whose failures are `OxqError`s that name `what` was running.
 
-    `pooled` keeps memory between calls, as a default session does.
+    `pooled` keeps memory between calls, as a default session does. `fused` registers oxq's library of fused ops.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Session:
         threads: int = 1,
         arithmetic: Arithmetic = "native",
         pooled: bool = True,
+        fused: bool = False,
         dump: Path | None = None,
         profile: Path | None = None,
     ) -> None:
@@ -67,6 +69,8 @@ class Session:
             options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+        if fused:
+            _register_fused_ops(options)
         if profile:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if dump:
@@ -97,6 +101,16 @@ class Session:
             raise OxqError(f"onnxruntime cannot run {self.what} on {shapes or 'no input'}: {cause(error)}") from error
 
 
+def _register_fused_ops(options: ort.SessionOptions) -> None:
+    library = fused_ops_library()
+    try:
+        options.register_custom_ops_library(str(library))
+    except Exception as error:
+        raise OxqError(
+            f"onnxruntime cannot load {library}: {cause(error)} Delete it, to have it built anew."
+        ) from error
+
+
 @contextmanager
 def _stored(model: onnx.ModelProto) -> Iterator[bytes | Path]:
     """A session keeps the bytes that it was made from, so a large model reaches it through a file."""
@@ -115,11 +129,13 @@ def silence() -> None:
     ort.set_default_logger_severity(4)
 
 
-def optimized(model: onnx.ModelProto, what: str = "the model", level: Level = "all") -> onnx.ModelProto:
+def optimized(
+    model: onnx.ModelProto, what: str = "the model", level: Level = "all", *, fused: bool = False
+) -> onnx.ModelProto:
     """The graph that a session really runs."""
     with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
         dump = Path(folder, "optimized.onnx")
-        Session(model, what, level=level, dump=dump)
+        Session(model, what, level=level, fused=fused, dump=dump)
         return onnx.load(dump)
 
 

@@ -18,7 +18,7 @@ def brief_timing():
     """No test asserts a speed, so none waits for a precise one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("oxq.measure.timing._TURN_SECONDS", 0.0003)
-        for module in ("commands.diff", "commands.advice", "measure.proof"):
+        for module in ("commands.diff", "commands.advice", "commands.setup", "commands.inspect"):
             patch.setattr(f"oxq.{module}._TIMING_SECONDS", 0)
         yield
 
@@ -37,3 +37,10 @@ def command(tmp_path):
         return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=False)
 
     return run
+
+
+@pytest.fixture
+def without_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)

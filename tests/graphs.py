@@ -120,8 +120,10 @@ class Sketch:
         return [{name: draw(*kind) for name, kind in self.inputs.items()} for _ in range(count)]
 
 
-def session(model, **settings):
+def session(model, fused=False, **settings):
     options = ort.SessionOptions()
+    if fused:
+        options.register_custom_ops_library(str(oxq.fused_ops_library()))
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     for key, value in settings.items():
@@ -152,14 +154,14 @@ def sqnr(model, other, feeds, part=...):
     )
 
 
-def optimized(model):
+def optimized(model, **settings):
     with tempfile.TemporaryDirectory() as folder:
-        session(model, optimized_model_filepath=f"{folder}/optimized.onnx")
+        session(model, optimized_model_filepath=f"{folder}/optimized.onnx", **settings)
         return onnx.load(f"{folder}/optimized.onnx")
 
 
-def kernels(model):
-    return Counter(node.op_type for node in optimized(model).graph.node)
+def kernels(model, **settings):
+    return Counter(node.op_type for node in optimized(model, **settings).graph.node)
 
 
 def conversions(model):

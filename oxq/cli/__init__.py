@@ -14,6 +14,8 @@ from oxq.cli.flags import with_flags
 from oxq.cli.outputs import Outputs
 from oxq.cli.progress import progress_bar
 from oxq.errors import OxqError, printable
+from oxq.files import check_destination, write_atomically
+from oxq.fused import PLATFORMS, build, fused_ops_library
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -76,6 +78,19 @@ def inspect(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
     with progress_bar():
         facts = oxq.inspect(model, config=config)
     outputs.show(facts)
+
+
+@app.command("fused-ops", epilog="Example: oxq fused-ops -o liboxq.so --platform linux-arm64")
+def fused_ops(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")],
+    platform: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"By default this machine, or: {', '.join(PLATFORMS)}.")
+    ] = None,
+) -> None:
+    """Write the library that speeds up a model made with --fused-ops."""
+    check_destination(output, ())
+    write_atomically(output, build(platform) if platform else fused_ops_library().read_bytes())
+    print(printable(f"Wrote {output}"))
 
 
 def _stop(message: str, status: int) -> None:

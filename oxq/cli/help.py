@@ -29,6 +29,7 @@ HELP = {
     "opset": ("N", "The result's opset. By default the model's, raised as far as needed."),
     "io": ("float|uint8|int8", "The type of the inputs and outputs. With --mean and --std, the input is raw pixels."),
     "integer_lstm": ("", "Run LSTMs in integers, with an op that only onnxruntime has."),
+    "fused_ops": ("", "Write activations and gates as functions that oxq's library runs faster. See oxq fused-ops."),
     "fast": ("", "Ranges only, for quick iteration."),
     "skip": ("STEP", f"Leave out an accuracy step: {', '.join(STEPS)}."),
     "keep_float": ("GLOB", "Keep nodes in float, by name, op type or block. Repeat for more."),

@@ -20,7 +20,6 @@ from oxq.facts.parts import Speed
 from oxq.graph.protos import metadata
 from oxq.measure.fidelity import decibels
 from oxq.measure.running import stand_in_errors
-from oxq.measure.timing import measure_speed
 from oxq.models.runnable import Runnable
 from oxq.models.source import Source
 from oxq.runtime import Arithmetic
@@ -47,7 +46,7 @@ def _traced(
 ) -> tuple[Layers, list[str]]:
     from oxq.measure.layers import trace  # It brings Pillow, which a plain run should not wait for.
 
-    layers, notices = trace(setup.source, quantized, setup.judge.tasks, samples, setup.feed, arithmetic, speed)
+    layers, notices = trace(setup.source, quantized, setup.judge.tasks, samples, setup.watch.feed, arithmetic, speed)
     is_own = metadata(quantized.proto, "oxq.version") is not None
     if not layers.culprits or (is_own and layers.culprits[0].share < _LEAST_SHARE):
         return layers, notices
@@ -99,17 +98,14 @@ def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list
         return Runnable(model, "a trial model", arithmetic=setup.target.arithmetic)
 
     plain = loaded(quantized())
+    watch = replace(setup.watch, threads=1, seconds=_TIMING_SECONDS)
     before, tried = closeness(plain), list(culprits)
     for index, culprit in enumerate(culprits[:_MOST_TRIALS]):
         if culprit.share < _LEAST_SHARE:
             break
         mended = loaded(quantized(_override(culprit)))
         gain = closeness(mended) - before
-        speed = (
-            measure_speed([plain, mended], setup.feed, setup.batch, 1, _TIMING_SECONDS)
-            if setup.target.on_cpu_kernels
-            else None
-        )
+        speed = watch.speed(plain, mended) if setup.target.on_cpu_kernels else None
         tried[index] = replace(culprit, trial=Trial(gain, speed.speedup if speed else None, gain >= _LEAST_GAIN_DB))
     if (lead := before - closeness(given)) < 3 * _LEAST_GAIN_DB:
         return tried, []

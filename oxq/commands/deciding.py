@@ -44,7 +44,7 @@ def decide(setup: Setup) -> tuple[Decisions, BudgetOutcome | None, Tuning | None
     evaluator = Evaluator(setup.judge, export, setup.target)
     marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.fit, graph)[0], faulty)
     candidate, budget, tuning = search(
-        _with_states_held(marked.graph, setup), samples, evaluator, config, setup.feed, faulty
+        _with_states_held(marked.graph, setup), samples, evaluator, config, setup.watch.feed, faulty
     )
     provenance = _provenance(setup, marked, candidate, export, faulty)
     return Decisions(candidate.plan, provenance, listing.blocks(marked.survey)), budget, tuning
@@ -53,7 +53,9 @@ def decide(setup: Setup) -> tuple[Decisions, BudgetOutcome | None, Tuning | None
 def exporter_of(setup: Setup, decisions: Decisions) -> Exporter:
     provenance = decisions.provenance
     float_outputs = tuple(provenance.options.get("float_outputs", ()))
-    return Exporter(setup.source.proto, setup.config.io, provenance.input_codings, float_outputs)
+    return Exporter(
+        setup.source.proto, setup.config.io, provenance.input_codings, float_outputs, setup.config.fused_ops
+    )
 
 
 def _float_outputs(setup: Setup) -> tuple[str, ...]:

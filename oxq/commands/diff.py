@@ -18,12 +18,13 @@ from oxq.facts.parts import Size, Speed
 from oxq.graph import TensorType
 from oxq.measure import limits
 from oxq.measure.conversion import check_conversion
+from oxq.measure.fused import both_ways
 from oxq.measure.judging import Judge, Judgement
 from oxq.measure.labels import LabelScorer
 from oxq.measure.reading import tasks_of
 from oxq.measure.soundness import fusion_gap, unrounded
-from oxq.measure.timing import measure_speed, timing_feed
-from oxq.models.runnable import Runnable, reference_of
+from oxq.measure.timing import Stopwatch, timing_feed
+from oxq.models.runnable import Executable, Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
 from oxq.progress import announce
 from oxq.report.documents import Diff
@@ -60,23 +61,28 @@ def diff(
     samples = reader.given_or_generated(data, capped=False)
     notices = [*samples.notices, *check_conversion(first, reference, samples)]
     notices += check_conversion(second, reference_of(second), samples) if second.original else []
-    feed, batch = timing_feed(samples[0], first.inputs, config.batch)
+    watch = Stopwatch(*timing_feed(samples[0], first.inputs, config.batch), config.threads, _TIMING_SECONDS)
     judge = Judge(reference, tasks_of(first, reference, samples, config))
-    scorer = None if labels is None else LabelScorer(read_labels(labels, samples, notices.append), judge.tasks)
+    truth = None if labels is None else read_labels(labels, samples, notices.append)
 
-    judgement = judge.judge(model, samples, scorer=scorer)
+    def judged(loaded: Executable) -> Judgement:
+        return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.tasks))
+
+    ways = both_ways(second.proto, first.proto, judged(model), judged, watch, "native")
+    judgement = ways.judgement
     exact = unrounded(first.proto) if first.is_quantized else reference
     gap = fusion_gap(exact, model, Runnable(second.proto, second.name, level="none"), samples)
 
     announce("Timing")
     timed = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]
-    speed = measure_speed(timed, feed, batch, config.threads, _TIMING_SECONDS)
+    speed = watch.speed(*timed)
     float_kernels, kernels = (count_kernels(optimized(source.proto, source.name)) for source in sources)
     advice = "The culprits show where it is lost." if config.layers else "--layers shows where, and tries mends."
     warnings = [
         *limits.verdict_warnings(judgement.outputs, advice),
         *limits.speed_warnings(speed),
         *limits.saturation_warnings(kernels),
+        *ways.warnings,
     ]
     if gap:
         warnings.append(f"{gap}. A fusion is wrong, or kernels saturate on this CPU.")
@@ -89,6 +95,7 @@ def diff(
         outputs=judgement.outputs,
         labels=judgement.labels,
         speed=speed,
+        fused=ways.fused,
         size=Size(first.size, second.size),
         float_kernels=float_kernels,
         kernels=kernels,
@@ -106,8 +113,7 @@ def diff(
         judge,
         split(samples, samples, choosing=False),
         None,
-        feed,
-        batch,
+        watch,
         [],
         (),
     )

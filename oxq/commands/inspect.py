@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -18,6 +19,8 @@ from oxq.facts.parts import NearMiss
 from oxq.graph.protos import fed_inputs, read_type
 from oxq.measure import limits
 from oxq.measure.conversion import check_conversion
+from oxq.measure.fused import has_fused_ops, timed_with_library
+from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.models.front_end import float_graph
 from oxq.models.runnable import reference_of
 from oxq.models.source import ModelLike, Source
@@ -25,6 +28,8 @@ from oxq.plan import listing, place
 from oxq.report.documents import Inspection
 from oxq.rewrites.lower import lower
 from oxq.targets import target_of
+
+_TIMING_SECONDS = 0.15
 
 
 def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: Any) -> Inspection:
@@ -48,7 +53,7 @@ def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: An
         notices=check_conversion(source, reference, made_up()) if source.original else [],
     )
     if source.is_quantized:
-        return _of_quantized(ends, source, config)
+        return _with_fused_ops(_of_quantized(ends, source, config), source, made_up)
     marked = recognise(source, float_graph(source, config), config, lambda: made_up()[0])
     placement = place(lower(marked.graph, {})[0] if target_of(config).on_cpu_kernels else marked.graph)
     # Lowering settles some misses of layers, such as a ConvTranspose's.
@@ -60,7 +65,7 @@ def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: An
         patterns=listing.pattern_counts(blocks),
         blocks=blocks,
         near_misses=[NearMiss(miss.pattern, miss.node.label, miss.reason) for miss in misses],
-        float_nodes=listing.float_nodes(placement),
+        float_nodes=listing.float_nodes(placement, target_of(config)),
     )
 
 
@@ -72,6 +77,14 @@ def _of_quantized(ends: Inspection, source: Source, config: Config) -> Inspectio
     return replace(
         ends, kernels=census.kernels, float_nodes=float_nodes, warnings=warnings, notices=ends.notices + notices
     )
+
+
+def _with_fused_ops(found: Inspection, source: Source, made_up: Callable[[], Samples]) -> Inspection:
+    if not has_fused_ops(source.proto):
+        return found
+    watch = Stopwatch(*timing_feed(made_up()[0], source.inputs, None), 1, _TIMING_SECONDS)
+    fused, warnings = timed_with_library(source.proto, source.name, watch)
+    return replace(found, fused=fused, warnings=found.warnings + warnings)
 
 
 def _described(values: list[onnx.ValueInfoProto]) -> dict[str, str]:

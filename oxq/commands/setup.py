@@ -14,14 +14,17 @@ from oxq.data.samples import Samples
 from oxq.data.shapes import with_shapes, with_static_shapes
 from oxq.data.split import Split, split
 from oxq.errors import OxqError
-from oxq.graph import Array, Feed
+from oxq.fused import fused_ops_library
+from oxq.graph import Array
 from oxq.measure.conversion import check_conversion
 from oxq.measure.judging import Judge
 from oxq.measure.reading import tasks_of
-from oxq.measure.timing import timing_feed
+from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.models.runnable import reference_of
 from oxq.models.source import Source
 from oxq.targets import Target, target_of
+
+_TIMING_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,7 @@ class Setup:
     samples: Split
     #: A row for each sample that the report's were taken from.
     labels: Array | None
-    #: The call that is timed, and its batch size.
-    feed: Feed
-    batch: int
+    watch: Stopwatch
     notices: list[str]
     #: The files that the result must not replace.
     files: tuple[Path, ...]
@@ -47,6 +48,8 @@ def prepare(
     labels = config.labels if labels is None else labels
     data, eval_data = (config.data if data is None else data), (config.eval_data if eval_data is None else eval_data)
     target = target_of(config)
+    if config.fused_ops and config.tune:
+        fused_ops_library()  # The alternatives are timed with it, so its lack must show before the search.
     source = with_shapes(source, config.input_shape) if target.whole_graph else source
     reference = reference_of(source)
     reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels)
@@ -62,11 +65,11 @@ def prepare(
         samples = Split(given, given, evaluation or given, "eval-data")
     else:
         samples = split(given, evaluation, choosing=bool(steps_of(config)))
-    feed, batch = timing_feed(samples.fit[0], source.inputs, config.batch)
+    watch = Stopwatch(*timing_feed(samples.fit[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS)
     files = (*source.files, *input_files(data, eval_data, labels, *config.plugin))
     judge = Judge(reference, tasks_of(source, reference, samples.fit, config))
     truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
-    return Setup(config, target, source, judge, samples, truth, feed, batch, list(dict.fromkeys(notices)), files)
+    return Setup(config, target, source, judge, samples, truth, watch, list(dict.fromkeys(notices)), files)
 
 
 def _labels(

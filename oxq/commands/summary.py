@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import onnx
 
@@ -17,17 +18,24 @@ from oxq.fit.sequential import refinable_layers
 from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_graphs
 from oxq.measure import limits
+from oxq.measure.fused import both_ways
 from oxq.measure.judging import Judgement
 from oxq.measure.labels import LabelScorer
 from oxq.measure.proof import Proof, Prover
+from oxq.models.runnable import Executable
 from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
+from oxq.ops.cost import Clock
 from oxq.plan import Plan, listing
 from oxq.plan.derived import is_on_kernels
 from oxq.plan.files import Decisions
+from oxq.plan.fusable import fusable
 from oxq.progress import announce
 from oxq.report.documents import Report
 from oxq.targets import TARGETS
+
+# Percent of the time, by the cost model.
+_WORTH_FUSING = 12
 
 
 def assemble_report(
@@ -35,11 +43,10 @@ def assemble_report(
 ) -> Report:
     announce("Verifying")
     plan, samples, config = decisions.plan, setup.samples, setup.config
-    prover = Prover(
-        setup.source.proto, setup.judge.reference, setup.target, samples.report, setup.feed, setup.batch, config.threads
-    )
-    proof = prover.prove(model)
-    judgement = _judged(setup, plan, proof, budget)
+    prover = Prover(setup.source.proto, setup.judge.reference, setup.target, samples.report, setup.watch)
+    proof, judge = prover.prove(model), partial(_judged, setup, plan, budget)
+    ways = both_ways(model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic)
+    judgement = ways.judgement
     use = SampleUse(
         generated=samples.fit.generated,
         input_ranges=dict(samples.fit.ranges),
@@ -60,7 +67,7 @@ def assemble_report(
         blocks=decisions.blocks,
         rewrites=decisions.provenance.rewrites,
         steps=decisions.provenance.steps,
-        float_nodes=[*_wide_layers(plan), *listing.float_nodes(plan.placement)],
+        float_nodes=[*_wide_layers(plan), *listing.float_nodes(plan.placement, plan.target)],
         samples=use,
         sqnr_db=judgement.sqnr_db,
         outputs=judgement.outputs,
@@ -68,13 +75,19 @@ def assemble_report(
         size=Size(setup.source.size, model.ByteSize()),
         proof=proof.basis,
         speed=proof.speed,
+        fused=ways.fused,
         io=read_codings(model),
         budget=_replayed_budget(setup, judgement, model) if config.plan else budget,
         tuning=tuning,
-        warnings=[*_warnings(setup, decisions, proof, judgement, use), *_size_warnings(setup.source, model)],
+        warnings=[
+            *_warnings(setup, decisions, proof, judgement, use),
+            *ways.warnings,
+            *_size_warnings(setup.source, model),
+        ],
         notices=[
             *setup.notices,
             *_import_notices(setup),
+            *_fusing_notices(setup, plan, model),
             *_weight_notices(plan, exporter_of(setup, decisions), model, prover),
         ],
     )
@@ -84,14 +97,14 @@ def assemble_report(
     return with_layers(report, setup, quantized, samples.report, setup.target.arithmetic)
 
 
-def _judged(setup: Setup, plan: Plan, proof: Proof, budget: BudgetOutcome | None) -> Judgement:
+def _judged(setup: Setup, plan: Plan, budget: BudgetOutcome | None, model: Executable) -> Judgement:
     scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.tasks)
     if not plan.calibrated and not refinable_layers(plan) and setup.samples.report_source == "in-sample":
-        return setup.judge.judge(proof.loaded, setup.samples.report, scorer=scorer)  # No sample shaped it.
+        return setup.judge.judge(model, setup.samples.report, scorer=scorer)  # No sample shaped it.
     doubt = ""
     if budget and budget.used_report_samples:
         doubt = "the budget was searched on these samples too. Give new ones to oxq diff"
-    return setup.judge.judge_held_out(proof.loaded, setup.samples, doubt, scorer)
+    return setup.judge.judge_held_out(model, setup.samples, doubt, scorer)
 
 
 def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto) -> BudgetOutcome | None:
@@ -134,6 +147,7 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judge
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
     is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
     advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
+    advice = "That is without the library of fused ops." if config.fused_ops else advice
     yield from limits.speed_warnings(proof.speed, advice, "the original" if setup.source.is_quantized else "float")
     if not proof.warnings:
         yield from limits.saturation_warnings(proof.kernels)
@@ -181,6 +195,14 @@ def _import_notices(setup: Setup) -> Iterator[str]:
         yield "The model's own weights are kept. If they use the full range, they can saturate on x86 without VNNI."
 
 
+def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterator[str]:
+    if setup.config.fused_ops and not model.functions:
+        yield "--fused-ops changed nothing: no activation or gate here has a kernel of its own between 8-bit tensors."
+    nodes = [node for run in fusable(plan) for node in run.nodes] if plan.target.on_cpu_kernels else []
+    if nodes and not setup.config.fused_ops and Clock(plan.graph, setup.watch.feed).share(nodes) >= _WORTH_FUSING:
+        yield "Activations and gates take much of this model's time. --fused-ops makes them faster."
+
+
 def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover: Prover) -> Iterator[str]:
     """What it costs to keep imported weights exact."""
     unsigned = {name: weights.zero_points for name, weights in plan.weights.items() if weights.zero_points is not None}
@@ -191,7 +213,7 @@ def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover
     as_given = nearest_weights(plan.graph, plan.placement, TARGETS["vnni"])
     if changed := {name: as_given[name] for name in unsigned if as_given[name].zero_points is None}:
         other = export(replace(plan, weights={**plan.weights, **changed}))
-        cost = prover.speed(prover.timed(model, other)).speedup
+        cost = prover.watch.speed(*prover.timed(model, other)).speedup
         yield (
             f"The weights of {len(changed)} of the layers could saturate without VNNI, so they are stored as uint8, "
             f"with the same values. That takes {cost:.2f}× the time on this CPU. --target vnni keeps them as int8."

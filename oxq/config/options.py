@@ -151,6 +151,7 @@ class Config:
     opset: int | None = _option(None, _OPSET, _QUANTIZE, decides=True)
     io: str = _option("float", ("float", "uint8", "int8"), _QUANTIZE, decides=True)
     integer_lstm: bool = _option(False, FLAG, _QUANTIZE, decides=True)
+    fused_ops: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     fast: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     skip: Sequence[str] = _option((), _STEPS, _QUANTIZE, decides=True)
     keep_float: Sequence[str] = _option((), NAMES, _WITH_PATTERNS, decides=True)
@@ -190,6 +191,8 @@ class Config:
             raise OxqError("int8 inputs and outputs need opset 14 or later. Raise --opset, or use --io uint8.")
         if self.integer_lstm and self.target not in TARGET_NAMES[:3]:
             raise OxqError(f"integer_lstm uses an op of onnxruntime's own, which --target {self.target} lacks.")
+        if self.fused_ops and (self.target not in TARGET_NAMES[:3] or self.activation_bits == 16):
+            raise OxqError("fused_ops are 8-bit kernels for onnxruntime's CPU targets: cpu, vnni and arm64.")
         if uses_16_bits(self) and (self.opset or 21) < 21:
             raise OxqError("16-bit activations need opset 21 or later. Raise --opset.")
 

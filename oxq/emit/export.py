@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from oxq.emit import write
+from oxq.emit.fused import attach, fuse
 from oxq.emit.interface import make_interface_integer
 from oxq.emit.writer import Writer
 from oxq.graph import Builder, Graph, integer_io, lineage
@@ -30,19 +31,23 @@ class Exporter:
     #: With integer `io`: what the pinned inputs' uint8 codes stand for.
     inputs: Mapping[str, Coding] = field(default_factory=dict)
     float_outputs: tuple[str, ...] = ()
+    fused_ops: bool = False
 
     def __call__(self, plan: Plan, stamp: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
+        lineages = {} if stamp is None else _lineages(writer, codings)
+        calls = fuse(writer) if self.fused_ops else []
         model = _compact(writer.graph, share_weights=plan.target.on_cpu_kernels)
+        attach(model, calls)
         _copy_description(self.original, model)
         for value in (*model.graph.input, *model.graph.output):
             if value.name in codings:
                 value.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(self.io))
         added = {integer_io.METADATA_KEY: write_codings(codings)} if codings else {}
         if stamp is not None:
-            added |= {**stamp, lineage.METADATA_KEY: lineage.write_lineage(_lineages(writer, codings))}
+            added |= {**stamp, lineage.METADATA_KEY: lineage.write_lineage(lineages)}
         model.metadata_props.extend(entry for entry in self.original.metadata_props if entry.key not in added)
         model.metadata_props.extend(onnx.StringStringEntryProto(key=key, value=value) for key, value in added.items())
         return model

@@ -11,7 +11,7 @@ from oxq.emit.plain import operand, write_plain, write_rounding
 from oxq.emit.writer import Writer
 from oxq.graph import Builder, Grid, Node
 from oxq.graph.grid import TOP_CODE, UNIT_GRID
-from oxq.graph.operands import clamp_bounds
+from oxq.graph.operands import blends, clamp_bounds
 from oxq.ops import activations, gate_span
 from oxq.ops.record import Form
 from oxq.ops.table import op_of
@@ -118,6 +118,11 @@ def _on_codes(writer: Writer, build: Builder, node: Node) -> bool:
     return True
 
 
+def _as_resize(writer: Writer, build: Builder, node: Node) -> bool:
+    """onnxruntime's 8-bit linear kernel rounds down, and other runtimes to nearest. So a blend is left to float."""
+    return (node.style.truncates or not blends(node)) and _on_codes(writer, build, node)
+
+
 def _negated(writer: Writer, build: Builder, tensor: str) -> str:
     """There is no integer Sub. On the mirrored grid, a Mul by -1 is exact."""
     grid = writer.plan.grids[tensor]
@@ -129,6 +134,7 @@ def _negated(writer: Writer, build: Builder, tensor: str) -> str:
 _FORMS: dict[Form, Callable[[Writer, Builder, Node], bool]] = {
     Form.QDQ: lambda writer, build, node: False,
     Form.CODES: _on_codes,
+    Form.RESIZE: _as_resize,
     Form.CLAMP: _as_clamp,
     Form.AFFINE: _as_affine,
     Form.HARD_SIGMOID: _as_hard_sigmoid,

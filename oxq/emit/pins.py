@@ -9,16 +9,18 @@ from oxq.emit.writer import Writer
 from oxq.graph import Builder, Node
 from oxq.ops.qdq import DQ, grid_of
 
-#: int8 codes are uint8 ones less this. A Cast and a wrapping Add convert them, with no Q or DQ.
-HALF = np.uint8(128)
+#: int8 codes are uint8 ones less this. It is added in int32, since runtimes differ on whether 8 bits wrap.
+HALF = np.int32(128)
 
 
 def as_signed(build: Builder, codes: str, out: str) -> str:
-    return build.op("Cast", build.op("Add", codes, HALF), to=TensorProto.INT8, out=out)
+    return build.op(
+        "Cast", build.op("Sub", build.op("Cast", codes, to=TensorProto.INT32), HALF), to=TensorProto.INT8, out=out
+    )
 
 
 def as_unsigned(build: Builder, codes: str) -> str:
-    return build.op("Add", build.op("Cast", codes, to=TensorProto.UINT8), HALF)
+    return build.op("Cast", build.op("Add", build.op("Cast", codes, to=TensorProto.INT32), HALF), to=TensorProto.UINT8)
 
 
 def write_pin(writer: Writer, node: Node) -> None:

@@ -9,6 +9,7 @@ from oxq.facts.parts import (
     Block,
     BudgetOutcome,
     FloatNode,
+    FusedRun,
     Kernels,
     LabelScore,
     NearMiss,
@@ -40,6 +41,8 @@ class Facts:
     warnings: list[str] = field(default_factory=list)
     #: How anything that was open to interpretation was read.
     notices: list[str] = field(default_factory=list)
+    #: Of a model with fused ops, where their library could be built.
+    fused: FusedRun | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,6 +64,19 @@ class Speed:
 
 
 @dataclass(frozen=True)
+class FusedRun:
+    """A model with fused ops, run with their library. The report's other figures are those without it."""
+
+    #: How many of the library's kernels run.
+    kernels: int
+    #: Beside the same file without the library, and beside float.
+    over_stock: Speed
+    speed: Speed | None = None
+    sqnr_db: float | None = None
+    verdict: str | None = None
+
+
+@dataclass(frozen=True)
 class Size:
     float_bytes: int
     int8_bytes: int

@@ -67,6 +67,10 @@ def permutation(graph: Graph, node: Node) -> list[int] | None:
     return list(node.attrs.get("perm", range(rank or 0)[::-1])) or None
 
 
+def blends(node: Node) -> bool:
+    return node.op == "Resize" and node.attrs.get("mode") == "linear"
+
+
 def needs_channels_first(node: Node) -> bool:
     """onnxruntime has such a Resize for one layout only."""
     return node.op == "Resize" and (node.attrs.get("mode") == "cubic" or bool(node.attrs.get("antialias")))

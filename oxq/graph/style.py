@@ -66,6 +66,8 @@ class Style:
     percentile: float = 99.99
     weights: WeightGrid | None = None
     packed: Packed | None = None
+    #: A linear Resize in a plan of format 1. Its biases count on onnxruntime's 8-bit kernel, which rounds down.
+    truncates: bool = False
 
 
 @dataclass(frozen=True)

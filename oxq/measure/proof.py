@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
 
 from oxq.data.samples import Samples
 from oxq.facts.parts import Kernels, Speed
-from oxq.graph import Feed
 from oxq.measure.soundness import check_format, check_fusion, check_saturation, unrounded
-from oxq.measure.timing import measure_speed
+from oxq.measure.timing import Stopwatch
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import optimized
 from oxq.targets import Target
 from oxq.targets.cpu.kernels import count_kernels, this_cpu_saturates
 
 _NAME = "the int8 model"
-_TIMING_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -38,10 +35,7 @@ class Prover:
     reference: Runnable
     target: Target
     samples: Samples
-    #: What is timed, and how.
-    feed: Feed
-    batch: int
-    threads: int
+    watch: Stopwatch
 
     def prove(self, model: onnx.ModelProto) -> Proof:
         inherited_fault = check_format(model, self.original)
@@ -49,17 +43,14 @@ class Prover:
         if self.target.on_cpu_kernels:
             return self._on_onnxruntime(model, warnings)
         runtime = self.target.runtime
-        census, loaded = runtime.census(model, _NAME), runtime.load(model, _NAME, self.threads)
+        census, loaded = runtime.census(model, _NAME), runtime.load(model, _NAME, self.watch.threads)
         speed = None
         if runtime.runs_here:
-            speed = self.speed([runtime.load(self.original, "the model", self.threads), loaded])
+            speed = self.watch.speed(runtime.load(self.original, "the model", self.watch.threads), loaded)
         return Proof(runtime.basis, census.kernels, loaded, speed, warnings + census.faults)
 
-    def speed(self, pair: Sequence[Executable]) -> Speed:
-        return measure_speed(pair, self.feed, self.batch, self.threads, _TIMING_SECONDS)
-
     def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
-        return [Runnable(model, "the model", threads=self.threads) for model in models]
+        return [Runnable(model, "the model", threads=self.watch.threads) for model in models]
 
     def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
         kernels = count_kernels(optimized(model, _NAME))
@@ -75,6 +66,6 @@ class Prover:
         fused = Runnable(model, _NAME, arithmetic="exact" if kernels.saturating else "native")
         exact = unrounded(self.original) if inherited else self.reference
         check_fusion(exact, fused, Runnable(model, _NAME, level="none"), self.samples)
-        as_deployed = self.threads == 1 and not kernels.saturating and not inherited
+        as_deployed = self.watch.threads == 1 and not kernels.saturating and not inherited
         pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
-        return Proof(self.target.runtime.basis, kernels, fused, self.speed(pair), warnings)
+        return Proof(self.target.runtime.basis, kernels, fused, self.watch.speed(*pair), warnings)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -65,15 +66,24 @@ def speedups(times: Array) -> Array:
     return np.asarray(np.median(times[:, :1] / times, axis=0))
 
 
-def measure_speed(models: Sequence[Executable], feed: Feed, batch: int, threads: int, seconds: float) -> Speed:
-    """Of the second model, beside the first."""
-    times = race(models, feed, seconds)
-    float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
-    # Whole rounds are drawn, so that a busy moment stays with both models.
-    drawn = np.median(times[np.random.default_rng(0).integers(len(times), size=(400, len(times)))], axis=1)
-    speedup, (low, high) = float_ms / int8_ms, np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975])
-    interval = min(float(low), speedup / _LEAST_DOUBT), max(float(high), speedup * _LEAST_DOUBT)
-    return Speed(float_ms, int8_ms, speedup, threads, batch, cpu_name(), interval)
+@dataclass(frozen=True)
+class Stopwatch:
+    """The call that is timed, and how."""
+
+    feed: Feed
+    batch: int
+    threads: int
+    seconds: float
+
+    def speed(self, first: Executable, second: Executable) -> Speed:
+        """Of the second model, beside the first."""
+        times = race([first, second], self.feed, self.seconds)
+        float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
+        # Whole rounds are drawn, so that a busy moment stays with both models.
+        drawn = np.median(times[np.random.default_rng(0).integers(len(times), size=(400, len(times)))], axis=1)
+        speedup, (low, high) = float_ms / int8_ms, np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975])
+        interval = min(float(low), speedup / _LEAST_DOUBT), max(float(high), speedup * _LEAST_DOUBT)
+        return Speed(float_ms, int8_ms, speedup, self.threads, self.batch, cpu_name(), interval)
 
 
 def cpu_name() -> str:

@@ -22,7 +22,7 @@ from oxq.models.surgery import edited
 def _least_opset(source: Source, config: Config) -> int:
     if uses_16_bits(config):
         return 21
-    # An Add on uint8 turns int8 codes into those of the body.
+    # Released plans with int8 ends are at this opset.
     ends = (*source.inputs.values(), *source.outputs.values())
     has_int8_ends = config.io == "int8" or (source.is_quantized and any(kind.dtype == np.int8 for kind in ends))
     return 14 if has_int8_ends else OPSETS[0]

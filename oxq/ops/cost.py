@@ -72,6 +72,9 @@ class Clock:
         """One more elementwise kernel over each tensor."""
         return sum(self.sizes.get(name, 0) * ELEMENT_COST + KERNEL_COST for name in tensors) / self._percent
 
+    def share(self, nodes: Iterable[Node]) -> float:
+        return sum(node_cost(self._graph, node, self.sizes) + KERNEL_COST for node in nodes) / self._percent
+
     def floating(self, node: Node) -> float:
         """What the node takes longer in float."""
         extra = float_cost(self._graph, node, self.sizes) - node_cost(self._graph, node, self.sizes)

@@ -53,6 +53,8 @@ class Form(Enum):
     QDQ = auto()
     #: On its input's codes, as they are.
     CODES = auto()
+    #: On the codes if it only copies them. A blend is rounded, on the same grid.
+    RESIZE = auto()
     #: A Clip of the codes, unless their grid already ends there.
     CLAMP = auto()
     #: As `x * factor + offset`, which the same codes can stand for on another grid.

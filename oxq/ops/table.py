@@ -23,4 +23,4 @@ UNARY, BINARY, WEIGHT_OPS = having(Trait.UNARY), having(Trait.BINARY), having(Tr
 GATES, SQUASHES, AVERAGES = having(Trait.GATES), having(Trait.SQUASHES), having(Trait.AVERAGES)
 CLAMPS = tuple(name for name, op in OPS.items() if op.form is Form.CLAMP)
 #: These give values within the range of their first input, so they can run on its codes.
-ON_CODES = tuple(name for name, op in OPS.items() if op.form in (Form.CODES, Form.CLAMP))
+ON_CODES = tuple(name for name, op in OPS.items() if op.form in (Form.CODES, Form.RESIZE, Form.CLAMP))

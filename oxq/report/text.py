@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from oxq.errors import printable
-from oxq.facts.commands import DiffFacts, InspectFacts, QuantizeFacts
+from oxq.facts.commands import DiffFacts, Facts, InspectFacts, QuantizeFacts
 from oxq.facts.layers import Layers
 from oxq.facts.parts import Block
 from oxq.report import wording
@@ -63,6 +63,7 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
         yield "Steps", ", ".join(report.steps) or "plain ranges"
     if report.speed:
         yield "Speed", wording.speed_change(report.speed, "the original" if "pin" in report.patterns else "float")
+    yield from _fused(report)
     for name, coding in report.io.items():
         scale, zero_point = (", ".join(f"{value:.6g}" for value in v) for v in (coding.scale, coding.zero_point))
         yield "Integer I/O", f"{short(name)}: {coding.dtype}, scale {scale}, zero point {zero_point}"
@@ -85,6 +86,7 @@ def _diff(diff: DiffFacts) -> Iterator[Row]:
         yield wording.labels(diff.labels)
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)
     yield "Speed", wording.speed_change(diff.speed)
+    yield from _fused(diff)
     yield "Size", wording.size_change(diff.size)
     yield "Kernels", f"int8: {wording.kernel_counts(diff.kernels)}"
     yield "Kernels", f"float: {wording.kernel_counts(diff.float_kernels)}"
@@ -97,12 +99,22 @@ def _inspection(inspection: InspectFacts) -> Iterator[Row]:
     if inspection.kernels:
         yield "Kernels", wording.kernel_counts(inspection.kernels)
         yield "Runs as", wording.counts(inspection.kernels.by_op)
+        yield from _fused(inspection)
     else:
         yield "Patterns", wording.counts(inspection.patterns)
         yield from _few("Blocks", list(_blocks(inspection.blocks)), _MOST_LISTED)
         misses = [f"{miss.pattern} at {short(miss.name)}: {miss.reason}" for miss in inspection.near_misses]
         yield from _few("Near misses", misses or ["none"], _MOST_LISTED // 2)
     yield from _few("Float", wording.by_reason(inspection.float_nodes) or ["nothing stays float"], _MOST_LISTED)
+
+
+def _fused(facts: Facts) -> Iterator[Row]:
+    if run := facts.fused:
+        outcome = f": {run.verdict}, {wording.decibels(run.sqnr_db)}" if run.sqnr_db is not None else ""
+        yield "Fused ops", f"{run.kernels} kernels with the library{outcome}"
+        if run.speed:
+            yield "Fused ops", wording.speed_change(run.speed)
+        yield "Fused ops", wording.speed_change(run.over_stock, "the same file without it")
 
 
 def _blocks(blocks: Sequence[Block]) -> Iterator[str]:

@@ -33,7 +33,5 @@ def search(
 
     (candidate, outcome), tuning = finish(graph), None
     if config.tune and (outcome is None or outcome.met):
-        (candidate, outcome), tuning = tune(
-            graph, (candidate, outcome), finish, samples, evaluator, feed, config.threads
-        )
+        (candidate, outcome), tuning = tune(graph, (candidate, outcome), finish, samples, evaluator, feed, config)
     return candidate, outcome, tuning

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oxq.config import Config
 from oxq.data.split import Split
 from oxq.facts.parts import BudgetOutcome, Tuning
 from oxq.graph import Feed, Graph, Node
@@ -45,10 +46,11 @@ def tune(
     samples: Split,
     evaluator: Evaluator,
     feed: Feed,
-    threads: int,
+    config: Config,
 ) -> tuple[Finalist, Tuning]:
     """Rough sketches of many alternatives race first. `finish` then does the full work for the finalists."""
-    regions = _regions(graph, feed)
+    regions, threads = _regions(graph, feed), config.threads
+    export = replace(evaluator.export, fused_ops=config.fused_ops)
     everything = frozenset(range(len(regions)))
 
     def held(alternative: _Alternative) -> Graph:
@@ -56,7 +58,7 @@ def tune(
         return hold(graph, nodes, "float is faster for it on this CPU, so only its weights are 8-bit", stored=True)
 
     def timed(candidate: Candidate) -> Runnable:
-        return Runnable(evaluator.export(candidate.plan), "an alternative", threads=threads)
+        return Runnable(export(candidate.plan), "an alternative", threads=threads, fused=config.fused_ops)
 
     def sketch(alternative: _Alternative) -> Runnable:
         calls = evaluator.inside(samples.fit[:_SKETCH_CALLS], graph)

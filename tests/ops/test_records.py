@@ -123,7 +123,7 @@ def test_a_global_pool_has_a_scale_of_its_own():
         (lambda s, x: s.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="cubic"), "cubic"),
         (lambda s, x: s.AveragePool(x, kernel_shape=[2, 2], dilations=[2, 2]), "dilations"),
         (lambda s, x: s.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1), "ceil"),
-        (lambda s, x: s.ConvTranspose(x, s.filters(8, 4, 2, 2), group=2), "no integer ConvTranspose"),
+        (lambda s, x: s.ConvTranspose(x, s.filters(8, 4, 2, 2), group=2), "cannot be written as an integer Conv"),
     ],
 )
 def test_other_ops_stay_float_with_a_reason(op, reason):

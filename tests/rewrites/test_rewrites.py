@@ -187,16 +187,18 @@ def test_conv_transpose_becomes_an_integer_conv(size, kernel, settings, applies)
         (("H", "W"), [2, 2], {"mode": "linear"}, False),
     ],
 )
-def test_resize_runs_on_codes_with_no_truncation_bias(size, scales, settings, applies):
+def test_a_resize_rounds_to_nearest(size, scales, settings, applies):
     s = Sketch("N", 8, *size)
     y = s.conv(s.Resize(s.conv(s.x, 8, 8), "", [1.0, 1.0, *scales], **settings), 8, 8, 3)
     assert lowered(s, y)["resize_as_gathers"] == applies
-    assert_integer(quantized(s, y))
+    result = quantized(s, y)
+    assert_integer(result, 2 if applies else 4)
+    assert ("Resize" in [node.op for node in result.report.float_nodes]) != applies
 
     s = Sketch("N", 8, *size)
     x = s.Resize(s.conv(s.x, 8, 8), "", [1.0, 1.0, *scales], **settings)
     model, feeds = s.model(s.Conv(x, np.full((16, 8, 1, 1), 1 / 8), np.full(16, 0.1))), s.feeds(40)
-    errors = np.array(collect(oxq.quantize(model, feeds).model, feeds)) - collect(model, feeds)
+    errors = np.array(collect(oxq.quantize(model, feeds, fast=True).model, feeds)) - collect(model, feeds)
     assert abs(errors.mean()) < 0.2 * errors.std()
 
 

@@ -32,7 +32,7 @@ def gemm(graph: Graph, node: Node) -> Claim | str:
 @pattern("conv-transpose")
 def conv_transpose(graph: Graph, node: Node) -> str:
     """One that is still here could not be lowered."""
-    return "onnxruntime has no integer ConvTranspose, and this one's groups, dilations or sizes rule out a Conv"
+    return "it cannot be written as an integer Conv: its groups, dilations, sizes or weights rule that out"
 
 
 @pattern("recurrent")

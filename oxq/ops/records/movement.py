@@ -7,7 +7,7 @@ from functools import partial
 
 from oxq.graph import Graph, Need, Node
 from oxq.graph.claims import Claim, pattern
-from oxq.graph.operands import integers, needs_channels_first, scalar
+from oxq.graph.operands import blends, integers, needs_channels_first, scalar
 from oxq.ops.record import Form, Op, Trait, always
 
 _MOST_PIXELS = 1 << 23
@@ -54,7 +54,7 @@ def resize(graph: Graph, node: Node) -> Claim | str:
         return "onnxruntime has no cubic or antialiased Resize for 8 bits"
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return "it can fill with a value that is not on the grid"
-    return Claim((node,), Need.FOLLOWS)
+    return Claim((node,), Need.BETWEEN if blends(node) else Need.FOLLOWS)
 
 
 def _is_channel_axis(graph: Graph, node: Node, axis: int) -> bool:
@@ -87,5 +87,5 @@ RECORDS = (
     _moving("ReduceMax", _MAXIMUM),
     _moving("ReduceMin", Trait.SELECTS),
     _moving("Pad", pattern=pad, passes_gains=always),
-    _moving("Resize", pattern=resize, passes_gains=always),
+    Op("Resize", pattern=resize, form=Form.RESIZE, passes_gains=always),
 )

@@ -19,7 +19,7 @@ from oxq.errors import OxqError, cause
 from oxq.files import check_destination, read_text, write_atomically
 from oxq.models.source import Source
 from oxq.plan.files.decisions import applied, node_decisions, tensor_decisions
-from oxq.plan.files.formats import FORMAT, Decisions, FileRef, PlanFile
+from oxq.plan.files.formats import FORMAT, Decisions, FileRef, PlanFile, format_of
 from oxq.plan.files.graph_file import read_graph_file, write_graph_file
 
 __all__ = ["Decisions", "SavedPlan", "graph_path", "read_plan", "write_plan"]
@@ -39,7 +39,7 @@ def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Sourc
     check_destination(path, protected)
     content = write_graph_file(decisions)
     file = PlanFile(
-        format=FORMAT if decisions.plan.placement.dynamic else 1,
+        format=format_of(decisions.plan),
         model_sha256=source.sha256,
         weights=FileRef(graph_path(path).name, _digest(content)),
         made=decisions.provenance,
@@ -86,7 +86,13 @@ def read_plan(path: str | os.PathLike[str], source: Source, config: Config) -> S
     if _digest(content) != file.weights.sha256:
         raise OxqError(f"{beside} is not the file that was saved with the plan {path}. Keep the two together.")
     config = _with_options(config, file, path)
-    stored = read_graph_file(content, file.made)
+    # Fused ops change no decision, so any plan can be written with them.
+    made = (
+        msgspec.structs.replace(file.made, options=file.made.options | {"fused_ops": True})
+        if config.fused_ops
+        else file.made
+    )
+    stored = read_graph_file(content, made)
     return SavedPlan(replace(stored, plan=applied(stored.plan, file, os.fspath(path))), config, (Path(path), beside))
 
 
@@ -106,7 +112,7 @@ def _parsed(path: str | os.PathLike[str]) -> PlanFile:
 def _with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) -> Config:
     made_with, usual = file.made.options, deciding_options(Config())
     for name, value in deciding_options(config).items():
-        if name not in (*_ABOUT_SAMPLES, *_ABOUT_JUDGING, "max_drop") and value not in (
+        if name not in (*_ABOUT_SAMPLES, *_ABOUT_JUDGING, "max_drop", "fused_ops") and value not in (
             usual.get(name),
             made_with.get(name),
         ):
@@ -115,7 +121,7 @@ def _with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) 
             )
     if (config.patterns or config.plugin) and "patterns" not in made_with:
         raise OxqError(f"The plan {path} was made without patterns of your own, so they would have no effect.")
-    kept: dict[str, Any] = {name: made_with[name] for name in ("target", "io") if name in made_with}
+    kept: dict[str, Any] = {name: made_with[name] for name in ("target", "io", "fused_ops") if name in made_with}
     kept |= {
         name: made_with[name] for name in _ABOUT_JUDGING if name in made_with and getattr(config, name) in (None, {})
     }

@@ -8,6 +8,7 @@ from dataclasses import replace
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Graph, Grid, Need, Node
 from oxq.graph.layers import as_layer
+from oxq.graph.operands import blends
 from oxq.ops import ON_CODES
 from oxq.ops.record import Trait
 from oxq.ops.table import op_of
@@ -60,7 +61,7 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
     for node in graph.nodes:
         decision = file.nodes.get(node.name)
         if decision and decision.precision == "integer":
-            graph.restyle(node, need=Need.ALWAYS)
+            graph.restyle(node, need=Need.ALWAYS, truncates=file.format == 1 and blends(node))
         elif decision:
             is_dynamic = decision.precision == "dynamic"
             if is_dynamic and not (can_be_dynamic(graph, node) and stored.target.on_cpu_kernels):

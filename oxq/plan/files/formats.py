@@ -10,9 +10,10 @@ from msgspec import Meta, Struct
 from oxq.facts.parts import Block
 from oxq.graph.grid import LEAST_SCALE, MOST_SCALE
 from oxq.graph.integer_io import Coding
+from oxq.graph.operands import blends
 from oxq.plan import Plan
 
-#: Format 2 adds the precision "dynamic". A plan without it is written in format 1, which earlier releases read too.
+#: Format 2 adds the precision "dynamic", and rounds a linear Resize to nearest.
 FORMAT: Final = 2
 
 
@@ -65,6 +66,14 @@ class PlanFile(_Entry):
     made: Provenance
     nodes: dict[str, NodeDecision]
     tensors: dict[str, TensorDecision]
+
+
+def format_of(plan: Plan) -> Literal[1, 2]:
+    """Format 1 wherever that means the same, since earlier releases read it too."""
+    resizes = [node for node in plan.placement.integer if blends(node)]
+    if any(node.style.truncates for node in resizes):
+        return 1
+    return FORMAT if plan.placement.dynamic or resizes else 1
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from functools import cache
 
 from oxq.graph import Feed, Graph, Node, Rule, rewrite
+from oxq.graph.operands import blends
 from oxq.graph.shapes import element_counts
 from oxq.plan import hold, place
 from oxq.rewrites.lower.broadcast import scale_and_shift_as_conv, spread_constants, spread_gate
@@ -29,7 +30,7 @@ LOWERINGS = (
         for rule in (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
     ),
 )
-_TRUNCATES = "its 8-bit kernel truncates, and the biases that the model came with cannot make up for that"
+_UNROUNDED = "onnxruntime's 8-bit kernel for it rounds down, which the model that it came in does not"
 
 
 def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
@@ -39,8 +40,7 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
         # The other rewrites would rearrange the weights that it came with, or round values that it does not.
         applied = rewrite(graph, [conv_transpose_as_conv])
         rewrite(graph, [merge_transposes, merge_reshapes])
-        blends = [node for node in graph.nodes if node.op == "Resize" and node.attrs.get("mode") == "linear"]
-        return hold(graph, blends, _TRUNCATES), applied
+        return hold(graph, filter(blends, graph.nodes), _UNROUNDED), applied
 
     def allowed(*rules: Rule) -> list[Rule]:
         return [rule for rule in rules if rule.__name__ not in without]
@@ -50,7 +50,9 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[
     @cache
     def integer_after(rewrites: int) -> set[Node]:
         """Placing is slow, and most rules change nothing."""
-        return {node for node in place(graph).integer if node.style.bits == 8}
+        integer = {node for node in place(graph).integer if node.style.bits == 8}
+        # As Gathers, a blend of codes runs on them whatever comes after it.
+        return integer | {node for node in graph.nodes if blends(node) and graph.producer(node.inputs[0]) in integer}
 
     def on_integer_nodes(rule: Rule) -> None:
         if rule.__name__ not in without:

@@ -1,4 +1,4 @@
-"""Faster and rounder forms of Resize: onnxruntime's own 8-bit kernels are scalar, and the linear one truncates."""
+"""Faster and rounder forms of Resize: onnxruntime's own 8-bit kernels are scalar, and the linear one rounds down."""
 
 from __future__ import annotations
 

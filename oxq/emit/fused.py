@@ -1,0 +1,161 @@
+"""Move runs of a written graph into local functions, whose calls the library of fused ops can take over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from oxq.emit.writer import Writer
+from oxq.fused import DOMAIN
+from oxq.graph import Array, Builder, Graph, Grid, Node, TensorType
+from oxq.graph.protos import write_model, write_node
+from oxq.ops import source_of
+from oxq.ops.qdq import DQ, Q, grid_of
+from oxq.plan.fusable import Fusable, fusable
+from oxq.runtime import Session
+
+# Functions of one name are told apart by an overload, which came with this version.
+_LEAST_IR = 10
+# A larger ratio saturates every product but zero, just as this one does.
+_MOST_RATIO = 256
+
+
+@dataclass(frozen=True)
+class Call:
+    function: onnx.FunctionProto
+    #: onnxruntime cannot infer its shape through a kernel of ours, and needs it to run the next Conv channels-last.
+    result: onnx.ValueInfoProto
+
+
+def fuse(writer: Writer) -> list[Call]:
+    """Replace each run by a call. `attach` gives the written model their functions."""
+    graph, calls = writer.graph, list[Call]()
+    for run in fusable(writer.plan):
+        sources = [writer.coded.get(name, "") for name in (run.x, run.gate) if name]
+        result = writer.coded.get(run.nodes[-1].output, "")
+        shape = [size if isinstance(size, int) else None for size in writer.plan.graph.shape(run.x) or ()]
+        shape = [shape[0], *shape[2:], shape[1]] if run.channels_first else shape
+        if not (body := _body(graph, sources, result, len(shape), run)):
+            continue
+        build = Builder(graph, *reversed(run.nodes))
+        codes = [build.channels_last(name) for name in sources] if run.channels_first else sources
+        parameters = _parameters(body, run, shape, writer.plan.graph)
+        called = graph.fresh(f"{build.stem}/fused") if run.channels_first else result
+        build.op(f"{DOMAIN}:{run.op}", *codes, *parameters, out=called)
+        graph.types[called], graph.opsets[DOMAIN] = TensorType(np.dtype(np.uint8), tuple(shape)), 1
+        if run.channels_first:
+            build.channels_first(called, out=result)
+        function = _function(body, run.op, str(len(calls)), len(codes) + len(parameters))
+        calls.append(Call(function, helper.make_tensor_value_info(called, onnx.TensorProto.UINT8, shape)))
+    return calls
+
+
+def attach(model: onnx.ModelProto, calls: list[Call]) -> None:
+    by_result = {call.result.name: call for call in calls}
+    for node in model.graph.node:
+        if call := by_result.get(node.output[0]):
+            node.overload = call.function.overload
+            model.functions.append(call.function)
+            model.graph.value_info.append(call.result)
+            model.ir_version = max(model.ir_version, _LEAST_IR)
+
+
+def _body(graph: Graph, sources: list[str], result: str, rank: int, run: Fusable) -> Graph | None:
+    """The nodes as they were written, on codes with their channels last. None if they compute nothing."""
+    nodes = graph.between(sources, [result])
+    read = {name for node in nodes for name in node.reads if not graph.producer(name)} - graph.constants.keys()
+    if not any(node.op == Q for node in nodes) or not read <= set(sources):
+        return None
+    body = graph.blank()
+    body.inputs, body.outputs, body.opsets = list(sources), [result], {"": graph.opset}
+    body.types |= dict.fromkeys(sources, TensorType(np.dtype(np.uint8), (None,) * rank))
+    for node in nodes:
+        body.add(node)
+    if run.channels_first:  # Once inlined, these cancel against those around the call.
+        build = Builder(body)
+        body.inputs, body.outputs = [body.fresh("x") for _ in sources], [body.fresh("y")]
+        for name, source in zip(body.inputs, sources, strict=True):
+            body.types[name] = body.types[source]
+            build.channels_first(name, out=source)
+        build.op("Transpose", result, perm=[0, *range(2, rank), 1], out=body.outputs[0])
+    return body
+
+
+def _parameters(body: Graph, run: Fusable, shape: list[int | None], float_graph: Graph) -> list[Array]:
+    """What the kernel needs in order to give the codes that the body gives."""
+    products = [node for node in body.nodes if node.op == "Mul"]
+    if run.op == "Gate":
+        return [_product(body, products[0])]
+    sizes = [size or 1 for size in shape[1:]]
+    if run.op == "Table":
+        is_shared = all(
+            float_graph.constants[x].size == 1 for n in run.nodes for x in n.inputs if x in float_graph.constants
+        )
+        return [_table(body, body.inputs[0], body.outputs[0], [1] * len(sizes) if is_shared else _one_row(sizes))]
+    scaling, product = products[0], products[-1]
+    gains = body.constants[_operands(body, scaling)[1][0]]
+    gains = gains.reshape((1,) * (len(sizes) + 1 - gains.ndim) + gains.shape)
+    gains = np.moveaxis(gains, 1, -1) if run.channels_first else gains
+    table = _table(body, _rounding(body, scaling).output, _operands(body, product)[1][0], [1] * len(sizes))
+    return [np.resize(gains, sizes[-1]), _product(body, scaling), table, _product(body, product)]
+
+
+def _one_row(sizes: list[int]) -> list[int]:
+    """The least that a body with constants per channel, which may be repeated along a row, can be run on."""
+    return [*[1] * (len(sizes) - 2), *sizes[-2:]]
+
+
+def _table(body: Graph, source: str, result: str, sizes: list[int]) -> Array:
+    """Found by running the nodes on every code. It has a row for each channel."""
+    codes = np.arange(256, dtype=np.uint8).reshape(-1, *[1] * len(sizes)) + np.zeros(sizes, np.uint8)
+    inputs = {source: helper.make_tensor_type_proto(onnx.TensorProto.UINT8, codes.shape)}
+    model = write_model(body, body.between({source}, [result]), inputs, [result])
+    found = Session(model, "a fused op's body", pooled=False).run({source: codes})[result]
+    return np.ascontiguousarray(found.reshape(256, -1, sizes[-1])[:, 0].T)
+
+
+def _operands(body: Graph, product: Node) -> list[tuple[str, Grid]]:
+    """The codes that a Mul reads, from before any change of layout, with their grids. The op's own input is first."""
+    found = []
+    for name in product.inputs:
+        source = body.producer(name, DQ)
+        grid = grid_of(body, source)
+        assert source and grid
+        found.append((source_of(body, source.inputs[0], ("Transpose", "Tile")), grid))
+    return sorted(found, key=lambda operand: operand[0] != body.inputs[0])
+
+
+def _rounding(body: Graph, product: Node) -> Node:
+    return next(reader for reader in body.readers(product.output) if reader.op == Q)
+
+
+def _product(body: Graph, product: Node) -> Array:
+    (_, a), (_, b) = _operands(body, product)
+    y = grid_of(body, _rounding(body, product))
+    assert y is not None
+    ratio = np.float32(a.scale) * np.float32(b.scale) / np.float32(y.scale)
+    return np.array([a.zero_point, b.zero_point, y.zero_point, min(ratio, _MOST_RATIO)], np.float32)
+
+
+def _function(body: Graph, op: str, overload: str, operands: int) -> onnx.FunctionProto:
+    """With short names, and its constants inside. It ignores the operands that are there for the kernel."""
+    nodes = body.nodes
+    constants = list(dict.fromkeys(name for node in nodes for name in node.reads if name in body.constants))
+    tensors = [*body.inputs, *constants, *(node.output for node in nodes)]
+    short = {"": "", **{name: f"t{index}" for index, name in enumerate(tensors)}}
+    protos = [
+        helper.make_node("Constant", [], [short[name]], value=numpy_helper.from_array(np.asarray(body.constants[name])))
+        for name in constants
+    ]
+    protos += [
+        write_node(
+            replace(node, name="", inputs=tuple(map(short.__getitem__, node.inputs)), outputs=(short[node.output],))
+        )
+        for node in nodes
+    ]
+    inputs = [short[name] for name in body.inputs] + [f"kernel{index}" for index in range(len(body.inputs), operands)]
+    opsets = [helper.make_opsetid("", body.opset)]
+    return helper.make_function(DOMAIN, op, inputs, [short[body.outputs[0]]], protos, opsets, overload=overload)

@@ -1,0 +1,31 @@
+// The fused ops. Each takes codes with their channels last, and gives codes of the same shape.
+#pragma once
+
+#include "kernels.h"
+
+enum { MOST_INPUTS = 5, MOST_RANK = 8 };
+
+typedef struct {
+    const void *data;
+    size_t rank, count;
+    int64_t shape[MOST_RANK];
+} Tensor;
+
+typedef struct {
+    const Kernels *kernels;
+    Tensor inputs[MOST_INPUTS];
+    uint8_t *y;
+} Call;
+
+typedef struct {
+    const char *name;
+    // A letter for each input: c for uint8 codes, f for floats.
+    const char *types;
+    // What is wrong with the inputs' shapes or values, or NULL.
+    const char *(*check)(const Call *);
+    // Computes the elements from `start` up to `end`.
+    void (*compute)(const Call *, size_t start, size_t end);
+} Op;
+
+enum { OP_COUNT = 3 };
+extern const Op OPS[OP_COUNT];

@@ -1,0 +1,74 @@
+// The few parts of onnxruntime's C interface that the library uses. Its wheel has no header, and its ABI freezes
+// the place of every function.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { API_VERSION = 17, INVALID_ARGUMENT = 2 };
+enum { FLOAT = 1, UINT8 = 2 };  // As ONNX numbers them.
+
+typedef struct Status Status;  // NULL means success.
+typedef struct Context Context;
+typedef struct Domain Domain;
+typedef struct SessionOptions SessionOptions;
+typedef struct TypeAndShape TypeAndShape;
+typedef struct Value Value;
+typedef struct CustomOp CustomOp;
+
+// The slots that lie between two that are used.
+#define BETWEEN(before, after) void *unused_##after[after - before - 1]
+
+typedef struct {
+    Status *(*CreateStatus)(int code, const char *message);
+    BETWEEN(0, 26);
+    Status *(*CreateCustomOpDomain)(const char *name, Domain **);
+    Status *(*CustomOpDomain_Add)(Domain *, const CustomOp *);
+    Status *(*AddCustomOpDomain)(SessionOptions *, Domain *);
+    BETWEEN(28, 51);
+    Status *(*GetTensorMutableData)(const Value *, void **);
+    BETWEEN(51, 60);
+    Status *(*GetTensorElementType)(const TypeAndShape *, int *);
+    Status *(*GetDimensionsCount)(const TypeAndShape *, size_t *);
+    Status *(*GetDimensions)(const TypeAndShape *, int64_t *, size_t);
+    BETWEEN(62, 65);
+    Status *(*GetTensorTypeAndShape)(const Value *, TypeAndShape **);
+    BETWEEN(65, 90);
+    Status *(*KernelContext_GetInput)(const Context *, size_t, const Value **);
+    Status *(*KernelContext_GetOutput)(Context *, size_t, const int64_t *, size_t, Value **);
+    BETWEEN(91, 99);
+    void (*ReleaseTensorTypeAndShapeInfo)(TypeAndShape *);
+    BETWEEN(99, 101);
+    void (*ReleaseCustomOpDomain)(Domain *);
+    BETWEEN(101, 274);
+    Status *(*KernelContext_ParallelFor)(const Context *, void (*)(void *, size_t), size_t total, size_t batches, void *);
+} Api;
+
+typedef struct {
+    const Api *(*GetApi)(uint32_t version);
+} ApiBase;
+
+struct CustomOp {
+    uint32_t version;
+    void *CreateKernel;
+    const char *(*GetName)(const CustomOp *);
+    const char *(*GetExecutionProviderType)(const CustomOp *);
+    int (*GetInputType)(const CustomOp *, size_t);
+    size_t (*GetInputTypeCount)(const CustomOp *);
+    int (*GetOutputType)(const CustomOp *, size_t);
+    size_t (*GetOutputTypeCount)(const CustomOp *);
+    void *KernelCompute;
+    void (*KernelDestroy)(void *kernel);
+    int (*GetInputCharacteristic)(const CustomOp *, size_t);
+    int (*GetOutputCharacteristic)(const CustomOp *, size_t);
+    int (*GetInputMemoryType)(const CustomOp *, size_t);
+    int (*GetVariadicInputMinArity)(const CustomOp *);
+    int (*GetVariadicInputHomogeneity)(const CustomOp *);
+    int (*GetVariadicOutputMinArity)(const CustomOp *);
+    int (*GetVariadicOutputHomogeneity)(const CustomOp *);
+    Status *(*CreateKernelV2)(const CustomOp *, const Api *, const void *info, void **kernel);
+    Status *(*KernelComputeV2)(void *kernel, Context *);
+    void *InferOutputShapeFn;
+    int (*GetStartVersion)(const CustomOp *);
+    int (*GetEndVersion)(const CustomOp *);
+};
