@@ -71,13 +71,13 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def silenced_stderr() -> Iterator[None]:
-    """For libraries that log from C++ straight to the file descriptor."""
-    saved = os.dup(2)
+def silenced(descriptor: int) -> Iterator[None]:
+    """For libraries that log from C++ straight to standard output (1) or error (2)."""
+    saved = os.dup(descriptor)
     try:
         with open(os.devnull, "w") as sink:
-            os.dup2(sink.fileno(), 2)
+            os.dup2(sink.fileno(), descriptor)
         yield
     finally:
-        os.dup2(saved, 2)
+        os.dup2(saved, descriptor)
         os.close(saved)

@@ -10,7 +10,9 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -18,6 +20,7 @@ import onnx
 import onnxruntime as ort
 
 from oxq.errors import OxqError, cause
+from oxq.files import silenced
 from oxq.fused import fused_ops_library
 
 VERSION: str = ort.__version__
@@ -42,6 +45,7 @@ class Session:
     """A CPU session whose failures are `OxqError`s that name `what` was running.
 
     `pooled` keeps memory between calls, as a default session does. `fused` registers oxq's library of fused ops.
+    `qnn` hands what it can to Qualcomm's NPU, or on x86 to its simulator.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class Session:
         arithmetic: Arithmetic = "native",
         pooled: bool = True,
         fused: bool = False,
+        qnn: bool = False,
         dump: Path | None = None,
         profile: Path | None = None,
     ) -> None:
@@ -71,6 +76,8 @@ class Session:
             options.add_session_config_entry("session.disable_double_qdq_remover", "1")
         if fused:
             _register_fused_ops(options)
+        if qnn:
+            _add_qnn(options)
         if profile:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if dump:
@@ -78,16 +85,21 @@ class Session:
         self.what, self.arithmetic = what, arithmetic
         self.outputs = [value.name for value in model.graph.output]
         try:
-            with _stored(model) as source:
-                self._session = ort.InferenceSession(
-                    source, options, providers=["CPUExecutionProvider"], enable_fallback=False
-                )
+            with _stored(model) as source, _without_chatter() if qnn else nullcontext():
+                providers = None if qnn else ["CPUExecutionProvider"]
+                self._session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             raise OxqError(f"onnxruntime {VERSION} cannot load {what}: {cause(error)}") from error
 
     def output_types(self) -> dict[str, tuple[str, list[Any]]]:
         """As onnxruntime infers them: a type such as `tensor(float)`, and dimensions (none if the rank is unknown)."""
         return {value.name: (value.type, value.shape) for value in self._session.get_outputs()}
+
+    def nodes_on_cpu(self) -> list[tuple[str, str]]:
+        """With `qnn`: the name and op of each node that the NPU did not take."""
+        parts = self._session.get_provider_graph_assignment_info()
+        on_cpu = [part for part in parts if part.ep_name == "CPUExecutionProvider"]
+        return [(node.name, node.op_type) for part in on_cpu for node in part.get_nodes()]
 
     def profile(self) -> list[dict[str, Any]]:
         """Stop profiling, and give the events."""
@@ -109,6 +121,33 @@ def _register_fused_ops(options: ort.SessionOptions) -> None:
         raise OxqError(
             f"onnxruntime cannot load {library}: {cause(error)} Delete it, to have it built anew."
         ) from error
+
+
+@cache
+def _qnn() -> Any:
+    qnn = import_module("onnxruntime_qnn")
+    if not any(device.ep_name == qnn.get_ep_name() for device in ort.get_ep_devices()):
+        ort.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
+    return qnn
+
+
+def _add_qnn(options: ort.SessionOptions) -> None:
+    qnn = _qnn()
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.get_ep_name()]
+    settings = {"backend_path": qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
+    options.add_provider_for_devices(devices, settings)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+
+
+@contextmanager
+def _without_chatter() -> Iterator[None]:
+    """Qualcomm's compiler prints as it goes, which would spoil a report on standard output."""
+    with silenced(1), silenced(2):
+        try:
+            yield
+        finally:
+            if os.name == "posix":
+                ctypes.CDLL(None).fflush(None)
 
 
 @contextmanager

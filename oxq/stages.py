@@ -20,10 +20,10 @@ from oxq.ops import RESHAPES
 from oxq.ops.cost import Clock
 from oxq.plan import Plan, place
 from oxq.plan.placement import Placement, with_run_time_scales
-from oxq.rewrites.lower import lower
 from oxq.rewrites.lower.broadcast import spread_constants
 from oxq.rewrites.normalize.reshapes import merge_reshapes
 from oxq.rewrites.normalize.transposes import merge_transposes
+from oxq.rewrites.suiting import suited
 from oxq.sense import Sensitivities, sense
 from oxq.spare import spared
 from oxq.targets import Target
@@ -72,9 +72,7 @@ def lowered(
     without: Collection[str] = (),
 ) -> Lowered:
     """`without` names lowerings to leave out."""
-    rewrites: Counter[str] = Counter()
-    if target.on_cpu_kernels:
-        graph, rewrites = lower(graph, calls[0], without)
+    graph, rewrites = suited(graph, target, calls[0], without)
     return Lowered(place(graph), rewrites, calls, target, allowed, tasks)
 
 

@@ -22,7 +22,7 @@ from oxq.measure.fidelity import decibels
 from oxq.measure.running import stand_in_errors
 from oxq.models.runnable import Runnable
 from oxq.models.source import Source
-from oxq.runtime import Arithmetic
+from oxq.targets import Target
 
 Compared = TypeVar("Compared", bound=ComparisonFacts)
 
@@ -36,23 +36,23 @@ _LEAST_SHARE = 15
 _SHAPING = ("target", "activation_bits", "opset", "fast", "skip", "keep_float")
 
 
-def with_layers(facts: Compared, setup: Setup, quantized: Source, samples: Samples, arithmetic: Arithmetic) -> Compared:
-    layers, added = _traced(setup, quantized, samples, arithmetic, facts.speed)
+def with_layers(facts: Compared, setup: Setup, quantized: Source, samples: Samples, target: Target) -> Compared:
+    layers, added = _traced(setup, quantized, samples, target, facts.speed)
     return replace(facts, layers=layers, notices=[*facts.notices, *added])
 
 
 def _traced(
-    setup: Setup, quantized: Source, samples: Samples, arithmetic: Arithmetic, speed: Speed | None
+    setup: Setup, quantized: Source, samples: Samples, target: Target, speed: Speed | None
 ) -> tuple[Layers, list[str]]:
     from oxq.measure.layers import trace  # It brings Pillow, which a plain run should not wait for.
 
-    layers, notices = trace(setup.source, quantized, setup.judge.tasks, samples, setup.watch.feed, arithmetic, speed)
+    layers, notices = trace(setup.source, quantized, setup.judge.tasks, samples, setup.watch.feed, target, speed)
     is_own = metadata(quantized.proto, "oxq.version") is not None
     if not layers.culprits or (is_own and layers.culprits[0].share < _LEAST_SHARE):
         return layers, notices
     try:
         culprits, more = _tried(
-            layers.culprits, setup, Runnable(quantized.proto, quantized.name, arithmetic=arithmetic)
+            layers.culprits, setup, Runnable(quantized.proto, quantized.name, arithmetic=target.arithmetic)
         )
     except OxqError as error:
         return layers, [*notices, f"No mend could be tried, so none is advised: {error}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from oxq.commands.advice import options_in, with_layers
@@ -12,25 +13,28 @@ from oxq.data.feeds import describe
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
+from oxq.data.shapes import with_shapes
 from oxq.data.split import split
 from oxq.errors import OxqError
 from oxq.facts.parts import Size, Speed
 from oxq.graph import TensorType
+from oxq.graph.integer_io import read_codings
 from oxq.measure import limits
 from oxq.measure.conversion import check_conversion
 from oxq.measure.fused import both_ways
 from oxq.measure.judging import Judge, Judgement
 from oxq.measure.labels import LabelScorer
+from oxq.measure.parting import load_on
 from oxq.measure.reading import tasks_of
-from oxq.measure.soundness import fusion_gap, unrounded
+from oxq.measure.rounding import unrounded
+from oxq.measure.soundness import runtime_gap
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.models.runnable import Executable, Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
 from oxq.progress import announce
 from oxq.report.documents import Diff
-from oxq.runtime import optimized
-from oxq.targets import target_of
-from oxq.targets.cpu.kernels import count_kernels
+from oxq.targets import TARGETS, target_of
+from oxq.targets.cpu import ONNXRUNTIME
 
 _TIMING_SECONDS = 1.0
 
@@ -44,7 +48,7 @@ def diff(
     config: ConfigLike | None = None,
     **options: Any,
 ) -> Diff:
-    """Compare two models with one interface, whoever quantized them. The second runs in a default onnxruntime session.
+    """Compare two models with one interface, whoever quantized them. The second runs on the `target`'s runtime.
 
     The models, `data` and `config` take the forms that `quantize` does. `labels` is an array, a file or a folder of
     class subfolders, with a class or a regression target per sample. `layers=True` shows where the error comes from.
@@ -56,8 +60,17 @@ def diff(
         raise OxqError("Labels belong to samples, but no data was given. Give the samples with --data.")
     first, second = sources = open_model(float_model, config), load_model(int8_model, config)
     _check_interfaces(first, second)
-    reference, model = reference_of(first), Runnable(second.proto, second.name)
-    reader = DataReader(first, reference.run, config, takes_pixels=bool(model.codings), labels=labels)
+    target = TARGETS[config.target]
+    runtime, reference = target.runtime, reference_of(first)
+    load = partial(Runnable, arithmetic=target.arithmetic) if target.on_cpu_kernels else partial(load_on, runtime)
+    model = load(second.proto, second.name)
+    reader = DataReader(
+        _narrowest(first, second) if target.whole_graph else first,
+        reference.run,
+        config,
+        takes_pixels=bool(read_codings(second.proto)),
+        labels=labels,
+    )
     samples = reader.given_or_generated(data, capped=False)
     notices = [*samples.notices, *check_conversion(first, reference, samples)]
     notices += check_conversion(second, reference_of(second), samples) if second.original else []
@@ -68,24 +81,30 @@ def diff(
     def judged(loaded: Executable) -> Judgement:
         return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.tasks))
 
-    ways = both_ways(second.proto, first.proto, judged(model), judged, watch, "native")
+    ways = both_ways(second.proto, first.proto, judged(model), judged, watch, target.arithmetic)
     judgement = ways.judgement
     exact = unrounded(first.proto) if first.is_quantized else reference
-    gap = fusion_gap(exact, model, Runnable(second.proto, second.name, level="none"), samples)
+    gap = runtime_gap(runtime.name, exact, second.proto, load, model, samples) if runtime.runs_here else ""
 
     announce("Timing")
-    timed = [Runnable(source.proto, source.name, threads=config.threads) for source in sources]
-    speed = watch.speed(*timed)
-    float_kernels, kernels = (count_kernels(optimized(source.proto, source.name)) for source in sources)
+    timer = runtime if runtime.runs_here and runtime.can_be_timed else ONNXRUNTIME
+    speed = watch.speed(*(timer.load(source.proto, source.name, config.threads) for source in sources))
+    if timer is not runtime:
+        notices.append(f"The speeds are those of onnxruntime on this CPU. They say nothing about {runtime.name}.")
+    float_kernels, census = (
+        ONNXRUNTIME.census(first.proto, first.name).kernels,
+        runtime.census(second.proto, second.name),
+    )
     advice = "The culprits show where it is lost." if config.layers else "--layers shows where, and tries mends."
     warnings = [
         *limits.verdict_warnings(judgement.outputs, advice),
-        *limits.speed_warnings(speed),
-        *limits.saturation_warnings(kernels),
+        *limits.speed_warnings(speed if timer is runtime else None),
+        *limits.saturation_warnings(census.kernels),
+        *census.faults,
         *ways.warnings,
     ]
     if gap:
-        warnings.append(f"{gap}. A fusion is wrong, or kernels saturate on this CPU.")
+        warnings.append(f"{gap} A kernel is wrong, or saturates on this CPU.")
     found = Diff(
         **limits.verdict_of(judgement),
         states=dict(samples.stream.states) if samples.stream else {},
@@ -98,7 +117,9 @@ def diff(
         fused=ways.fused,
         size=Size(first.size, second.size),
         float_kernels=float_kernels,
-        kernels=kernels,
+        kernels=census.kernels,
+        target=config.target,
+        proof=runtime.basis,
         shortfalls=_shortfalls(judgement, speed, sources, config),
         warnings=warnings,
         notices=notices,
@@ -117,7 +138,13 @@ def diff(
         [],
         (),
     )
-    return with_layers(found, setup, second, samples, "native")
+    return with_layers(found, setup, second, samples, target)
+
+
+def _narrowest(first: Source, second: Source) -> Source:
+    """The first model, with any sizes that the second has fixed, as one for an NPU does."""
+    sizes = {name: [size for size in kind.shape or () if isinstance(size, int)] for name, kind in second.inputs.items()}
+    return with_shapes(first, {name: s for name, s in sizes.items() if s and tuple(s) == second.inputs[name].shape})
 
 
 def _shortfalls(judgement: Judgement, speed: Speed, sources: tuple[Source, Source], config: Config) -> list[str]:

@@ -26,7 +26,7 @@ from oxq.models.runnable import reference_of
 from oxq.models.source import ModelLike, Source
 from oxq.plan import listing, place
 from oxq.report.documents import Inspection
-from oxq.rewrites.lower import lower
+from oxq.rewrites.suiting import suited
 from oxq.targets import target_of
 
 _TIMING_SECONDS = 0.15
@@ -55,7 +55,7 @@ def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: An
     if source.is_quantized:
         return _with_fused_ops(_of_quantized(ends, source, config), source, made_up)
     marked = recognise(source, float_graph(source, config), config, lambda: made_up()[0])
-    placement = place(lower(marked.graph, {})[0] if target_of(config).on_cpu_kernels else marked.graph)
+    placement = place(suited(marked.graph, target_of(config), {})[0])
     # Lowering settles some misses of layers, such as a ConvTranspose's.
     still_float = {node.name for node in placement.reasons}
     misses = [miss for miss in marked.survey.misses if miss.node.op != "ConvTranspose" or miss.node.name in still_float]

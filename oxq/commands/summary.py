@@ -94,7 +94,7 @@ def assemble_report(
     if not config.layers:
         return report
     quantized = Source(model, "the int8 model", 0)
-    return with_layers(report, setup, quantized, samples.report, setup.target.arithmetic)
+    return with_layers(report, setup, quantized, samples.report, setup.target)
 
 
 def _judged(setup: Setup, plan: Plan, budget: BudgetOutcome | None, model: Executable) -> Judgement:

@@ -146,7 +146,7 @@ class Config:
     outputs: Sequence[str] = _option((), NAMES, _ALL)
     keras_names: bool = _option(False, FLAG, _ALL)
 
-    target: str = _option("cpu", TARGET_NAMES, _WITH_PATTERNS, decides=True)
+    target: str = _option("cpu", TARGET_NAMES, _ALL, decides=True)
     activation_bits: int = _option(8, _BITS, _WITH_PATTERNS, decides=True)
     opset: int | None = _option(None, _OPSET, _QUANTIZE, decides=True)
     io: str = _option("float", ("float", "uint8", "int8"), _QUANTIZE, decides=True)

@@ -19,6 +19,7 @@ from oxq.ops import CLAMPS, self_gate
 from oxq.ops.qdq import DQ, Q, grid_of, quantizer_of
 from oxq.plan import Plan
 from oxq.plan.placement import LEAST_SHARED
+from oxq.targets import Target
 
 # The newest that every supported onnxruntime loads.
 _NEWEST_IR = 11
@@ -39,7 +40,7 @@ class Exporter:
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         lineages = {} if stamp is None else _lineages(writer, codings)
         calls = fuse(writer) if self.fused_ops else []
-        model = _compact(writer.graph, share_weights=plan.target.on_cpu_kernels)
+        model = _compact(writer.graph, plan.target)
         attach(model, calls)
         _copy_description(self.original, model)
         for value in (*model.graph.input, *model.graph.output):
@@ -71,8 +72,21 @@ def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.L
     return found
 
 
-def _compact(graph: Graph, *, share_weights: bool) -> onnx.ModelProto:
+def _compact(graph: Graph, target: Target) -> onnx.ModelProto:
     """Equal constants are stored once, and each node says which of the user's nodes it stands for."""
+    if not target.whole_graph:  # QNN reads codes that two DQs share with the scale of the first.
+        _share_constants(graph)
+    if target.on_cpu_kernels:  # Other runtimes want a constant right behind each DQ.
+        _share_weights(graph)
+    nodes = graph.nodes
+    model = write_model(graph, nodes)
+    for node, proto in zip(nodes, model.graph.node, strict=True):
+        if len(node.origins) > 1 and "Linear" not in node.op:
+            proto.doc_string = "\n".join(node.origins)
+    return model
+
+
+def _share_constants(graph: Graph) -> None:
     first: dict[object, str] = {}
     # Each tensor keeps a scale of its own, so that one can be edited without changing others.
     scales = {node.inputs[1] for node in graph.nodes if node.op == Q}
@@ -82,14 +96,6 @@ def _compact(graph: Graph, *, share_weights: bool) -> onnx.ModelProto:
         if value is not None and value.dtype.kind in "fuib" and value.dtype != np.int8 and not graph.is_exposed(name):
             twin = first.setdefault((value.dtype, value.shape, value.tobytes()), name)
             graph.redirect(name, twin, graph.readers(name) if twin != name else ())
-    if share_weights:  # Other runtimes want a constant right behind each DQ.
-        _share_weights(graph)
-    nodes = graph.nodes
-    model = write_model(graph, nodes)
-    for node, proto in zip(nodes, model.graph.node, strict=True):
-        if len(node.origins) > 1 and "Linear" not in node.op:
-            proto.doc_string = "\n".join(node.origins)
-    return model
 
 
 def _share_weights(graph: Graph) -> None:

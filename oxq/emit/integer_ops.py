@@ -106,6 +106,9 @@ def _on_codes(writer: Writer, build: Builder, node: Node) -> bool:
         return False
     graph, x = writer.plan.graph, node.inputs[0]
     op, attrs, rest = node.op, node.attrs, [writer.real(name) for name in node.inputs[1:]]
+    if op == "SpaceToDepth":
+        writer.define(node.output, _space_to_depth(build, writer.codes(x), attrs["blocksize"]))
+        return True
     if op == "Pad":
         rest[1:2] = [build.constant(np.uint8(writer.plan.grids[x].zero_point))]
     elif op == "GlobalMaxPool":
@@ -116,6 +119,13 @@ def _on_codes(writer: Writer, build: Builder, node: Node) -> bool:
     for tensor, codes in zip(node.outputs, outputs, strict=True):
         writer.define(tensor, codes)
     return True
+
+
+def _space_to_depth(build: Builder, codes: str, block: int) -> str:
+    """onnxruntime 1.23 has no SpaceToDepth of uint8. Each place in a block is a strided Slice."""
+    places = [[row, column] for row in range(block) for column in range(block)]
+    parts = [build.op("Slice", codes, place, [2**31 - 1] * 2, [2, 3], [block] * 2) for place in places]
+    return build.op("Concat", *parts, axis=1)
 
 
 def _as_resize(writer: Writer, build: Builder, node: Node) -> bool:

@@ -35,6 +35,20 @@ def write_rounding(writer: Writer, build: Builder, node: Node) -> None:
         writer.define(name, writer.quantize(build, real, writer.plan.grids[name]))
 
 
+def write_comparison(writer: Writer, node: Node) -> None:
+    """An NPU compares codes with codes, so a constant gets a grid that spans the other side too."""
+    plan, build = writer.plan, Builder(writer.graph, node)
+    grid = next((plan.grids[name] for name in node.inputs if writer.is_coded(name)), None)
+    inputs = []
+    for name in node.inputs:
+        if not grid or (value := plan.graph.constants.get(name)) is None:
+            inputs.append(writer.real(name))
+            continue
+        low, high = min(grid.range[0], value.min()), max(grid.range[1], value.max())
+        inputs.append(writer.constant(build, value, Grid.covering(low, high, grid.bits)))
+    writer.graph.add(replace(node, inputs=tuple(inputs)))
+
+
 def operand(writer: Writer, build: Builder, node: Node, name: str) -> str:
     plan = writer.plan
     if (value := plan.graph.constants.get(name)) is None:

@@ -72,6 +72,10 @@ def write_stored(writer: Writer, node: Node) -> None:
         write_dynamic_product(writer, node, names["codes"], names["scales"], bias)
         return
 
+    if writer.plan.target.symmetric:
+        _write_behind_dq(writer, build, node, names)
+        return
+
     def read(key: str) -> str:
         """Of a table, only the rows that are asked for are widened."""
         return build.op("Gather", names[key], node.inputs[1]) if node.op == "Gather" else names[key]
@@ -84,3 +88,15 @@ def write_stored(writer: Writer, node: Node) -> None:
         return
     operands = [build.op("Mul", steps, names["scales"]), *([names["bias"]] if weights.bias.any() else [])]
     build.op(node.op, writer.real(node.inputs[0]), *operands, out=node.output, **node.attrs)
+
+
+def _write_behind_dq(writer: Writer, build: Builder, node: Node, names: dict[str, str]) -> None:
+    """TensorRT reads an int8 constant only through a DQ."""
+    scales = writer.graph.constants[names["scales"]].ravel()
+    scales = scales if len(scales) > 1 else scales[0]
+    values = build.op("DequantizeLinear", names["codes"], scales, np.zeros_like(scales, np.int8), axis=0)
+    if node.op == "Gather":
+        build.op("Gather", values, node.inputs[1], out=node.output, **node.attrs)
+    else:
+        bias = [names["bias"]] if writer.plan.weights[node.output].bias.any() else []
+        build.op(node.op, writer.real(node.inputs[0]), values, *bias, out=node.output, **node.attrs)

@@ -31,7 +31,7 @@ class Writer:
         self.graph.constants = {k: v for k, v in self.graph.constants.items() if k in self.graph.names}
         self.graph.types = {k: v for k, v in self.graph.types.items() if k in self.graph.names}
         #: The tensors that the target wants rounded.
-        self.edges = rounded_tensors(plan.graph, plan.placement, plan.target)
+        self.edges = rounded_tensors(plan.graph, plan.placement, plan.target, plan.grids)
         #: The name of each tensor's codes.
         self.coded: dict[str, str] = {}
         #: For each layer's output, the names of the constants that hold its weights.

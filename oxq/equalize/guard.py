@@ -63,7 +63,7 @@ def destroyed(placement: Placement, statistics: Statistics, target: Target) -> d
         if statistics[name].wild or not statistics[name].values:
             fault = "it meets NaN or infinite values" if statistics[name].values else "no sample gave it any values"
             found.setdefault(name, fault)
-    rounded = rounded_tensors(graph, placement, target)
+    rounded = rounded_tensors(graph, placement, target, {})
     return {name: why for name, why in found.items() if name in rounded and not is_settled(graph, placement, name)}
 
 

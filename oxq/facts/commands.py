@@ -84,6 +84,9 @@ class QuantizeFacts(ComparisonFacts):
 class DiffFacts(ComparisonFacts):
     """How a second model differs from a first."""
 
+    #: Where the second model was run, and what its figures rest on.
+    target: str = "cpu"
+    proof: str = "run on onnxruntime"
     samples: int
     generated: bool
     #: Of a stream: the output that each state input takes from the call before.

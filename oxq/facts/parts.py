@@ -96,6 +96,9 @@ class Kernels:
     recurrent: int = 0
     products: int = 0
     integer_products: int = 0
+    #: Where it was run on an NPU: how many ops that took, and the names of those that it left to the CPU.
+    on_npu: int | None = None
+    off_npu: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

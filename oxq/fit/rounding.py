@@ -33,7 +33,7 @@ def nearest_weights(graph: Graph, placement: Placement, target: Target) -> dict[
     found = {}
     for node in graph.nodes:
         if (node in placement.stored or node in placement.integer) and (held := _held_by(graph, node, placement)):
-            found[node.output] = _rounded(*held, limits_of(graph, node, placement, target), node.style.weights)
+            found[node.output] = _rounded(*held, limits_of(graph, node, placement, target), node.style.weights, target)
     return found
 
 
@@ -50,13 +50,14 @@ def _held_by(graph: Graph, node: Node, placement: Placement) -> tuple[Array, Arr
     return None
 
 
-def _rounded(values: Array, bias: Array, limits: Limits, given: WeightGrid | None) -> Weights:
+def _rounded(values: Array, bias: Array, limits: Limits, given: WeightGrid | None, target: Target) -> Weights:
     rows = to_rows(values)
     if given and (codes := codes_on(rows, given)) is not None:
         count = len(rows) if given.scales.size > 1 else 1
         scales, points = np.resize(given.scales, count), np.resize(given.zero_points, count)
         # As uint8 the same values cannot saturate, but they miss the fastest kernels.
-        if given.signed and (points == 128).all() and not (limits.paired and can_saturate(codes)):
+        is_safe = not (limits.paired and can_saturate(codes)) and not (target.on_arm and codes.min() == -128)
+        if given.signed and (points == 128).all() and is_safe:
             return Weights(from_rows(codes.astype(np.int8), values.shape), scales, bias)
         return Weights(from_rows(codes, values.shape), scales, bias, points.astype(np.uint8))
     # A grouped ConvTranspose has more outputs than rows.

@@ -10,7 +10,7 @@ import onnx
 
 from oxq.errors import OxqError, cause
 from oxq.graph.grid import Grid
-from oxq.graph.ir import Array
+from oxq.graph.ir import Array, Feed
 from oxq.graph.protos import metadata
 
 METADATA_KEY = "oxq.io"
@@ -60,3 +60,11 @@ def read_codings(model: onnx.ModelProto) -> dict[str, Coding]:
         ):
             raise OxqError(f"The model's {METADATA_KEY} metadata for {name!r} is damaged. Quantize it again.")
     return codings
+
+
+def encoded(feed: Feed, codings: Mapping[str, Coding]) -> Feed:
+    return {name: codings[name].encode(x) if name in codings else x for name, x in feed.items()}
+
+
+def decoded(outputs: Feed, codings: Mapping[str, Coding]) -> Feed:
+    return {name: codings[name].decode(y) if name in codings else y for name, y in outputs.items()}

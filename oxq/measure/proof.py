@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import onnx
 
 from oxq.data.samples import Samples
 from oxq.facts.parts import Kernels, Speed
-from oxq.measure.soundness import check_format, check_fusion, check_saturation, unrounded
+from oxq.measure.parting import load_on
+from oxq.measure.rounding import unrounded
+from oxq.measure.soundness import check_format, check_fusion, check_saturation, runtime_gap
 from oxq.measure.timing import Stopwatch
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import optimized
@@ -43,11 +46,19 @@ class Prover:
         if self.target.on_cpu_kernels:
             return self._on_onnxruntime(model, warnings)
         runtime = self.target.runtime
-        census, loaded = runtime.census(model, _NAME), runtime.load(model, _NAME, self.watch.threads)
-        speed = None
-        if runtime.runs_here:
+        loaded = load_on(runtime, model, _NAME, self.watch.threads)
+        census, speed = runtime.census(model, _NAME), None
+        if runtime.runs_here and (
+            gap := runtime_gap(runtime.name, self._exact, model, runtime.load, loaded, self.samples)
+        ):
+            warnings.append(f"{gap} Please report it. --keep-float may get around it.")
+        if runtime.runs_here and runtime.can_be_timed:
             speed = self.watch.speed(runtime.load(self.original, "the model", self.watch.threads), loaded)
         return Proof(runtime.basis, census.kernels, loaded, speed, warnings + census.faults)
+
+    @property
+    def _exact(self) -> Runnable:
+        return unrounded(self.original) if self.reference.session.arithmetic == "literal" else self.reference
 
     def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
         return [Runnable(model, "the model", threads=self.watch.threads) for model in models]
@@ -63,9 +74,9 @@ class Prover:
                 "VNNI does. The fidelity figure is that of a CPU that does not. "
                 + ("Start from the float model." if self.target.pair_safe else "--target cpu is right on all.")
             )
-        fused = Runnable(model, _NAME, arithmetic="exact" if kernels.saturating else "native")
-        exact = unrounded(self.original) if inherited else self.reference
-        check_fusion(exact, fused, Runnable(model, _NAME, level="none"), self.samples)
+        load = partial(Runnable, arithmetic="exact" if kernels.saturating else "native")
+        fused = load(model, _NAME)
+        check_fusion(self._exact, model, load, fused, self.samples)
         as_deployed = self.watch.threads == 1 and not kernels.saturating and not inherited
         pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
         return Proof(self.target.runtime.basis, kernels, fused, self.watch.speed(*pair), warnings)

@@ -8,12 +8,10 @@ import onnx
 from oxq.data.samples import Samples
 from oxq.errors import OxqError, cause
 from oxq.facts.parts import Kernels
-from oxq.graph import Builder, Feed
-from oxq.graph.protos import write_model
-from oxq.graph.shapes import typed_graph
+from oxq.graph import Feed
 from oxq.measure.fidelity import Comparison
-from oxq.models.runnable import Runnable
-from oxq.ops.qdq import DQ, Q, grid_of
+from oxq.measure.parting import Loader, parting
+from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import in_parallel
 from oxq.targets import Target
 
@@ -48,31 +46,24 @@ def check_saturation(kernels: Kernels, target: Target) -> None:
         raise OxqError(f"{kernels.saturating} kernels of the result could saturate. {_PLEASE_REPORT}")
 
 
-def unrounded(model: onnx.ModelProto) -> Runnable:
-    """What to measure a fusion against, where the original is quantized too.
-
-    Run node by node, that rounds exactly as its repaired form does, and any fused run would seem far worse.
-    """
-    graph = typed_graph(model)
-    for node in graph.nodes:
-        source, grid = graph.producer(node.input(0), Q), grid_of(graph, node)
-        if node.op == DQ and source and grid and grid == grid_of(graph, source):
-            build, (low, high) = Builder(graph, node), grid.range
-            if source.inputs[0] not in graph.constants:
-                build.op("Min", build.op("Max", source.inputs[0], low), high, out=node.output)
-    plain = write_model(graph)
-    plain.functions.extend(model.functions)
-    plain.metadata_props.extend(model.metadata_props)
-    plain.ir_version = max(plain.ir_version, model.ir_version)
-    return Runnable(plain, "the model without its rounding", arithmetic="literal")
+def check_fusion(
+    reference: Runnable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
+) -> None:
+    if gap := runtime_gap("onnxruntime", reference, model, load, loaded, samples):
+        raise OxqError(f"{gap} {_PLEASE_REPORT}")
 
 
-def check_fusion(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> None:
-    if gap := fusion_gap(reference, fused, literal, samples):
-        raise OxqError(f"{gap}, so one of them is wrong. {_PLEASE_REPORT}")
+def runtime_gap(
+    runtime: str, reference: Runnable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
+) -> str:
+    """What is amiss and where, if the `loaded` model is clearly worse than its graph."""
+    if not (gap := _gap(reference, loaded, Runnable(model, "the int8 model", level="none"), samples)):
+        return ""
+    figures = f"{runtime}'s kernels give {gap[0]:.1f} dB where the same graph run node by node gives {gap[1]:.1f} dB."
+    return f"{figures} {parting(model, load, list(samples[:2]), gap[0])}".strip()
 
 
-def fusion_gap(reference: Runnable, fused: Runnable, literal: Runnable, samples: Samples) -> str:
+def _gap(reference: Runnable, fused: Executable, literal: Runnable, samples: Samples) -> tuple[float, float] | None:
     """A wrong fusion leaves the fused run further from float than the graph run node by node.
 
     The two round differently, so either can be unlucky on a call. A fault shows on nearly all of them.
@@ -101,6 +92,6 @@ def fusion_gap(reference: Runnable, fused: Runnable, literal: Runnable, samples:
         if got < allowed - _MOST_GAP_DB:
             worse.append((got, allowed))
         elif (fine := fine + 1) > _TRIALS // 4:
-            return ""
+            return None
     got, allowed = np.median(worse, axis=0)
-    return f"onnxruntime's fused kernels give {got:.1f} dB where the same graph run node by node gives {allowed:.1f} dB"
+    return got, allowed

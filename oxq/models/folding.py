@@ -13,7 +13,7 @@ import onnx_graphsurgeon as gs
 from onnx import numpy_helper
 
 from oxq.errors import OxqError, cause
-from oxq.files import silenced_stderr
+from oxq.files import silenced
 from oxq.graph import Array, Graph, Node
 from oxq.graph.protos import write_model
 from oxq.graph.shapes import infer_all, typed_graph
@@ -54,7 +54,7 @@ def _fold(graph: gs.Graph, shapes: Mapping[str, Array], wanted: set[str], branch
         tensor.to_constant(shapes[tensor.name]).inputs.clear()
     try:
         # Its own folding of shapes ignores a Shape's `start`, and its inlining loses an If's second output.
-        with silenced_stderr():
+        with silenced(2):
             graph.cleanup().fold_constants(
                 fold_shapes=False,
                 flatten_subgraphs=False,

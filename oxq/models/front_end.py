@@ -10,7 +10,7 @@ from oxq.config import OPSETS, Config
 from oxq.config.options import uses_16_bits
 from oxq.errors import OxqError, cause
 from oxq.graph import Graph
-from oxq.graph.protos import inlined, read_graph
+from oxq.graph.protos import all_nodes, inlined, read_graph
 from oxq.models.folding import folded
 from oxq.models.loops import without_carried_constants
 from oxq.models.precision import in_float32
@@ -22,6 +22,8 @@ from oxq.models.surgery import edited
 def _least_opset(source: Source, config: Config) -> int:
     if uses_16_bits(config):
         return 21
+    if config.target == "qnn" and any(node.op_type in ("Erf", "Tanh") for node in all_nodes(source.proto)):
+        return 20  # It may be a written-out GELU, which the NPU takes only as one op.
     # Released plans with int8 ends are at this opset.
     ends = (*source.inputs.values(), *source.outputs.values())
     has_int8_ends = config.io == "int8" or (source.is_quantized and any(kind.dtype == np.int8 for kind in ends))

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import onnx
 
 from oxq.graph import Feed
-from oxq.graph.integer_io import read_codings
+from oxq.graph.integer_io import decoded, encoded, read_codings
 from oxq.models.source import Source
 from oxq.runtime import Session
 
@@ -31,11 +31,10 @@ class Runnable:
         self.codings = read_codings(model)
 
     def encode(self, feed: Feed) -> Feed:
-        return {name: self.codings[name].encode(x) if name in self.codings else x for name, x in feed.items()}
+        return encoded(feed, self.codings)
 
     def run(self, feed: Feed) -> dict[str, Any]:
-        outputs = self.session.run(self.encode(feed))
-        return {name: self.codings[name].decode(y) if name in self.codings else y for name, y in outputs.items()}
+        return decoded(self.session.run(self.encode(feed)), self.codings)
 
     def bound(self, feed: Feed) -> Callable[[], object]:
         return partial(self.session.run, self.encode(feed))

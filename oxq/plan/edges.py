@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from oxq.graph import Graph, Node
+from collections.abc import Mapping
+
+from oxq.graph import Graph, Grid, Node
+from oxq.graph.operands import clamp_bounds
 from oxq.ops import CLAMPS, REARRANGEMENTS, WEIGHT_OPS, activations
 from oxq.plan.placement import Placement
 from oxq.targets import Target
 
 
-def rounded_tensors(graph: Graph, placement: Placement, target: Target) -> set[str]:
+def rounded_tensors(graph: Graph, placement: Placement, target: Target, grids: Mapping[str, Grid]) -> set[str]:
     if target.on_cpu_kernels:
         return set(placement.quantized)
     if not target.rounded_ops:
-        # A Relu belongs to the op before it.
-        return {
-            name
-            for name in placement.quantized
-            if graph.sole_reader(name, *CLAMPS) not in placement.integer
-            or graph.producer(name) not in placement.integer
-        }
+        return {name for name in placement.quantized if not _is_absorbed(graph, placement, name, grids)}
     rounded = {node.output for node in placement.integer if node.pin} | set(graph.pins)
     for node in placement.integer:
         for tensor in _rounded_inputs(graph, node, target):
@@ -27,6 +24,19 @@ def rounded_tensors(graph: Graph, placement: Placement, target: Target) -> set[s
             while (step := graph.producer(tensor, *REARRANGEMENTS, "MaxPool")) and step in placement.integer:
                 rounded.add(tensor := step.inputs[0])
     return rounded
+
+
+def _is_absorbed(graph: Graph, placement: Placement, tensor: str, grids: Mapping[str, Grid]) -> bool:
+    """A Relu or a Clip belongs to the op before it, if the grid after it does its work. A missing grid does."""
+    clamp = graph.sole_reader(tensor, *CLAMPS)
+    if not clamp or clamp not in placement.integer or graph.producer(tensor) not in placement.integer:
+        return False
+    grid, bounds = grids.get(clamp.output), clamp_bounds(graph, clamp)
+    if not grid or not bounds:
+        return not grid
+    # Just short of half a step, where a tie could fall either way.
+    slack = 0.49 * grid.scale
+    return bounds[0] - slack <= grid.range[0] and grid.range[1] <= bounds[1] + slack
 
 
 def _rounded_inputs(graph: Graph, node: Node, target: Target) -> list[str]:

@@ -85,6 +85,8 @@ def _diff(diff: DiffFacts) -> Iterator[Row]:
     if diff.labels:
         yield wording.labels(diff.labels)
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)
+    if diff.target != "cpu":
+        yield "Target", f"{diff.target}: {diff.proof}"
     yield "Speed", wording.speed_change(diff.speed)
     yield from _fused(diff)
     yield "Size", wording.size_change(diff.size)

@@ -47,7 +47,12 @@ def kernel_counts(kernels: Kernels) -> str:
         f" and {kernels.integer_products} of {kernels.products} products of activations" if kernels.products else ""
     )
     layers = f"{integer} of {total} weight kernels{recurrent}"
-    return f"{layers}{products} run in integers, with {kernels.round_trips} Q/DQ kernels"
+    npu = (
+        ""
+        if kernels.on_npu is None
+        else f"; the NPU took {kernels.on_npu} of {kernels.on_npu + len(kernels.off_npu)} ops"
+    )
+    return f"{layers}{products} run in integers, with {kernels.round_trips} Q/DQ kernels{npu}"
 
 
 def decibels(value: float) -> str:

@@ -11,6 +11,7 @@ from oxq.data.samples import Samples
 from oxq.emit.export import Exporter
 from oxq.graph import Array, Graph
 from oxq.measure.judging import Judge
+from oxq.measure.parting import load_on
 from oxq.measure.running import stand_in_errors
 from oxq.models.runnable import Executable, Runnable
 from oxq.plan import Plan
@@ -33,7 +34,7 @@ class Evaluator:
         return Runnable(model, "the int8 model", arithmetic=self.target.arithmetic)
 
     def load_as_reported(self, model: onnx.ModelProto) -> Executable:
-        return self.load(model) if self.target.on_cpu_kernels else self.target.runtime.load(model, "the int8 model")
+        return self.load(model) if self.target.on_cpu_kernels else load_on(self.target.runtime, model, "the int8 model")
 
     def errors(self, plan: Plan, samples: Samples) -> Array:
         """Each call's share of the error, by the smooth stand-in for each task's decisions."""

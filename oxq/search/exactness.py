@@ -8,8 +8,8 @@ from oxq.graph import Feed, Graph
 from oxq.graph.protos import write_model
 from oxq.measure.fidelity import Comparison, numeric
 from oxq.models.runnable import Runnable
-from oxq.rewrites.lower import LOWERINGS, lower
 from oxq.rewrites.normalize import NORMALIZATIONS, normalize
+from oxq.rewrites.suiting import SUITINGS, suited
 from oxq.runtime import Session
 from oxq.targets import Target
 
@@ -24,9 +24,7 @@ def faulty_rewrites(graph: Graph, reference: Runnable, samples: Samples, target:
     expected = [numeric(reference.run(feed)) for feed in feeds]
 
     def is_exact(without: frozenset[str], least_db: float) -> bool:
-        rewritten = normalize(graph, without)
-        if target.on_cpu_kernels:
-            rewritten = lower(rewritten, feeds[0], without)[0]
+        rewritten = suited(normalize(graph, without), target, feeds[0], without)[0]
         try:
             session = Session(write_model(rewritten), pooled=False)
             return _agree(expected, [session.run(feed) for feed in feeds], least_db)
@@ -35,7 +33,7 @@ def faulty_rewrites(graph: Graph, reference: Runnable, samples: Samples, target:
 
     if is_exact(frozenset(), _EXACT_DB) or not _agree(expected, [reference.run(feed) for feed in feeds], _EXACT_DB):
         return frozenset()  # A model with random ops does not even agree with itself.
-    suspects = frozenset((*NORMALIZATIONS, *LOWERINGS))
+    suspects = frozenset((*NORMALIZATIONS, *SUITINGS))
     least_db = next((limit for limit in (_EXACT_DB, _CLOSE_DB) if is_exact(suspects, limit)), None)
     if least_db is None:
         raise OxqError(
@@ -44,7 +42,7 @@ def faulty_rewrites(graph: Graph, reference: Runnable, samples: Samples, target:
         )
     if is_exact(frozenset(), least_db):
         return frozenset()
-    for name in (*NORMALIZATIONS, *LOWERINGS):
+    for name in (*NORMALIZATIONS, *SUITINGS):
         if is_exact(suspects - {name}, least_db):
             suspects -= {name}
     return suspects

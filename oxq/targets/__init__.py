@@ -5,7 +5,7 @@ from __future__ import annotations
 from oxq.config import Config
 from oxq.config.options import uses_16_bits
 from oxq.errors import OxqError
-from oxq.targets.cpu import ANY_CPU, WIDE_CPU
+from oxq.targets.cpu import ANY_CPU, ARM_CPU, VNNI_CPU
 from oxq.targets.openvino import OPENVINO
 from oxq.targets.protocol import Target
 from oxq.targets.qnn import QNN
@@ -13,7 +13,7 @@ from oxq.targets.tensorrt import TENSORRT
 
 __all__ = ["TARGETS", "Target", "target_of"]
 
-TARGETS = {"cpu": ANY_CPU, "vnni": WIDE_CPU, "arm64": WIDE_CPU, "openvino": OPENVINO, "tensorrt": TENSORRT, "qnn": QNN}
+TARGETS = {"cpu": ANY_CPU, "vnni": VNNI_CPU, "arm64": ARM_CPU, "openvino": OPENVINO, "tensorrt": TENSORRT, "qnn": QNN}
 
 
 def target_of(config: Config) -> Target:

@@ -16,6 +16,7 @@ import onnx
 from oxq.errors import OxqError, cause
 from oxq.facts.parts import FloatNode, Kernels
 from oxq.graph import Feed
+from oxq.graph.integer_io import decoded, encoded, read_codings
 from oxq.models.runnable import Executable
 from oxq.ops import AVERAGES, WEIGHT_OPS
 from oxq.targets.protocol import KernelCensus, Target
@@ -25,7 +26,7 @@ _LAYERS = ("Convolution", "GroupConvolution", "Deconvolution", "FullyConnected",
 
 
 class OpenVino(Simulated):
-    name = "OpenVINO"
+    name, can_be_timed = "OpenVINO", True
 
     @property
     def runs_here(self) -> bool:
@@ -51,7 +52,7 @@ OPENVINO = Target(
     OpenVino(),
     pair_safe=True,
     float_bias=True,
-    rounded_ops=(*WEIGHT_OPS, *AVERAGES, "Add", "Mul", "Concat"),
+    rounded_ops=(*WEIGHT_OPS, *AVERAGES, "Add", "Mul", "Concat", "ReduceMax", "ReduceMin", "GlobalMaxPool"),
     activation_bits=(8,),
 )
 
@@ -71,6 +72,7 @@ def _openvino() -> Any:
 class Compiled:
     def __init__(self, model: onnx.ModelProto, what: str, threads: int) -> None:
         self._what, self._outputs = what, [value.name for value in model.graph.output]
+        self._codings = read_codings(model)
         # Left alone, it would run float layers in bfloat16 on some CPUs.
         settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
         core, self._turn = _openvino().Core(), Lock()
@@ -82,9 +84,10 @@ class Compiled:
     def run(self, feed: Feed) -> dict[str, Any]:
         try:
             with self._turn:  # Its calls share one request.
-                return dict(zip(self._outputs, self._model(feed).to_tuple(), strict=True))
+                outputs = self._model(encoded(feed, self._codings)).to_tuple()
         except RuntimeError as error:
             raise OxqError(f"OpenVINO cannot run {self._what}: {cause(error)}") from error
+        return decoded(dict(zip(self._outputs, outputs, strict=True)), self._codings)
 
     def bound(self, feed: Feed) -> Callable[[], object]:
         return partial(self.run, feed)

@@ -23,6 +23,8 @@ class KernelCensus:
 
 class Runtime(Protocol):
     name: str
+    #: Whether the time of a run here says anything about the real hardware.
+    can_be_timed: bool
 
     @property
     def runs_here(self) -> bool:
@@ -49,6 +51,8 @@ class Target:
     on_cpu_kernels: bool = False
     #: x86 without VNNI adds two neighbouring products in 16 bits, so each such pair of weights must stay small.
     pair_safe: bool = False
+    #: Arm without dot products does so with signed activations, where only weights of -128 can wrap.
+    on_arm: bool = False
     #: Activations are int8 with zero point 0, rather than uint8.
     symmetric: bool = False
     float_bias: bool = False

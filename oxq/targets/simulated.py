@@ -17,7 +17,7 @@ from oxq.targets.protocol import KernelCensus
 
 
 class Simulated:
-    name = ""
+    name, can_be_timed = "", False
 
     @property
     def runs_here(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oxq.graph import Graph, Node
-from oxq.ops import WEIGHT_OPS, activations
+from oxq.ops import WEIGHT_OPS, activations, source_of
 from oxq.ops.qdq import DQ, Q, parameters
 from oxq.targets.protocol import Target
 from oxq.targets.simulated import Simulated, per_channel_faults
@@ -43,8 +43,11 @@ def _faults(graph: Graph, node: Node) -> Iterator[str]:
 def _placement_faults(graph: Graph, node: Node, at: str) -> Iterator[str]:
     if any(graph.producer(name, Q) for name in node.inputs):
         yield f"{at} works on codes, with no DQ before it"
+    if any(name in graph.constants and graph.constants[name].dtype == np.int8 for name in node.inputs):
+        yield f"{at} reads an int8 constant, which only a DQ may"
     rounded = [bool(graph.producer(name, DQ)) for name in node.inputs]
-    if node.op in WEIGHT_OPS and rounded[0] != rounded[1]:
+    has_weights = node.op in WEIGHT_OPS and source_of(graph, node.inputs[1], (Q, DQ)) in graph.constants
+    if has_weights and rounded[0] != rounded[1]:
         yield f"{at} has only one of its input and its weights quantized"
     if node.op == "Add" and len(activations(graph, node)) == 2 and not any(rounded):
         layers = [graph.producer(name, "Conv") for name in node.inputs]

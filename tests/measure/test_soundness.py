@@ -34,14 +34,20 @@ def test_a_fault_that_the_original_has_too_is_only_a_warning():
 def test_a_fused_run_that_is_further_off_than_the_literal_one_is_refused():
     def off_by(error):
         s = Sketch("N", 8)
-        return Runnable(s.model(s.Add(s.x, error, name="y")), "a model")
+        return s.model(s.Add(s.x, error, name="y"))
 
-    s, config = Sketch("N", 8), oxq.Config()
+    def check(error):
+        def load(model, what):
+            return Runnable(off_by(error), what)
+
+        check_fusion(exact, off_by(0.01), load, load(None, "a model"), samples)
+
+    s, config, exact = Sketch("N", 8), oxq.Config(), Runnable(off_by(0.0), "a model")
     source = load_model(s.model(s.Relu(s.x)), config)
-    samples = DataReader(source, off_by(0.0).run, config).read(s.normal(3, 8), capped=True)
-    check_fusion(off_by(0.0), off_by(0.011), off_by(0.01), samples)
-    with pytest.raises(oxq.OxqError, match="so one of them is wrong"):
-        check_fusion(off_by(0.0), off_by(0.02), off_by(0.01), samples)
+    samples = DataReader(source, exact.run, config).read(s.normal(3, 8), capped=True)
+    check(0.011)
+    with pytest.raises(oxq.OxqError, match="node by node.*Nothing was written"):
+        check(0.02)
 
 
 def test_weights_that_can_saturate_are_refused_for_a_target_that_forbids_them():

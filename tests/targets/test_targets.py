@@ -132,13 +132,13 @@ def test_qnn_gets_the_whole_graph_on_fixed_shapes(model, samples, bits):
     assert literal_sqnr(model, result.model, samples) > (20 if bits == 8 else 35)
 
 
-def test_qnn_can_mix_widths_and_says_what_would_fall_back():
+def test_qnn_can_mix_widths_and_says_what_stays_float():
     model, samples = mixed()
     mix = oxq.quantize(model, samples, target="qnn", fast=True, overrides=[oxq.Override("Softmax", "16-bit")])
     assert broken_rules(mix) == []
     assert {point.dtype.name for point in zero_points(mix.model, "QuantizeLinear")} == {"uint8", "uint16"}
     assert (
-        "fall back to the CPU"
+        "cannot run it in integers"
         in oxq.quantize(model, samples, target="qnn", fast=True, keep_float=["Softmax"]).report.warnings[0]
     )
 
@@ -169,6 +169,18 @@ def test_a_budget_holds_for_the_figure_that_is_reported(target):
 def test_qnn_takes_its_batch_from_the_input_shape():
     result = oxq.quantize(FIXTURE, IMAGES, target="qnn", fast=True, input_shape={"image": [4, 28, 28, 1]})
     assert oxq.inspect(result.model, target="qnn").outputs == {"logits": "float32 [4, 10]"}
+
+
+def test_tensorrt_reads_an_embedding_through_a_dq():
+    s = Sketch()
+    model = s.model(s.dense(s.Gather(s.normal(500, 16), s.input("x", "N", dtype=np.int64)), 16, 4))
+    result = oxq.quantize(model, np.arange(500), target="tensorrt")
+    codes = {tensor.name for tensor in result.model.graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+    readers = {node.op_type for node in result.model.graph.node if codes & set(node.input)}
+    assert readers == {"QuantizeLinear", "DequantizeLinear"}
+    assert result.report.sqnr_db > 30 and result.model.ByteSize() < model.ByteSize() / 2
+    cpu_form = oxq.quantize(model, np.arange(500)).model
+    assert "reads an int8 constant" in " ".join(oxq.inspect(cpu_form, target="tensorrt").warnings)
 
 
 def test_qnn_takes_an_embedding():

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from oxq.data.samples import Samples
+from oxq.errors import OxqError
 from oxq.facts.layers import LayerRow, Layers
 from oxq.facts.parts import Speed
 from oxq.graph import Feed
 from oxq.measure.layers.culprits import culprits
 from oxq.measure.layers.errors import measure
-from oxq.measure.layers.pairing import pair_models
+from oxq.measure.layers.pairing import Pairing, pair_models
 from oxq.measure.layers.profile import profile
+from oxq.measure.layers.totals import Totals
 from oxq.measure.layers.worst import along_stream, worst_samples
 from oxq.measure.tasks.task import Task
 from oxq.models.runnable import Runnable, reference_of
 from oxq.models.source import Source
 from oxq.progress import announce
-from oxq.runtime import Arithmetic
+from oxq.targets import Target
 
 # Each call holds every activation three times over. Per-layer figures settle long before this many.
 _MOST_CALLS = 32
@@ -29,14 +31,15 @@ def trace(
     tasks: Sequence[Task],
     samples: Samples,
     feed: Feed,
-    arithmetic: Arithmetic,
+    target: Target,
     speed: Speed | None,
 ) -> tuple[Layers, list[str]]:
     """The facts, and notices. `feed` is the call that is timed, and the kernels' times add up to those of `speed`."""
     announce("Pairing tensors")
     some = samples[:: -(-len(samples) // _MOST_CALLS)]
+    arithmetic = target.arithmetic
     pairing = pair_models(original, quantized, some[0], arithmetic)
-    measured = measure(pairing, tasks, some)
+    measured, notices = _on_the_runtime(pairing, tasks, some, target)
     announce("Timing each layer")
     steps = pairing.steps
     float_side = profile(pairing.original, [step.nodes for step in steps], feed, speed.float_ms if speed else None)
@@ -74,4 +77,17 @@ def trace(
         worst_samples=worst_samples(*models, tasks, samples),
         stream_sqnr_db=along_stream(*models, tasks, samples),
     )
-    return layers, pairing.notices
+    return layers, pairing.notices + notices
+
+
+def _on_the_runtime(
+    pairing: Pairing, tasks: Sequence[Task], samples: Samples, target: Target
+) -> tuple[list[Totals], list[str]]:
+    runtime = target.runtime
+    if target.on_cpu_kernels or not runtime.runs_here:
+        return measure(pairing, tasks, samples), []
+    try:
+        found = measure(pairing, tasks, samples, runtime)
+    except OxqError as error:
+        return measure(pairing, tasks, samples), [f"The layers are simulated on onnxruntime. {error}"]
+    return found, [f"The layers' errors come from {runtime.name}, and their times from onnxruntime."]

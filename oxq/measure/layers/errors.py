@@ -21,12 +21,14 @@ from oxq.ops.idioms import logits_of
 from oxq.ops.qdq import DQ
 from oxq.progress import track
 from oxq.runtime import in_parallel
+from oxq.targets.protocol import Runtime
 
 # Harm takes a run of the float model for each step.
 _HARM_CALLS = 4
 
 
-def measure(pairing: Pairing, tasks: Sequence[Task], samples: Samples) -> list[Totals]:
+def measure(pairing: Pairing, tasks: Sequence[Task], samples: Samples, runtime: Runtime | None = None) -> list[Totals]:
+    """With a `runtime`, the int8 model runs on that."""
     original, quantized = pairing.original, pairing.quantized
     totals = {step.pair.lineage.original: Totals(step) for step in pairing.steps}
     pairs = {step.pair.lineage.original: step.pair for step in pairing.steps}
@@ -37,9 +39,11 @@ def measure(pairing: Pairing, tasks: Sequence[Task], samples: Samples) -> list[T
     inner = [name for step in pairing.steps for name in step.inner]
     float_cut, float_inputs = _cut(original.graph, pairs)
     int8_cut, int8_inputs = _cut(quantized.graph, held.values())
+    if runtime:  # It may need the sizes.
+        int8_cut.types |= {new: quantized.graph.type(name) for name, new in int8_inputs.items()}
     exact, exact_steps = (original.session(pairs, graph, pooled=False) for graph in (original.graph, float_cut))
-    rough = quantized.session(held.values(), pooled=False)
-    rough_steps = quantized.session([*held.values(), *inner], int8_cut, pooled=False)
+    rough = quantized.on(runtime, held.values())
+    rough_steps = quantized.on(runtime, [*held.values(), *inner], int8_cut)
     harm = _Harm(pairing, tasks)
 
     def restored(name: str, tensors: Feed, like: Array) -> Array | None:

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from oxq.config import Config
 from oxq.errors import OxqError, cause
-from oxq.files import silenced_stderr
+from oxq.files import silenced
 from oxq.graph import Feed
 from oxq.models.tensorflow.repair import repaired
 from oxq.progress import announce
@@ -72,7 +72,7 @@ def _quietly(failure: str) -> Iterator[None]:
     # The sink stays open: loggers that are set up meanwhile keep it.
     sink = open(os.devnull, "w")  # noqa: SIM115
     try:
-        with silenced_stderr(), redirect_stdout(sink), redirect_stderr(sink), catch_warnings(action="ignore"):
+        with silenced(2), redirect_stdout(sink), redirect_stderr(sink), catch_warnings(action="ignore"):
             yield
     except OxqError:
         raise

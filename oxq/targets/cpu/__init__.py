@@ -13,7 +13,8 @@ from oxq.targets.protocol import KernelCensus, Target
 
 
 class OnnxRuntime:
-    name, runs_here, basis = "onnxruntime", True, "run on onnxruntime"
+    name, basis = "onnxruntime", "run on onnxruntime"
+    runs_here = can_be_timed = True
 
     def load(self, model: onnx.ModelProto, what: str, threads: int = 1) -> Runnable:
         return Runnable(model, what, threads=threads)
@@ -26,6 +27,7 @@ class OnnxRuntime:
 
 
 ONNXRUNTIME = OnnxRuntime()
-ANY_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True, pair_safe=True)
-#: x86 with VNNI, and Arm, add their products in 32 bits.
-WIDE_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True)
+ANY_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True, pair_safe=True, on_arm=True)
+#: x86 with VNNI, and Arm, take weights of the full range.
+VNNI_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True)
+ARM_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True, on_arm=True)
