@@ -46,7 +46,7 @@ def test_a_fused_run_that_is_further_off_than_the_literal_one_is_refused():
     source = load_model(s.model(s.Relu(s.x)), config)
     samples = DataReader(source, exact.run, config).read(s.normal(3, 8), capped=True)
     check(0.011)
-    with pytest.raises(oxq.OxqError, match="node by node.*Nothing was written"):
+    with pytest.raises(oxq.OxqError, match=r"node by node.*Nothing was written"):
         check(0.02)
 
 

@@ -15,7 +15,8 @@ from onnxruntime import GraphOptimizationLevel
 import oxq
 
 SYSTEM = Path("/usr/aarch64-linux-gnu")
-CPUS = ["cortex-a72", "neoverse-n1"]
+#: Each one's part number. Only the second has dot products.
+CPUS = {"cortex-a72": "0xd08", "neoverse-n1": "0xd0c"}
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +35,27 @@ def on_arm(tmp_path_factory):
         ends = {model.graph.input[0].name: "x", model.graph.output[0].name: "y"}
         onnx.save(renamed(model, ends), folder / "model.onnx")
         x.tofile(folder / "x")
-        emulator = ["qemu-aarch64", "-cpu", cpu, "-L", SYSTEM, "-E", f"LD_LIBRARY_PATH={folder}"]
+        emulator = ["qemu-aarch64", "-cpu", cpu, "-L", system_of(cpu, folder), "-E", f"LD_LIBRARY_PATH={folder}"]
         arguments = ["model.onnx", "x", "y", *map(str, (like.size, *x.shape))]
         subprocess.run([*emulator, "on_arm", *arguments], cwd=folder, check=True)
         return np.fromfile(folder / "y", np.float32).reshape(like.shape)
 
     return run
+
+
+def system_of(cpu, folder):
+    """The emulator looks here first for any file. onnxruntime crashes on what the host says about its CPU."""
+    root = folder / cpu
+    facts = {"processor": 0, "CPU implementer": "0x41", "CPU architecture": 8, "CPU variant": "0x0"}
+    facts |= {"CPU part": CPUS[cpu], "CPU revision": 0}
+    files = {"proc/cpuinfo": "".join(f"{key}\t: {value}\n" for key, value in facts.items())}
+    files |= {f"sys/devices/system/cpu/{name}": "0\n" for name in ("possible", "present", "online")}
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    if not (root / "lib").exists():
+        (root / "lib").symlink_to(SYSTEM / "lib")
+    return root
 
 
 def renamed(source, names):
@@ -75,5 +91,5 @@ def test_imported_weights_of_minus_128_do_not_wrap(on_arm, target):
     weights = s.DequantizeLinear(np.full((16, 64, 3, 3), -128, np.int8), np.float32(0.001), np.int8(0))
     model, x = s.model(rounded(s.Conv(rounded(s.x, 0.02), weights), 2)), np.full((1, 64, 6, 6), -2.56, np.float32)
     want = literal(model, x)
-    assert not np.array_equal(on_arm(CPUS[0], model, x, want), want)
-    assert np.array_equal(on_arm(CPUS[0], oxq.quantize(model, target=target).model, x, want), want)
+    assert not np.array_equal(on_arm("cortex-a72", model, x, want), want)
+    assert np.array_equal(on_arm("cortex-a72", oxq.quantize(model, target=target).model, x, want), want)
