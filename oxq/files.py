@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from oxq.errors import OxqError
 
-_OWN_SUFFIXES = (".onnx", ".json", ".html")
+Chunk = bytes | memoryview
+_OWN_SUFFIXES = (".onnx", ".json", ".html", ".data")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """In whichever encoding an editor or a spreadsheet saved it."""
-    from charset_normalizer import from_bytes
+    """As its byte-order mark says, or else as UTF-8 if it is valid, or else as Windows saves it."""
+    from bs4.dammit import UnicodeDammit
 
     try:
-        best = from_bytes(
-            Path(path).read_bytes(), cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=1
-        ).best()
+        text = UnicodeDammit(Path(path).read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     except OSError as error:
         raise OxqError(f"Cannot read {path}: {error.strerror}.") from error
-    if best is None:
+    if text is None or "\0" in text:
         raise OxqError(f"Expected text, but {path} is in another format or encoding. Save it as UTF-8.")
-    return str(best)
+    return text
 
 
 def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -> None:
-    path = Path(path)
+    """It tries a file beside it, since permissions alone do not tell."""
+    with _writing(path):
+        _check_name(Path(path), protected)
+        if not _is_special(Path(path)):
+            (trial := _partial(Path(path).resolve())).write_bytes(b"")
+            trial.unlink()
+        elif not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def _check_name(path: Path, protected: Iterable[Path]) -> None:
     if path.is_dir():
         raise OxqError(f"Cannot write {path}: it is a folder. Give a file name.")
     if not path.parent.is_dir():
@@ -48,26 +59,54 @@ def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes, protected: Iterable[Path] = ()) -> None:
-    check_destination(path, protected)
+    write_together({Path(path): [content]}, protected)
+
+
+def write_together(contents: Mapping[Path, Iterable[Chunk]], protected: Iterable[Path] = ()) -> None:
+    """No file is replaced until all are written. Each keeps the permissions of the one that it replaces."""
+    protected, partials = list(protected), {}
     try:
-        if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content)  # A device or a pipe must not be replaced.
-        else:
-            _replace(Path(path).resolve(), content)
+        for path, chunks in contents.items():
+            check_destination(path, protected)
+            with _writing(path):
+                if _is_special(path):
+                    with open(path, "wb") as file:
+                        file.writelines(chunks)
+                    continue
+                partials[path] = _partial(path.resolve())
+                _write_like(partials[path], chunks, path)
+        for path, partial in partials.items():
+            with _writing(path):
+                partial.replace(path.resolve())
+    finally:
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+
+
+def _write_like(partial: Path, chunks: Iterable[Chunk], old: Path) -> None:
+    with open(partial, "xb") as file:
+        if old.exists():
+            shutil.copymode(old, partial)
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _is_special(path: Path) -> bool:
+    """A device or a pipe must not be replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".oxq-{secrets.token_hex(6)}.partial")
+
+
+@contextmanager
+def _writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OxqError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
-
-
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".oxq-{secrets.token_hex(6)}.partial")
-    try:
-        with open(partial, "xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

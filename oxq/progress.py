@@ -1,34 +1,46 @@
-"""Steps say how far they are. Nobody hears it unless the command line is listening."""
+"""Stages say how far they are: to the log as each starts, and to whoever listens."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-#: Takes what is being done, how much of it is done, and how much there is (None if unknown).
-Listener = Callable[[str, int, int | None], None]
+#: Takes the stage, how much of it is done, and how much there is.
+Listener = Callable[[str, int, int], object]
 Item = TypeVar("Item")
-
+log = logging.getLogger("oxq")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    token = _listener.set(listener)
+def listening(listener: Listener | None) -> Iterator[None]:
+    last = ""
+
+    def hear(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if stage != last:
+            log.info(last := stage)
+        if listener:
+            listener(stage, done, total)
+
+    token = _listener.set(hear)
     try:
         yield
     finally:
         _listener.reset(token)
 
 
-def announce(step: str, done: int = 0, total: int | None = None) -> None:
+def announce(stage: str, done: int = 0, total: int = 1) -> None:
     if listener := _listener.get():
-        listener(step, done, total)
+        listener(stage, done, total)
 
 
-def track(items: Iterable[Item], step: str, total: int | None) -> Iterator[Item]:
+def track(items: Iterable[Item], stage: str, total: int) -> Iterator[Item]:
     for done, item in enumerate(items):
-        announce(step, done, total)
+        announce(stage, done, total)
         yield item
+    if total:
+        announce(stage, total, total)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import json
 import os
 import platform
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,6 +39,7 @@ _LEVELS = {
 _MOST_WORKERS = 4
 _LARGE_BYTES = 32 << 20
 
+_worker = threading.local()
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -83,12 +86,15 @@ class Session:
         if dump:
             options.optimized_model_filepath = str(dump)
         self.what, self.arithmetic = what, arithmetic
+        nodes = (*model.graph.node, *(node for function in model.functions for node in function.node))
+        self._may_not_end = any(node.op_type in ("Loop", "If", "Scan") for node in nodes)
         self.outputs = [value.name for value in model.graph.output]
         try:
             with _stored(model) as source, _without_chatter() if qnn else nullcontext():
                 providers = None if qnn else ["CPUExecutionProvider"]
                 self._session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's exceptions share no narrower base
+            _check_memory(error)
             raise OxqError(f"onnxruntime {VERSION} cannot load {what}: {cause(error)}") from error
 
     def output_types(self) -> dict[str, tuple[str, list[Any]]]:
@@ -106,11 +112,25 @@ class Session:
         return list(json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False))
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        if self._may_not_end and threading.current_thread() is threading.main_thread():
+            # Signals reach only the main thread, and only while it runs Python.
+            return next(in_parallel(self.run_here, [feed]))
+        return self.run_here(feed)
+
+    def run_here(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
+            values = self._session.run(self.outputs, feed, getattr(_worker, "options", None))
+            return dict(zip(self.outputs, values, strict=True))
         except Exception as error:
+            _check_memory(error)
             shapes = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in feed.items())
             raise OxqError(f"onnxruntime cannot run {self.what} on {shapes or 'no input'}: {cause(error)}") from error
+
+
+def _check_memory(error: Exception) -> None:
+    """A lack of it is no fault of the model, and must not be taken for one."""
+    if isinstance(error, MemoryError) or "bad_alloc" in str(error) or "Failed to allocate memory" in str(error):
+        raise MemoryError(cause(error)) from error
 
 
 def _register_fused_ops(options: ort.SessionOptions) -> None:
@@ -174,7 +194,11 @@ def optimized(
     """The graph that a session really runs."""
     with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
         dump = Path(folder, "optimized.onnx")
-        Session(model, what, level=level, fused=fused, dump=dump)
+        try:
+            Session(model, what, level=level, fused=fused, dump=dump)
+        except OxqError as error:
+            Session(model, what, level=level, fused=fused)  # If that loads, it was the writing that failed.
+            raise OSError(errno.ENOSPC, "there is no room for a copy of the model") from error
         return onnx.load(dump)
 
 
@@ -185,14 +209,18 @@ def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Itera
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS)
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Outcome]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > workers:
+    options, pending = ort.RunOptions(), deque[Future[Outcome]]()
+    options.log_severity_level = 4
+    with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "options", options)) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            options.terminate = True  # The pool waits for its calls, and nobody wants their results any more.
 
 
 def return_freed_memory() -> None:

@@ -1,19 +1,16 @@
-"""The `oxq` command. Exit status 1 is a missed quality gate, and 2 is bad input."""
+"""The `oxq` command. Exit status 1 is a missed limit, and nothing else."""
 
-import atexit
-import gc
-import io
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import oxq
-from oxq.cli.flags import with_flags
+from oxq.cli.flags import Request, with_flags
 from oxq.cli.outputs import Outputs
+from oxq.cli.process import run_process, stop
 from oxq.cli.progress import progress_bar
-from oxq.errors import OxqError, printable
+from oxq.errors import printable
 from oxq.files import check_destination, write_atomically
 from oxq.fused import PLATFORMS, build, fused_ops_library
 
@@ -38,13 +35,13 @@ def _root(
 
 @app.command(epilog="Example: oxq quantize model.onnx --data samples.npy")
 @with_flags("output", "json", "html", "save_plan")
-def quantize(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
+def quantize(model: Model, request: Request) -> None:
     """Write an int8 model, and say whether it is faithful, and how fast it is."""
     stem = model.absolute().name if model.is_dir() else model.stem
-    outputs = Outputs([model], config, **{"output": model.parent / f"{stem}.int8.onnx"} | files)
+    outputs = Outputs([model], request, output=model.parent / f"{stem}.int8.onnx")
     try:
-        with progress_bar():
-            result = oxq.quantize(model, config=outputs.config)
+        with progress_bar() as progress:
+            result = oxq.quantize(model, config=outputs.config, progress=progress, **request.stated)
     except oxq.BudgetError as error:
         outputs.show(error.result.report)
         raise
@@ -58,25 +55,24 @@ def diff(
     int8_model: Annotated[
         Path, typer.Argument(metavar="INT8", help="The model to hold against it.", show_default=False)
     ],
-    config: oxq.Config,
-    files: dict[str, Any],
+    request: Request,
 ) -> None:
     """Compare two models with one interface, whoever quantized them."""
-    outputs = Outputs([float_model, int8_model], config, **files)
-    with progress_bar():
-        facts = oxq.diff(float_model, int8_model, config=outputs.config)
+    outputs = Outputs([float_model, int8_model], request)
+    with progress_bar() as progress:
+        facts = oxq.diff(float_model, int8_model, config=outputs.config, progress=progress)
     outputs.show(facts)
     if facts.shortfalls:
-        _stop(f"Missed: {'; '.join(facts.shortfalls)}.", 1)
+        stop(f"Missed: {'; '.join(facts.shortfalls)}.", 1)
 
 
 @app.command(epilog="Example: oxq inspect model.onnx")
 @with_flags("json")
-def inspect(model: Model, config: oxq.Config, files: dict[str, Any]) -> None:
+def inspect(model: Model, request: Request) -> None:
     """List a model's blocks, or what fuses in a quantized one."""
-    outputs = Outputs([model], config, **files)
-    with progress_bar():
-        facts = oxq.inspect(model, config=config)
+    outputs = Outputs([model], request)
+    with progress_bar() as progress:
+        facts = oxq.inspect(model, config=outputs.config, progress=progress)
     outputs.show(facts)
 
 
@@ -93,19 +89,5 @@ def fused_ops(
     print(printable(f"Wrote {output}"))
 
 
-def _stop(message: str, status: int) -> None:
-    print(f"oxq: {printable(message)}", file=sys.stderr)
-    sys.exit(status)
-
-
 def main() -> None:
-    # Imports and graphs make many objects that all live on, so searching them for cycles, then and at exit, is wasted.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="oxq")
-    except OxqError as error:
-        _stop(str(error), error.exit_status)
+    run_process(lambda: app(prog_name="oxq"))

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from oxq.cli.help import HELP
+from oxq.cli.progress import log_each_stage
 from oxq.config import Config, about
 from oxq.config.file import WRITTEN_FILES, read_options
 from oxq.errors import OxqError
@@ -23,19 +24,32 @@ _TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "X": float}
 _TYPES |= {"LOW HIGH": tuple[float, float], "PATH": Path, "FILE": Path}
 
 
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    #: The deciding options that were spelled out, even at their defaults.
+    stated: dict[str, Any]
+    #: The files to write, by option.
+    files: dict[str, Path]
+    config_file: Path | None
+
+
 def with_flags(*written: str) -> Callable[[Command], Command]:
-    """The command takes its arguments, then a `config`, and as `files` those of `written` that were asked for."""
+    """The command takes its arguments, then a `Request`. `written` names the files that it can write."""
 
     def decorate(command: Command) -> Command:
-        *arguments, _, _ = inspect.signature(command).parameters.values()
+        *arguments, _ = inspect.signature(command).parameters.values()
         taken = [o for o in fields(Config) if command.__name__ in about(o).commands and o.name in HELP]
         flags = [_flag(option.name, option.default) for option in taken]
         flags[1:1] = [_flag(name, None) for name in (*written, "config")]
+        flags.append(_flag("verbose", None))
 
         @wraps(command)
         def run(**given: Any) -> None:
             models = [given.pop(argument.name) for argument in arguments]
             file = given.pop("config")
+            if given.pop("verbose"):
+                log_each_stage()
             options = read_options(file) if file else {}
             for name, value in given.items():
                 if value is not None and value is not False and value != []:
@@ -43,7 +57,8 @@ def with_flags(*written: str) -> Callable[[Command], Command]:
                     options[name] = [*options.get(name, []), *value] if name in ("keep_float", "plugin") else value
             files = {name: path for name in WRITTEN_FILES if (path := options.pop(name, None)) and name in written}
             import_module("oxq.runtime").silence()
-            command(*models, Config(**options), files | {"config_file": file})
+            stated = {o.name: options[o.name] for o in taken if about(o).decides and o.name in options}
+            command(*models, Request(Config(**options), stated, files, file))
 
         parameters = [*arguments, *flags]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -35,6 +35,7 @@ HELP = {
     "keep_float": ("GLOB", "Keep nodes in float, by name, op type or block. Repeat for more."),
     "plugin": ("FILE", "Run a Python file, and use its patterns. Repeat for more."),
     "plan": ("FILE", "Replay a saved plan. It needs no samples."),
+    "refit": ("", "Take the plan's decisions to a retrained model, and fit its scales and weights on --data."),
     "task": ("[OUTPUT=]KIND", f"What the outputs are for: {', '.join(TASKS)}. By default it is worked out."),
     "threshold": ("[OUTPUT=]P", "The probability over which a box, a mask or a keypoint counts."),
     "require_faithful": ("", "Exit with 1, and write no model, unless the verdict is faithful."),
@@ -45,4 +46,5 @@ HELP = {
     "threads": ("N", "Threads for the speed figure."),
     "batch": ("N", "Batch size for the speed figure. By default 1, or the model's own."),
     "layers": ("", "Show where the error comes from, layer by layer."),
+    "verbose": ("", "Log each stage as a line on standard error."),
 }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import oxq
-from oxq.config import Config
+from oxq.cli.flags import Request
 from oxq.errors import OxqError, printable
 from oxq.files import check_destination, write_atomically
 
@@ -14,10 +14,11 @@ from oxq.files import check_destination, write_atomically
 class Outputs:
     """A destination that cannot be written fails here, before the work rather than after it."""
 
-    def __init__(self, models: list[Path], config: Config, config_file: Path | None, **files: Path) -> None:
+    def __init__(self, models: list[Path], request: Request, **defaults: Path) -> None:
         from oxq.models.source import files_of
-        from oxq.plan.files import graph_path
+        from oxq.plan.files import graph_path, plan_files
 
+        config, files = request.config, defaults | request.files
         self._files, self._prints_layers = files, config.layers
         #: The options to run with. A page needs the layers, even where the terminal is not to show them.
         self.config = replace(config, layers=True) if "html" in files else config
@@ -25,9 +26,9 @@ class Outputs:
             raise OxqError(
                 f"Only --json can go to standard output. Give --{unwritable[0].replace('_', '-')} a file name."
             )
-        read = [config.data, config.eval_data, config.labels, config.plan, *config.plugin, config_file]
+        read = [config.data, config.eval_data, config.labels, config.plan, *config.plugin, request.config_file]
         used = [*(file for model in models for file in files_of(model)), *(Path(path) for path in read if path)]
-        used += [graph_path(config.plan)] if config.plan else []
+        used += plan_files(config.plan) if config.plan else []
         for path in (*files.values(), *([graph_path(files["save_plan"])] if "save_plan" in files else [])):
             if str(path) != "-":
                 check_destination(path, used)

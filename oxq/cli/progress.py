@@ -1,16 +1,24 @@
-"""A progress bar on standard error, and only on a terminal."""
+"""Progress on standard error: a line for each stage if that is asked for, or else a bar on a terminal."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oxq.progress import listening
+from oxq.progress import Listener, log
+
+
+def log_each_stage() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s oxq: %(message)s", "%H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
 
 
 @contextmanager
-def progress_bar() -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
+def progress_bar() -> Iterator[Listener | None]:
+    if log.handlers or not (sys.stderr and sys.stderr.isatty()):
+        yield None
         return
     from rich import console, progress
 
@@ -22,5 +30,4 @@ def progress_bar() -> Iterator[None]:
     )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("Starting", total=None)
-        with listening(lambda step, done, total: bar.update(task, description=step, completed=done, total=total or 1)):
-            yield
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total + 1)

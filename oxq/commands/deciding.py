@@ -10,6 +10,7 @@ from oxq.config import STEPS, deciding_options
 from oxq.data.pixels import pixels_of
 from oxq.data.streams import matched_states
 from oxq.emit.export import Exporter
+from oxq.errors import OxqError
 from oxq.facts.parts import BudgetOutcome, Tuning
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
@@ -18,16 +19,19 @@ from oxq.models.front_end import float_graph
 from oxq.plan import listing
 from oxq.plan.files import Decisions
 from oxq.plan.files.formats import Provenance
+from oxq.plan.marking.idle import idle_overrides
 from oxq.plan.marking.states import hold_states
 from oxq.progress import announce
 from oxq.rewrites.integer_inputs import with_integer_inputs
 from oxq.search import search
 from oxq.search.evaluator import Evaluator
 from oxq.search.exactness import faulty_rewrites
+from oxq.search.refit import refit
 from oxq.stages import Candidate
 
 
-def decide(setup: Setup) -> tuple[Decisions, BudgetOutcome | None, Tuning | None]:
+def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, BudgetOutcome | None, Tuning | None]:
+    """With `earlier` decisions, about a model of the same structure, nothing is searched."""
     config, samples = setup.config, setup.samples
     announce("Normalizing")
     graph = float_graph(setup.source, config)
@@ -43,11 +47,18 @@ def decide(setup: Setup) -> tuple[Decisions, BudgetOutcome | None, Tuning | None
     export = Exporter(setup.source.proto, config.io, codings, _float_outputs(setup))
     evaluator = Evaluator(setup.judge, export, setup.target)
     marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.fit, graph)[0], faulty)
-    candidate, budget, tuning = search(
-        _with_states_held(marked.graph, setup), samples, evaluator, config, setup.watch.feed, faulty
-    )
+    if earlier and (lacking := set(earlier.provenance.options.get("patterns", ())) - set(marked.patterns)):
+        raise OxqError(
+            f"The plan was made with the patterns {sorted(lacking)}. Give them to --refit too, with --plugin."
+        )
+    graph, budget, tuning = _with_states_held(marked.graph, setup), None, None
+    if earlier:
+        candidate = refit(graph, earlier, samples.fit, evaluator, faulty)
+    else:
+        candidate, budget, tuning = search(graph, samples, evaluator, config, setup.watch.feed, faulty)
+    warnings = tuple(idle_overrides(marked.asked, candidate.plan.placement))
     provenance = _provenance(setup, marked, candidate, export, faulty)
-    return Decisions(candidate.plan, provenance, listing.blocks(marked.survey)), budget, tuning
+    return Decisions(candidate.plan, provenance, listing.blocks(marked.survey), warnings), budget, tuning
 
 
 def exporter_of(setup: Setup, decisions: Decisions) -> Exporter:

@@ -8,6 +8,7 @@ from typing import Any
 from oxq.commands.advice import options_in, with_layers
 from oxq.commands.loading import open_model
 from oxq.commands.setup import Setup
+from oxq.commands.working import working
 from oxq.config import Config, ConfigLike, configure
 from oxq.data.feeds import describe
 from oxq.data.forms import DataLike
@@ -55,6 +56,13 @@ def diff(
     Each limit that is missed, `require_faithful` included, is listed in the result's `shortfalls`.
     """
     config = configure(config, options, "diff")
+    with working(config):
+        return _compared(float_model, int8_model, data, labels, config)
+
+
+def _compared(
+    float_model: ModelLike, int8_model: ModelLike, data: DataLike | None, labels: LabelsLike | None, config: Config
+) -> Diff:
     data, labels = (config.data if data is None else data), (config.labels if labels is None else labels)
     if labels is not None and data is None:
         raise OxqError("Labels belong to samples, but no data was given. Give the samples with --data.")

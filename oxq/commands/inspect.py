@@ -11,6 +11,7 @@ import onnx
 
 from oxq.commands.loading import open_model
 from oxq.commands.recognition import recognise
+from oxq.commands.working import working
 from oxq.config import Config, ConfigLike, configure
 from oxq.data.feeds import describe
 from oxq.data.generated import generate_samples
@@ -25,6 +26,7 @@ from oxq.models.front_end import float_graph
 from oxq.models.runnable import reference_of
 from oxq.models.source import ModelLike, Source
 from oxq.plan import listing, place
+from oxq.plan.marking.idle import idle_overrides
 from oxq.report.documents import Inspection
 from oxq.rewrites.suiting import suited
 from oxq.targets import target_of
@@ -38,7 +40,11 @@ def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: An
     For a quantized one: the kernels that the target's runtime really runs, and why the rest is not fused.
     """
     config = configure(config, options, "inspect")
-    source = open_model(model, config)
+    with working(config):
+        return _inspected(open_model(model, config), config)
+
+
+def _inspected(source: Source, config: Config) -> Inspection:
     reference = reference_of(source)
 
     @cache
@@ -62,6 +68,7 @@ def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: An
     blocks = listing.blocks(marked.survey)
     return replace(
         ends,
+        warnings=idle_overrides(marked.asked, placement),
         patterns=listing.pattern_counts(blocks),
         blocks=blocks,
         near_misses=[NearMiss(miss.pattern, miss.node.label, miss.reason) for miss in misses],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from oxq.commands.deciding import decide, exporter_of
@@ -10,7 +11,8 @@ from oxq.commands.loading import open_model
 from oxq.commands.result import BudgetError, Result
 from oxq.commands.setup import prepare
 from oxq.commands.summary import assemble_report
-from oxq.config import Config, ConfigLike, configure
+from oxq.commands.working import working
+from oxq.config import Config, ConfigLike, configure, stated_options
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike
 from oxq.measure import limits
@@ -37,12 +39,27 @@ def quantize(
 
     Raises `OxqError` for bad input, and its subclass `BudgetError` if a limit or `require_faithful` is not met.
     """
-    config = configure(config, options, "quantize")
-    source = open_model(model, config)
-    saved = read_plan(config.plan, source, config) if config.plan else None
-    setup = prepare(source, data, eval_data, labels, saved.config if saved else config)
-    decisions, budget, tuning = (saved.decisions, None, None) if saved else decide(setup)
+    stated, config = stated_options(config, options), configure(config, options, "quantize")
+    with working(config):
+        return _quantized(model, data, eval_data, labels, config, stated)
 
+
+def _quantized(
+    model: ModelLike,
+    data: DataLike | None,
+    eval_data: DataLike | None,
+    labels: LabelsLike | None,
+    config: Config,
+    stated: set[str],
+) -> Result:
+    source = open_model(model, config)
+    saved = read_plan(config.plan, source, config, stated) if config.plan else None
+    setup = prepare(source, data, eval_data, labels, saved.config if saved else config)
+    if saved and not config.refit:
+        decisions, budget, tuning = saved.decisions, None, None
+    else:
+        decisions, budget, tuning = decide(setup, saved.decisions if saved else None)
+    decisions = replace(decisions, warnings=(*(saved.warnings if saved else ()), *decisions.warnings))
     stamp = {"oxq.version": __version__, "oxq.options": json.dumps(decisions.provenance.options)}
     quantized = exporter_of(setup, decisions)(decisions.plan, stamp)
     report = assemble_report(setup, decisions, quantized, budget, tuning)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from oxq.config import Config
+from oxq.config import Config, Override
 from oxq.graph import Feed, Graph
 from oxq.models.folding import fold_new_constants
 from oxq.models.source import Source
@@ -13,6 +13,8 @@ from oxq.patterns.plugins import own_patterns
 from oxq.patterns.replacements import replace_subgraphs
 from oxq.patterns.survey import Survey, survey
 from oxq.plan.marking import mark
+from oxq.plan.marking.globs import matching
+from oxq.plan.marking.idle import Asked
 from oxq.rewrites.normalize import normalize
 
 
@@ -22,6 +24,7 @@ class MarkedGraph:
     survey: Survey
     #: The user's patterns that claimed or replaced anything.
     patterns: list[str]
+    asked: Asked
 
 
 def recognise(
@@ -37,4 +40,6 @@ def recognise(
         graph = normalize(graph, without)
     found = survey(graph, own)
     used = dict.fromkeys([*replaced, *(claim.name for claim in found.own)])
-    return MarkedGraph(mark(graph, found, ops, config), found, list(used))
+    overrides = [*config.overrides, *(Override(glob, "float") for glob in config.keep_float)]
+    asked = [(each, frozenset(n.label for n in matching(each.match, graph.nodes, found, ops))) for each in overrides]
+    return MarkedGraph(mark(graph, found, ops, config), found, list(used), asked)

@@ -13,6 +13,7 @@ from oxq.files import write_atomically
 from oxq.models.source import Source
 from oxq.plan.files import Decisions, write_plan
 from oxq.report.documents import Report
+from oxq.report.text import gist
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,18 @@ class Result:
     _source: Source = field(repr=False)
     _inputs: tuple[Path, ...] = field(repr=False)
 
+    def __repr__(self) -> str:
+        return f"<oxq.Result: {gist(self.report)}>"
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all, and never over a file that it was made from."""
         write_atomically(path, self.model.SerializeToString(deterministic=True), self._inputs)
 
     def save_plan(self, path: str | os.PathLike[str]) -> None:
-        """Write everything that was decided as JSON, and the weights beside it as `NAME.weights.onnx`."""
+        """Write everything that was decided as JSON, and the weights in a file beside it."""
         write_plan(path, self._decided, self._source, self._inputs)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from oxq.config import Config, steps_of
+from oxq.config import Config, replays, steps_of
 from oxq.data.forms import DataLike, input_files
 from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
@@ -48,23 +48,25 @@ def prepare(
     labels = config.labels if labels is None else labels
     data, eval_data = (config.data if data is None else data), (config.eval_data if eval_data is None else eval_data)
     target = target_of(config)
+    if config.refit and data is None:
+        raise OxqError("--refit fits the scales and weights anew, so it needs samples. Give them with --data.")
     if config.fused_ops and config.tune:
         fused_ops_library()  # The alternatives are timed with it, so its lack must show before the search.
     source = with_shapes(source, config.input_shape) if target.whole_graph else source
     reference = reference_of(source)
     reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels)
     # With every scale settled, made-up inputs need only show that the result runs.
-    given = reader.given_or_generated(data, capped=True, anything=bool(config.plan) or source.is_quantized)
+    given = reader.given_or_generated(data, capped=True, anything=replays(config) or source.is_quantized)
     evaluation = None if eval_data is None else reader.read(eval_data, capped=False)
     reference.run(given[0])
     notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
     if target.whole_graph:
         source, fixed = with_static_shapes(source, given, reference.run)
         reference, notices = reference_of(source), [*notices, *fixed]
-    if config.plan:
+    if replays(config):
         samples = Split(given, given, evaluation or given, "eval-data")
     else:
-        samples = split(given, evaluation, choosing=bool(steps_of(config)))
+        samples = split(given, evaluation, choosing=bool(steps_of(config)) and not config.refit)
     watch = Stopwatch(*timing_feed(samples.fit[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS)
     files = (*source.files, *input_files(data, eval_data, labels, *config.plugin))
     judge = Judge(reference, tasks_of(source, reference, samples.fit, config))

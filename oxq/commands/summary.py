@@ -11,6 +11,7 @@ import onnx
 from oxq.commands.advice import with_layers
 from oxq.commands.deciding import exporter_of
 from oxq.commands.setup import Setup
+from oxq.config import replays
 from oxq.emit.export import Exporter
 from oxq.facts.parts import BudgetOutcome, FloatNode, SampleUse, Size, Tuning
 from oxq.fit.rounding import nearest_weights
@@ -135,6 +136,7 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judge
     planned = plan.placement.integer_layers - len(_wide_layers(plan))
     if proof.kernels.integer < min(planned, proof.kernels.total):
         yield f"Only {proof.kernels.integer} of {planned} planned layers run in integers. `oxq inspect` says why."
+    yield from decisions.warnings
     yield from proof.warnings
     yield from limits.verdict_warnings(judgement.outputs, _next_to_try(setup, judgement))
     if config.plan and limits.has_fidelity_limits(config) and setup.samples.report.generated:
@@ -184,7 +186,7 @@ def _generated_warnings(use: SampleUse, from_generated: bool) -> Iterator[str]:
 def _import_notices(setup: Setup) -> Iterator[str]:
     """Which options could not have their usual effect."""
     config, ends = setup.config, (*setup.source.inputs.values(), *setup.source.outputs.values())
-    if config.plan and not setup.samples.report.generated:
+    if replays(config) and not setup.samples.report.generated:
         yield "These samples are taken as new. If the plan was made from them, the figures are optimistic."
     if config.io != "float" and any(kind.dtype in ("uint8", "int8") and kind.dtype != config.io for kind in ends):
         yield f"--io turns floats into {config.io}. Inputs and outputs that are integers already keep their types."

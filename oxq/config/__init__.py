@@ -9,7 +9,18 @@ from typing import Any
 
 from oxq.config.checks import plain, require
 from oxq.config.file import WRITTEN_FILES, read_options
-from oxq.config.options import OPSETS, PRESETS, STEPS, TARGET_NAMES, TASKS, Config, Override, about, uses_16_bits
+from oxq.config.options import (
+    OPSETS,
+    PRESETS,
+    STEPS,
+    TARGET_NAMES,
+    TASKS,
+    Config,
+    Override,
+    about,
+    replays,
+    uses_16_bits,
+)
 from oxq.errors import OxqError, did_you_mean
 
 __all__ = [
@@ -25,6 +36,8 @@ __all__ = [
     "by_output",
     "configure",
     "deciding_options",
+    "replays",
+    "stated_options",
     "steps_of",
     "uses_16_bits",
 ]
@@ -44,6 +57,11 @@ def configure(config: ConfigLike | None, options: Mapping[str, Any], command: st
         return Config(**{k: v for k, v in read_options(config).items() if k not in WRITTEN_FILES} | dict(options))
     require("config", config, config is None or isinstance(config, Config), "an oxq.Config or the path of a TOML file")
     return replace(config or Config(), **options)
+
+
+def stated_options(config: ConfigLike | None, options: Mapping[str, Any]) -> set[str]:
+    """Those that a keyword or a file spells out. A `Config` cannot tell its defaults from what it was given."""
+    return {*options, *(read_options(config) if isinstance(config, str | os.PathLike) else ())}
 
 
 def steps_of(config: Config, *, generated: bool = False) -> frozenset[str]:

@@ -17,7 +17,7 @@ from oxq.files import read_text
 WRITTEN_FILES = ("output", "json", "html", "save_plan")
 _PATHS = (*WRITTEN_FILES, "data", "eval_data", "labels", "plan", "plugin")
 _LISTS = ("skip", "keep_float", "plugin", "inputs", "outputs")
-_ONLY_IN_PYTHON = ("metric", "max_drop", "patterns")
+_ONLY_IN_PYTHON = ("metric", "max_drop", "patterns", "progress")
 
 
 def read_options(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -122,6 +122,8 @@ class Override:
 _OPSET = kind(int, f"{OPSETS[0]} to {OPSETS[-1]}", ge=OPSETS[0], le=OPSETS[-1])
 _TASK = kind(str, f"one of {', '.join(TASKS)}", pattern=f"^({'|'.join(TASKS)})$")
 _BITS = kind(Literal[8, 16], "8 or 16")
+_THREADS = kind(int, "a whole number from 1 to 1024", ge=1, le=1024)
+_BATCH = kind(int, "a whole number from 1 to 1,000,000", ge=1, le=10**6)
 _STEPS = kind(list[str], "a list of steps")
 
 
@@ -159,6 +161,7 @@ class Config:
     patterns: Sequence[_Pattern] = _option((), None, _WITH_PATTERNS)
     plugin: Sequence[PathLike] = _option((), PATHS, _WITH_PATTERNS)
     plan: PathLike | None = _option(None, PATH, _QUANTIZE)
+    refit: bool = _option(False, FLAG, _QUANTIZE)
 
     task: str | Mapping[str, str] | None = _option(None, per_output(_TASK), _WITH_DATA, decides=True)
     threshold: float | Mapping[str, float] | None = _option(None, per_output(PROBABILITY), _WITH_DATA, decides=True)
@@ -171,9 +174,11 @@ class Config:
     max_drop: float | None = _option(None, NUMBER, _WITH_DATA, decides=True)
 
     tune: bool = _option(False, FLAG, _QUANTIZE, decides=True)
-    threads: int = _option(1, COUNT, _WITH_DATA)
-    batch: int | None = _option(None, COUNT, _WITH_DATA)
+    threads: int = _option(1, _THREADS, _WITH_DATA)
+    batch: int | None = _option(None, _BATCH, _WITH_DATA)
     layers: bool = _option(False, FLAG, _WITH_DATA)
+    #: Called with the stage, how much of it is done, and how much there is.
+    progress: Callable[[str, int, int], object] | None = _option(None, None, _ALL)
 
     def __post_init__(self) -> None:
         _check_fields(self)
@@ -182,6 +187,10 @@ class Config:
         _check_objects("overrides", self.overrides, lambda item: isinstance(item, Override), "oxq.Override")
         _check_objects("patterns", self.patterns, lambda item: hasattr(item, "roots"), "functions under @oxq.pattern")
         require("metric", self.metric, self.metric is None or callable(self.metric), "a function of a model")
+        is_function = self.progress is None or callable(self.progress)
+        require("progress", self.progress, is_function, "a function of a stage, how much is done, and the total")
+        if self.refit and not self.plan:
+            raise OxqError("refit takes the decisions of a plan. Give one with --plan.")
         scaled = self.mean is not None or self.std is not None
         if (self.metric is None) != (self.max_drop is None):
             raise OxqError("metric and max_drop go together: give both, or neither.")
@@ -199,3 +208,8 @@ class Config:
 
 def uses_16_bits(config: Config) -> bool:
     return config.activation_bits == 16 or any(override.precision == "16-bit" for override in config.overrides)
+
+
+def replays(config: Config) -> bool:
+    """Whether a plan settles every scale and weight."""
+    return bool(config.plan) and not config.refit

@@ -25,6 +25,8 @@ def read_lines(path: Path) -> list[Line]:
     texts = re.split(r"\r\n|\r|\n", unicodedata.normalize("NFC", read_text(path)))
     filled = [text.strip() for text in texts if text.strip() and not _REMARK.match(text)]
     marks = [mark for mark in "\t;,|" if 2 * sum(mark in text for text in filled) > len(filled)]
+    if marks == [","] and _has_decimal_commas(filled):
+        marks = [";"]
     spaced = not marks and 2 * sum(bool(re.search(r"\s[-+]?[\d.]\S*$", text)) for text in filled) > len(filled)
     lines = []
     for number, text in enumerate(texts, 1):
@@ -41,6 +43,17 @@ def read_lines(path: Path) -> list[Line]:
         if any(cells := [cell.strip() for cell in cells]) and not _REMARK.match(text):
             lines.append((number, cells))
     return lines
+
+
+def _has_decimal_commas(lines: list[str]) -> bool:
+    """Of a single column: its heading has no comma, or a number is written as no pair of whole numbers is."""
+    numbers = [line for line in lines if "," in line]
+    if not all(NUMBER.fullmatch(line.replace("\N{MINUS SIGN}", "-")) for line in numbers):
+        return False
+    firsts = [line.partition(",")[0] for line in numbers]
+    is_numbered = any(firsts == [str(start + n) for n in range(len(firsts))] for start in (0, 1))
+    has_odd_digits = any(re.search(r",0\d|^-0,|^,", line) for line in numbers)
+    return has_odd_digits or ("," not in lines[0] and not is_numbered)
 
 
 def _at_spaces(text: str) -> list[str]:

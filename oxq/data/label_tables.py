@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -16,10 +16,11 @@ from oxq.errors import OxqError
 from oxq.graph import Array
 
 _LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "target", "category", "y")
-_PLACE_HEADINGS = ("", "id", "index", "sample", "row")
+_ORDER_HEADINGS = ("index", "idx", "sample", "row")
+_PLACE_HEADINGS = ("", "id", *_ORDER_HEADINGS)
 
 
-def read_label_table(path: Path, count: int, photos: Sequence[Path]) -> Array:
+def read_label_table(path: Path, count: int, photos: Sequence[Path], notice: Callable[[str], None]) -> Array:
     """Numbers with a row per sample, or one class name per sample."""
     lines = read_lines(path)
     column = _file_column(lines, photos)
@@ -28,14 +29,35 @@ def read_label_table(path: Path, count: int, photos: Sequence[Path]) -> Array:
     above = [cells for number, cells in lines if number < min(body)[0] and len(cells) == width]
     headings = [[re.sub(r"\W+", "_", cell.casefold()).strip("_") for cell in cells] for cells in above]
     heading = next((row for row in headings if set(row) & set(_LABEL_HEADINGS)), headings[-1] if headings else [])
+    places = [c for c, name in enumerate(heading) if name in _PLACE_HEADINGS and (name or not c)]
+    if column is None and places:
+        body = _by_place(path, body, max(places, key=lambda c: heading[c] in _ORDER_HEADINGS), heading, notice)
     columns = [c for c in range(width) if c != column and any(cells[c : c + 1] != [""] for _, cells in body)]
     if named := [
         heading.index(name) for name in _LABEL_HEADINGS if name in heading and (name != "y" or "x" not in heading)
     ]:
         columns = named[:1]
-    elif (heading[:1] or ["?"])[0] in _PLACE_HEADINGS:
-        columns = [c for c in columns if c]
+    else:
+        columns = [c for c in columns if c not in places]
     return _values(path, [(number, [cells[c] if c < len(cells) else "" for c in columns]) for number, cells in body])
+
+
+def _by_place(
+    path: Path, lines: list[Line], column: int, heading: list[str], notice: Callable[[str], None]
+) -> list[Line]:
+    """A column that numbers the samples, from 0 or from 1, gives their order. An id or pandas' own index need not."""
+    cells, name = ["".join(row[column : column + 1]) for _, row in lines], heading[column]
+    places = [int(cell) for cell in cells] if all(map(str.isdecimal, cells)) else []
+    if name in _ORDER_HEADINGS and len(set(places)) < len(places):
+        twice = Counter(places).most_common(1)[0][0]
+        raise OxqError(f"{path} has the {name} {twice} twice. Give each sample one row.")
+    if places == sorted(places):
+        return lines
+    if name in _ORDER_HEADINGS and min(places) <= 1 and max(places) - min(places) == len(places) - 1:
+        notice(f"The labels were put in the order of their column {name!r}.")
+        return [line for _, line in sorted(zip(places, lines, strict=True))]
+    notice("The labels were taken in the order of their rows. To sort them, number the samples in a column 'index'.")
+    return lines
 
 
 def _file_column(lines: list[Line], photos: Sequence[Path]) -> int | None:

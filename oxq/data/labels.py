@@ -29,7 +29,7 @@ def read_labels(labels: LabelsLike, samples: Samples, notice: Callable[[str], No
             raise OxqError(f"Expected one array of labels, but {path} is an .npz. Give an .npy.")
         found = arrays
     else:
-        table = read_label_table(path, samples.given, samples.files)
+        table = read_label_table(path, samples.given, samples.files, notice)
         found = _class_indices(table.tolist(), notice) if table.dtype.kind == "U" else table
     if found.dtype.kind not in "biuf" or not np.isfinite(found).all():
         raise OxqError(

@@ -18,6 +18,7 @@ from oxq.models.runnable import Executable
 
 _TURN_SECONDS = 0.004
 _LEAST_ROUNDS = 5
+_MOST_BYTES = 2 << 30
 # Two sessions of one model differ by this much, for where their memory happens to lie.
 _LEAST_DOUBT = 1.02
 
@@ -29,6 +30,8 @@ def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, in
     lengths = {len(feed[name]) for name in free}
     if len(lengths) == 1 and (batch or all(feed[name].ndim > 1 for name in free)):
         rows = np.arange(batch or 1) % lengths.pop()
+        if batch and (size := batch * sum(feed[name][:1].nbytes for name in free)) > _MOST_BYTES:
+            raise OxqError(f"A batch of {batch} is {size >> 20} MiB of input, over {_MOST_BYTES >> 20}. Lower --batch.")
         return feed | {name: feed[name][rows] for name in free}, len(rows)
     own = max((len(value) for value in feed.values() if value.ndim > 1), default=1)
     if batch not in (None, own):

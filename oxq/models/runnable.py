@@ -37,7 +37,7 @@ class Runnable:
         return decoded(self.session.run(self.encode(feed)), self.codings)
 
     def bound(self, feed: Feed) -> Callable[[], object]:
-        return partial(self.session.run, self.encode(feed))
+        return partial(self.session.run_here, self.encode(feed))
 
 
 def reference_of(source: Source) -> Runnable:

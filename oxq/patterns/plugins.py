@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import entry_points
@@ -17,6 +17,13 @@ from oxq.graph import Graph, Need, Node
 from oxq.patterns import Claim, Pattern
 
 ENTRY_POINTS = "oxq.patterns"
+_FIELDS: dict[str, tuple[Any, str]] = {
+    "need": (Need, "an oxq.Need"),
+    "reason": (str, "text"),
+    "name": (str, "text"),
+    "ranges": (Mapping, "a dict by the names of tensors"),
+    "replacement": (Callable | None, "a function of a builder"),
+}
 
 
 def own_patterns(config: Config) -> list[Pattern]:
@@ -52,18 +59,26 @@ def _checked(pattern: Pattern, graph: Graph, node: Node) -> Claim | str | None:
         raise OxqError(f"{where} raised {type(error).__name__}: {cause(error)}") from error
     if found is None or isinstance(found, str):
         return found
-    if not isinstance(found, Claim) or not isinstance(found.need, Need):
-        raise OxqError(f"{where} returned {found!r:.80}. Expected an oxq.Claim with an oxq.Need, a reason, or None.")
+    if not isinstance(found, Claim):
+        raise OxqError(f"{where} returned {found!r:.80}. Expected an oxq.Claim, a reason, or None.")
+    for name, (kind, expected) in _FIELDS.items():
+        if not isinstance(value := getattr(found, name), kind):
+            raise OxqError(f"{where} gave a Claim whose {name} is {value!r:.80}. Expected {expected}.")
     nodes = list(found.nodes) if isinstance(found.nodes, list | tuple) else []
     if not nodes or not all(isinstance(member, Node) and member in graph for member in nodes):
-        raise OxqError(f"{where} claimed something other than a list of this graph's nodes.")
+        raise OxqError(f"{where} gave a Claim whose nodes are not a list of this graph's nodes.")
     for tensor, span in found.ranges.items():
         for name in (tensor, *([span] if isinstance(span, str) else [])):
-            if name in graph.constants or not graph.is_float(name) or not (graph.producer(name) or graph.readers(name)):
-                raise OxqError(f"{where} gave a range for {name!r}, which is not a float activation.")
+            if (
+                not isinstance(name, str)
+                or name in graph.constants
+                or not graph.is_float(name)
+                or not (graph.producer(name) or graph.readers(name))
+            ):
+                raise OxqError(f"{where} gave ranges for {name!r}, which is not a float activation.")
         if not isinstance(span, str) and not is_of_kind(span, RANGE):
             raise OxqError(
-                f"{where} gave the range {span!r}. Expected two finite numbers, the lower one first, "
+                f"{where} gave {span!r} among its ranges. Expected two finite numbers, the lower one first, "
                 "or the name of a tensor."
             )
     return replace(found, is_block=True)

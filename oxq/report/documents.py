@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from html import escape
 from typing import Any
 
 import msgspec
 
-from oxq.facts.commands import DiffFacts, InspectFacts, QuantizeFacts
+from oxq.errors import printable
+from oxq.facts.commands import DiffFacts, Facts, InspectFacts, QuantizeFacts
 from oxq.report import text
+
+
+def _encodable(line: str) -> str:
+    return line.encode(errors="backslashreplace").decode()
 
 
 class _Document:
@@ -18,7 +24,21 @@ class _Document:
         return json.dumps(self.to_dict(), indent=2) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(json.loads(msgspec.json.encode(self)))
+        assert isinstance(self, Facts)
+        # They may name a file whose name is not Unicode.
+        notices, warnings = ([_encodable(line) for line in lines] for lines in (self.notices, self.warnings))
+        return dict(json.loads(msgspec.json.encode(replace(self, notices=notices, warnings=warnings))))
+
+    def __repr__(self) -> str:
+        assert isinstance(self, QuantizeFacts | DiffFacts | InspectFacts)
+        return f"<oxq.{type(self).__name__}: {text.gist(self)}>"
+
+    def _repr_html_(self) -> str:
+        assert isinstance(self, QuantizeFacts | DiffFacts | InspectFacts)
+        rows = [*text.summary(self), *(("Notice", n) for n in self.notices), *(("Warning", w) for w in self.warnings)]
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        lines = (cell("th", title) + cell("td", escape(printable(line))) for title, line in rows)
+        return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
     def __str__(self) -> str:
         assert isinstance(self, QuantizeFacts | DiffFacts | InspectFacts)
@@ -34,16 +54,16 @@ class _Page(_Document):
         return html.render(self)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report(QuantizeFacts, _Page):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report(_Page, QuantizeFacts):
     """What `quantize` did, and how the result runs."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Diff(DiffFacts, _Page):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Diff(_Page, DiffFacts):
     """How a second model differs from a first."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inspection(InspectFacts, _Document):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Inspection(_Document, InspectFacts):
     """What oxq sees in a float model, or how a runtime runs a quantized one."""

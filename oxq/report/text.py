@@ -36,6 +36,17 @@ def render(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
     return "\n".join([*lines, "", *_table(layers)] if layers else lines)
 
 
+def gist(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
+    """One line."""
+    if isinstance(facts, InspectFacts):
+        parts = [wording.kernel_counts(facts.kernels) if facts.kernels else f"{len(facts.blocks)} blocks"]
+        parts.append(f"{len(facts.float_nodes)} nodes in float")
+    else:
+        parts = [wording.verdict(facts), wording.decibels(facts.sqnr_db), wording.size_change(facts.size)]
+        parts += [f"{facts.speed.speedup:.2f}× the speed"] if facts.speed else []
+    return "; ".join([*parts, *([f"warnings: {len(facts.warnings)}"] if facts.warnings else [])])
+
+
 def summary(facts: QuantizeFacts | DiffFacts | InspectFacts) -> Iterator[Row]:
     if isinstance(facts, QuantizeFacts):
         return _report(facts)

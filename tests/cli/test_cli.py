@@ -95,7 +95,13 @@ def test_every_option_has_a_flag_and_help_is_light(command):
     helps = [command(name, "--help").stdout for name in ("quantize", "diff", "inspect")]
     assert all("Example: oxq" in text for text in helps)
     text = "".join(helps)
-    names = {field.name for field in dataclasses.fields(oxq.Config)} - {"metric", "max_drop", "patterns", "overrides"}
+    names = {field.name for field in dataclasses.fields(oxq.Config)} - {
+        "metric",
+        "progress",
+        "max_drop",
+        "patterns",
+        "overrides",
+    }
     assert [name for name in names if f"--{name.replace('_', '-')}" not in text] == []
     probe = "import sys, oxq.cli; sys.exit(bool({'onnx', 'onnxruntime', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", probe], check=False).returncode == 0

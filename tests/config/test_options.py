@@ -14,7 +14,7 @@ import oxq
         ({"skip": ["equalise"]}, "Did you mean 'equalize'"),
         ({"skip": "gains"}, "list of steps"),
         ({"opset": 12}, "13 to 27"),
-        ({"threads": 0}, "positive"),
+        ({"threads": 0}, "1 to 1024"),
         ({"input_range": (1, 0)}, "lower one first"),
         ({"input_shape": {"y": [1, 8]}}, "inputs are 'x'"),
         ({"input_shape": {"x": [1, 9]}}, r"float32 \[\?, 8\]"),

@@ -5,6 +5,7 @@ from graphs import Sketch
 from PIL import Image
 
 import oxq
+from oxq.data.label_tables import read_label_table
 
 
 @pytest.fixture
@@ -64,3 +65,40 @@ def test_label_files_that_are_unclear(tmp_path, colours, text, message):
     (tmp_path / "labels.txt").write_text(text)
     with pytest.raises(oxq.OxqError, match=message):
         colours(tmp_path / "labels.txt")
+
+
+def read(tmp_path, text, count):
+    (tmp_path / "labels.csv").write_text(text)
+    notices = []
+    return read_label_table(tmp_path / "labels.csv", count, [], notices.append).ravel().tolist(), " ".join(notices)
+
+
+@pytest.mark.parametrize(
+    "text", ["index,label\n2,7\n0,5\n1,6\n", "Label;Row\n7;3\n5;1\n6;2\n", "sample,kind\n2,7\n0,5\n1,6\n"]
+)
+def test_a_column_that_numbers_the_samples_gives_their_order(tmp_path, text):
+    labels, notices = read(tmp_path, text, 3)
+    assert labels == [5, 6, 7] and "put in the order" in notices
+
+
+@pytest.mark.parametrize("text", ["id,label\n2,7\n0,5\n1,6\n", "index,label\n52,7\n10,5\n31,6\n"])
+def test_other_numbers_leave_the_order_alone_and_say_so(tmp_path, text):
+    labels, notices = read(tmp_path, text, 3)
+    assert labels == [7, 5, 6] and "order of their rows" in notices
+
+
+def test_a_sample_that_is_numbered_twice_is_refused(tmp_path):
+    with pytest.raises(oxq.OxqError, match="index 1 twice"):
+        read(tmp_path, "index,label\n1,7\n0,5\n1,6\n", 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("label\n1,5\n-2,25\n3\n", [1.5, -2.25, 3]),
+        ("1,5\n2,05\n0,5\n", [1.5, 2.05, 0.5]),
+        ("1,5\n4,25\n0,5\n", [1, 5, 4, 25, 0, 5]),
+    ],
+)
+def test_one_column_of_decimal_commas(tmp_path, text, labels):
+    assert read(tmp_path, text, 3)[0] == labels

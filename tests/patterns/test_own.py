@@ -135,3 +135,14 @@ def test_patterns_come_from_plugin_files_and_entry_points(command, tmp_path):
     (tmp_path / "mine-1.0.dist-info/METADATA").write_text("Name: mine\nVersion: 1.0\n")
     (tmp_path / "mine-1.0.dist-info/entry_points.txt").write_text("[oxq.patterns]\npooling = mine:pooling\n")
     assert "the plugin says so" in command("inspect", "model.onnx").stdout
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"ranges": [1]}, {"ranges": {1: (0, 1)}}, {"need": "always"}, {"name": 3}, {"reason": None}, {"replacement": 1}],
+)
+def test_a_malformed_claim_is_an_error_that_names_the_field(fields):
+    s = Sketch("N", 8)
+    mine = oxq.pattern("mine", "Relu")(lambda graph, node: oxq.Claim([node], **fields))
+    with pytest.raises(oxq.OxqError, match=f"The pattern 'mine'.* {next(iter(fields))} "):
+        oxq.inspect(s.model(s.Relu(s.dense(s.x, 8, 8))), patterns=[mine])

@@ -156,3 +156,24 @@ def test_bad_config_files(tmp_path, text, message):
     (tmp_path / "oxq.toml").write_text(text)
     with pytest.raises(oxq.OxqError, match=message):
         result_of(config=tmp_path / "oxq.toml")
+
+
+@pytest.mark.parametrize(
+    ("override", "said"),
+    [
+        (Override("PRelu", "8-bit"), "cannot make PRelu"),
+        (Override("PRelu", per_tensor_weights=True), "matches no layer"),
+        (Override("Sin", range_method="search"), "none of its tensors is rounded"),
+        (Override("Conv"), "sets nothing"),
+        (Override("Conv", "8-bit", per_tensor_weights=True, range_method="search"), None),
+    ],
+)
+def test_an_override_that_comes_to_nothing_is_a_warning(override, said):
+    s = Sketch("N", 8, 6, 6)
+    model = s.model(s.Sin(s.Cos(s.conv(s.PRelu(s.conv(s.x, 8, 8), s.rng.random((8, 1, 1))), 8, 8))))
+    for facts in (
+        oxq.quantize(model, s.feeds(2), fast=True, overrides=[override]).report,
+        oxq.inspect(model, overrides=[override]),
+    ):
+        warnings = [line for line in facts.warnings if line.startswith("The override")]
+        assert [said in line for line in warnings] == ([True] if said else [])

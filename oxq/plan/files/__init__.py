@@ -7,36 +7,51 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from oxq.config import Config, deciding_options
+from oxq.config import Config
 from oxq.errors import OxqError, cause
-from oxq.files import check_destination, read_text, write_atomically
+from oxq.files import check_destination, read_text, write_together
 from oxq.models.source import Source
 from oxq.plan.files.decisions import applied, node_decisions, tensor_decisions
 from oxq.plan.files.formats import FORMAT, Decisions, FileRef, PlanFile, format_of
 from oxq.plan.files.graph_file import read_graph_file, write_graph_file
+from oxq.plan.files.options import overruled, with_options
 
-__all__ = ["Decisions", "SavedPlan", "graph_path", "read_plan", "write_plan"]
-
-# On a replay, samples only serve the report.
-_ABOUT_SAMPLES = ("samples", "preprocess", "mean", "std", "bgr", "resize", "input_shape", "input_range")
-# These hold on a replay too, as the plan has them unless they are given anew.
-_ABOUT_JUDGING = ("input_value", "state", "task", "threshold", "min_sqnr", "min_agreement")
+__all__ = ["Decisions", "SavedPlan", "graph_path", "plan_files", "read_plan", "write_plan"]
 
 
 def graph_path(path: str | os.PathLike[str]) -> Path:
-    return Path(path).with_name(f"{Path(path).stem}.weights.onnx")
+    """No two plans' names lead to the same one."""
+    path = Path(path)
+    name = f"{path.stem}.weights.onnx" if path.suffix == ".json" else f"{path.name}-weights.onnx"
+    return path.with_name(name.encode(errors="backslashreplace").decode())
+
+
+def plan_files(path: str | os.PathLike[str]) -> list[Path]:
+    """A saved plan, and the weights file that it names."""
+    return [Path(path), Path(path).with_name(Path(_parsed(path).weights.name).name or "?")]
+
+
+def _check_unshared(path: Path) -> None:
+    """The first release gave `plan.fast` and `plan` the weights file that `plan.json` has."""
+    weights = graph_path(path)
+    for other in path.parent.iterdir() if weights.exists() else ():
+        if other.stem == path.stem and other.name != path.name and other.is_file():
+            with open(other, "rb") as file:
+                head = file.read(1024)
+            if b'"model_sha256"' in head and f'"{weights.name}"'.encode() in head:
+                raise OxqError(f"Will not write {weights}: it belongs to the plan {other}. Choose another name.")
 
 
 def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Source, protected: Iterable[Path]) -> None:
     protected = list(protected)
     check_destination(path, protected)
+    _check_unshared(Path(path))
     content = write_graph_file(decisions)
     file = PlanFile(
         format=format_of(decisions.plan),
@@ -46,8 +61,7 @@ def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Sourc
         nodes=node_decisions(decisions.plan),
         tensors=tensor_decisions(decisions.plan, integer_outputs="io" in decisions.provenance.options),
     )
-    write_atomically(graph_path(path), content, protected)
-    write_atomically(path, _one_entry_a_line(file).encode(), protected)
+    write_together({graph_path(path): [content], Path(path): [_one_entry_a_line(file).encode()]}, protected)
 
 
 def _one_entry_a_line(file: PlanFile) -> str:
@@ -66,17 +80,18 @@ class SavedPlan:
     decisions: Decisions
     config: Config
     files: tuple[Path, Path]
+    warnings: list[str]
 
 
-def read_plan(path: str | os.PathLike[str], source: Source, config: Config) -> SavedPlan:
+def read_plan(path: str | os.PathLike[str], source: Source, config: Config, stated: Collection[str]) -> SavedPlan:
     """The decisions as they now stand in the file, and `config` with the options that the plan was made with."""
     file = _parsed(path)
-    if file.model_sha256 != (digest := source.sha256):
+    if not config.refit and file.model_sha256 != (digest := source.sha256):
         raise OxqError(
             f"The plan {path} is for another model: its hash starts {file.model_sha256[:12]}, and that of "
-            f"{source.name} starts {digest[:12]}. Make a new plan with --save-plan."
+            f"{source.name} starts {digest[:12]}. Add --refit if it is the same model, retrained."
         )
-    beside = Path(path).with_name(Path(file.weights.name).name or "?")
+    beside = plan_files(path)[1]
     try:
         content = beside.read_bytes()
     except OSError as error:
@@ -85,7 +100,8 @@ def read_plan(path: str | os.PathLike[str], source: Source, config: Config) -> S
         ) from error
     if _digest(content) != file.weights.sha256:
         raise OxqError(f"{beside} is not the file that was saved with the plan {path}. Keep the two together.")
-    config = _with_options(config, file, path)
+    warnings = list(overruled(config, file, stated))
+    config = with_options(config, file, path)
     # Fused ops change no decision, so any plan can be written with them.
     made = (
         msgspec.structs.replace(file.made, options=file.made.options | {"fused_ops": True})
@@ -93,7 +109,9 @@ def read_plan(path: str | os.PathLike[str], source: Source, config: Config) -> S
         else file.made
     )
     stored = read_graph_file(content, made)
-    return SavedPlan(replace(stored, plan=applied(stored.plan, file, os.fspath(path))), config, (Path(path), beside))
+    return SavedPlan(
+        replace(stored, plan=applied(stored.plan, file, os.fspath(path))), config, (Path(path), beside), warnings
+    )
 
 
 def _parsed(path: str | os.PathLike[str]) -> PlanFile:
@@ -107,26 +125,6 @@ def _parsed(path: str | os.PathLike[str]) -> PlanFile:
         raise OxqError(
             f"{path} is not a valid plan: {cause(error)}. Mend it, or make a new one with --save-plan."
         ) from error
-
-
-def _with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) -> Config:
-    made_with, usual = file.made.options, deciding_options(Config())
-    for name, value in deciding_options(config).items():
-        if name not in (*_ABOUT_SAMPLES, *_ABOUT_JUDGING, "max_drop", "fused_ops") and value not in (
-            usual.get(name),
-            made_with.get(name),
-        ):
-            raise OxqError(
-                f"The plan {path} settles {name}, so {value!r} would have no effect. Edit the plan, or leave it out."
-            )
-    if (config.patterns or config.plugin) and "patterns" not in made_with:
-        raise OxqError(f"The plan {path} was made without patterns of your own, so they would have no effect.")
-    kept: dict[str, Any] = {name: made_with[name] for name in ("target", "io", "fused_ops") if name in made_with}
-    kept |= {
-        name: made_with[name] for name in _ABOUT_JUDGING if name in made_with and getattr(config, name) in (None, {})
-    }
-    shapes = {**file.made.input_shapes, **config.input_shape}
-    return replace(config, **kept, input_shape=shapes, input_range=config.input_range or file.made.input_range)
 
 
 def _digest(content: bytes) -> str:

@@ -81,3 +81,5 @@ class Decisions:
     plan: Plan
     provenance: Provenance
     blocks: list[Block]
+    #: About this run's options. They are not saved.
+    warnings: tuple[str, ...] = ()
