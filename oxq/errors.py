@@ -27,3 +27,8 @@ def cause(error: Exception | str) -> str:
 def printable(text: str) -> str:
     """Names come from users' files, so a control character in one is shown, not obeyed."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def encodable(text: str) -> str:
+    """A file's name need not be Unicode."""
+    return text.encode(errors="backslashreplace").decode()

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from oxq.errors import OxqError
 
-Chunk = bytes | memoryview
 _OWN_SUFFIXES = (".onnx", ".json", ".html", ".data")
 
 
@@ -62,7 +61,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes, protected: It
     write_together({Path(path): [content]}, protected)
 
 
-def write_together(contents: Mapping[Path, Iterable[Chunk]], protected: Iterable[Path] = ()) -> None:
+def write_together(contents: Mapping[Path, Iterable[bytes]], protected: Iterable[Path] = ()) -> None:
     """No file is replaced until all are written. Each keeps the permissions of the one that it replaces."""
     protected, partials = list(protected), {}
     try:
@@ -83,7 +82,7 @@ def write_together(contents: Mapping[Path, Iterable[Chunk]], protected: Iterable
             partial.unlink(missing_ok=True)
 
 
-def _write_like(partial: Path, chunks: Iterable[Chunk], old: Path) -> None:
+def _write_like(partial: Path, chunks: Iterable[bytes], old: Path) -> None:
     with open(partial, "xb") as file:
         if old.exists():
             shutil.copymode(old, partial)

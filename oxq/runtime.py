@@ -21,6 +21,8 @@ from typing import Any, Literal, TypeVar
 import onnx
 import onnxruntime as ort
 
+from oxq import bulk
+from oxq.bulk.tensors import is_light, read_light
 from oxq.errors import OxqError, cause
 from oxq.files import silenced
 from oxq.fused import fused_ops_library
@@ -37,7 +39,6 @@ _LEVELS = {
 }
 # Every worker holds one call's activations, so memory sets the limit.
 _MOST_WORKERS = 4
-_LARGE_BYTES = 32 << 20
 
 _worker = threading.local()
 Item = TypeVar("Item")
@@ -85,12 +86,14 @@ class Session:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if dump:
             options.optimized_model_filepath = str(dump)
+        if dump and is_light(model):
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         self.what, self.arithmetic = what, arithmetic
         nodes = (*model.graph.node, *(node for function in model.functions for node in function.node))
         self._may_not_end = any(node.op_type in ("Loop", "If", "Scan") for node in nodes)
         self.outputs = [value.name for value in model.graph.output]
         try:
-            with _stored(model) as source, _without_chatter() if qnn else nullcontext():
+            with bulk.loadable(model) as source, _without_chatter() if qnn else nullcontext():
                 providers = None if qnn else ["CPUExecutionProvider"]
                 self._session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's exceptions share no narrower base
@@ -170,19 +173,6 @@ def _without_chatter() -> Iterator[None]:
                 ctypes.CDLL(None).fflush(None)
 
 
-@contextmanager
-def _stored(model: onnx.ModelProto) -> Iterator[bytes | Path]:
-    """A session keeps the bytes that it was made from, so a large model reaches it through a file."""
-    content = model.SerializeToString()
-    if len(content) < _LARGE_BYTES:
-        yield content
-        return
-    with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
-        Path(folder, "model.onnx").write_bytes(content)
-        del content
-        yield Path(folder, "model.onnx")
-
-
 def silence() -> None:
     """Some kernels log past their session's own setting. This holds for the whole process."""
     ort.set_default_logger_severity(4)
@@ -199,7 +189,9 @@ def optimized(
         except OxqError as error:
             Session(model, what, level=level, fused=fused)  # If that loads, it was the writing that failed.
             raise OSError(errno.ENOSPC, "there is no room for a copy of the model") from error
-        return onnx.load(dump)
+        if not is_light(model):
+            return onnx.load(dump)
+        return read_light(onnx.load(dump, load_external_data=False), Path(folder))
 
 
 def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:

@@ -14,12 +14,14 @@ from oxq.data.feeds import describe
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
+from oxq.data.rows import has_free_batch
 from oxq.data.shapes import with_shapes
 from oxq.data.split import split
 from oxq.errors import OxqError
 from oxq.facts.parts import Size, Speed
 from oxq.graph import TensorType
 from oxq.graph.integer_io import read_codings
+from oxq.graph.protos import all_nodes
 from oxq.measure import limits
 from oxq.measure.conversion import check_conversion
 from oxq.measure.fused import both_ways
@@ -78,6 +80,7 @@ def _compared(
         config,
         takes_pixels=bool(read_codings(second.proto)),
         labels=labels,
+        in_blocks=all(map(_takes_any_batch, sources)),
     )
     samples = reader.given_or_generated(data, capped=False)
     notices = [*samples.notices, *check_conversion(first, reference, samples)]
@@ -147,6 +150,12 @@ def _compared(
         (),
     )
     return with_layers(found, setup, second, samples, target)
+
+
+def _takes_any_batch(source: Source) -> bool:
+    """A scale that is found at run time depends on the whole batch."""
+    is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in all_nodes(source.proto))
+    return has_free_batch(source.inputs) and not is_dynamic
 
 
 def _narrowest(first: Source, second: Source) -> Source:

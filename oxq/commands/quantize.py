@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from oxq import bulk
 from oxq.commands.deciding import decide, exporter_of
 from oxq.commands.loading import open_model
 from oxq.commands.result import BudgetError, Result
@@ -63,7 +64,7 @@ def _quantized(
     stamp = {"oxq.version": __version__, "oxq.options": json.dumps(decisions.provenance.options)}
     quantized = exporter_of(setup, decisions)(decisions.plan, stamp)
     report = assemble_report(setup, decisions, quantized, budget, tuning)
-    result = Result(quantized, report, decisions, source, (*setup.files, *(saved.files if saved else ())))
+    result = Result(bulk.whole(quantized), report, decisions, source, (*setup.files, *(saved.files if saved else ())))
     _hold_to_limits(result, config)
     return result
 

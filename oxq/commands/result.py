@@ -8,8 +8,12 @@ from pathlib import Path
 
 import onnx
 
-from oxq.errors import OxqError
-from oxq.files import write_atomically
+from oxq import bulk
+from oxq.bulk import writing
+from oxq.commands.working import working
+from oxq.config import Config
+from oxq.errors import OxqError, encodable
+from oxq.files import write_together
 from oxq.models.source import Source
 from oxq.plan.files import Decisions, write_plan
 from oxq.report.documents import Report
@@ -31,12 +35,24 @@ class Result:
         return self.report._repr_html_()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, whole or not at all, and never over a file that it was made from."""
-        write_atomically(path, self.model.SerializeToString(deterministic=True), self._inputs)
+        """Write the model, whole or not at all, and never over a file that it was made from.
+
+        The weights of one that came with over 2 GB go beside it, into `NAME.data`.
+        """
+        path, size = Path(path), max(self.report.size.float_bytes, self.report.size.int8_bytes)
+        if size <= writing.MOST_BYTES:
+            write_together({path: writing.serialized(self.model)}, self._inputs)
+            return
+        with working(Config()):
+            bulk.use_disk_for(size)
+            beside = path.with_name(encodable(f"{path.name}.data"))
+            content, weights = writing.with_external_data(bulk.lightened(self.model), beside.name)
+            write_together({beside: weights(), path: [content]}, self._inputs)
 
     def save_plan(self, path: str | os.PathLike[str]) -> None:
         """Write everything that was decided as JSON, and the weights in a file beside it."""
-        write_plan(path, self._decided, self._source, self._inputs)
+        with working(Config()):
+            write_plan(path, self._decided, self._source, self._inputs)
 
 
 class BudgetError(OxqError):

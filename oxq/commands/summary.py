@@ -8,6 +8,7 @@ from functools import partial
 
 import onnx
 
+from oxq import bulk
 from oxq.commands.advice import with_layers
 from oxq.commands.deciding import exporter_of
 from oxq.commands.setup import Setup
@@ -73,7 +74,7 @@ def assemble_report(
         sqnr_db=judgement.sqnr_db,
         outputs=judgement.outputs,
         kernels=proof.kernels,
-        size=Size(setup.source.size, model.ByteSize()),
+        size=Size(setup.source.size, bulk.size_of(model)),
         proof=proof.basis,
         speed=proof.speed,
         fused=ways.fused,
@@ -156,8 +157,9 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judge
 
 
 def _size_warnings(source: Source, model: onnx.ModelProto) -> Iterator[str]:
-    if (size := model.ByteSize()) > source.size:
+    if (size := bulk.size_of(model)) > source.size:
         stored = sum(tensor.ByteSize() for graph in all_graphs(model.graph) for tensor in graph.initializer)
+        stored += size - model.ByteSize()
         yield (
             f"The result is {size / source.size:.2f}× the size of its source. Nodes, their names and metadata take "
             f"{(size - stored) / 1e3:.1f} kB of it, and weights and scales {stored / 1e3:.1f} kB."

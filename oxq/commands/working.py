@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from oxq import bulk
 from oxq.config import Config
 from oxq.errors import OxqError
 from oxq.progress import listening
@@ -16,7 +17,7 @@ from oxq.progress import listening
 def working(config: Config) -> Iterator[None]:
     """The work itself writes nowhere but in the temporary folder."""
     try:
-        with listening(config.progress):
+        with listening(config.progress), bulk.scope():
             yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):

@@ -46,6 +46,8 @@ class DataReader:
     takes_pixels: bool = False
     #: If they are a file among the samples, it is not one of them.
     labels: object = None
+    #: Whether many small samples may share a call.
+    in_blocks: bool = False
 
     def given_or_generated(self, data: DataLike | None, *, capped: bool, anything: bool = False) -> Samples:
         """`anything` lets inputs be made up even where they would mean nothing."""
@@ -69,7 +71,9 @@ class DataReader:
         def run(feed: Feed) -> Mapping[str, Any]:
             return self.run(feed | fixed | zero_states(self.source.inputs, states, feed))
 
-        splitter = RowSplitter(inputs, run, pixels_of(self.config), ignored={*fixed, *states})
+        may_stream = states or (len(inputs) > 1 and any(matched_states(self.source, [name]) for name in inputs))
+        in_blocks = self.in_blocks and not (self.config.samples or may_stream)
+        splitter = RowSplitter(inputs, run, pixels_of(self.config), ignored={*fixed, *states}, in_blocks=in_blocks)
         rows = self._rows(chain(first, items), listing, splitter)
         samples = self._kept(
             rows, data, listing, splitter, capped=capped, is_stream=bool(states), is_rereadable=is_rereadable

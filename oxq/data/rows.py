@@ -21,6 +21,7 @@ from oxq.graph import Array, Feed, TensorType
 
 #: Runs the model.
 Run = Callable[[Feed], Mapping[str, Any]]
+_MOST_ALONE, _BLOCK, _MOST_ROW_BYTES = 2048, 512, 8 << 10
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -42,10 +43,19 @@ def batch_size(inputs: Inputs) -> int | None:
     return next(iter(fixed), 1) if inputs and all(firsts) and len(fixed) < 2 else None
 
 
+def has_free_batch(inputs: Inputs) -> bool:
+    return all(kind.shape and not isinstance(kind.shape[0], int) for kind in inputs.values())
+
+
 class RowSplitter:
-    def __init__(self, inputs: Inputs, run: Run, pixels: Pixels | None, ignored: Container[str] = ()) -> None:
-        """`ignored` names the model's other inputs, whose values do not come from the samples."""
-        self._ignored = ignored
+    def __init__(
+        self, inputs: Inputs, run: Run, pixels: Pixels | None, ignored: Container[str] = (), *, in_blocks: bool = False
+    ) -> None:
+        """`ignored` names the model's other inputs, whose values do not come from the samples.
+
+        With `in_blocks`, a long stack of small samples is run in batches after its first few thousand.
+        """
+        self._ignored, self._in_blocks = ignored, in_blocks
         self.inputs, self._run, self._pixels = inputs, run, pixels
         self._batch = batch_size(inputs)
         self._is_separable: bool | None = None
@@ -79,13 +89,23 @@ class RowSplitter:
                 yield from self.rows(call, f"sample {i} of {where}")
         elif count is not None and self._batch and self._can_cut(arrays, count, where, is_call, is_stack):
             shapes_ = tuple(value.shape[1:] for value in arrays.values())
-            for i in range(count):
+            alone = _MOST_ALONE if self._takes_blocks(arrays, count, where) else count
+            for i in range(alone):
                 yield Row(
                     partial(self._checked_rows, arrays, [i], f"sample {i} of {where}" if is_stack else where), shapes_
                 )
+            for start in range(alone, count, _BLOCK):
+                end = min(start + _BLOCK, count)
+                named = f"samples {start} to {end - 1} of {where}"
+                yield Row(partial(self._checked_rows, arrays, slice(start, end), named), None, end - start)
         else:
             size = max((len(value) for value in arrays.values() if value.ndim > 1), default=1)
             yield Row(partial(self._checked, arrays, self.inputs, where), None, size)
+
+    def _takes_blocks(self, arrays: Feed, count: int, where: str) -> bool:
+        is_small = sum(value[:1].nbytes for value in arrays.values()) <= _MOST_ROW_BYTES
+        is_free = has_free_batch(self.inputs)
+        return self._in_blocks and count > 2 * _MOST_ALONE and is_small and is_free and self._separates(arrays, where)
 
     def _can_cut(self, arrays: Feed, count: int, where: str, is_call: bool, is_stack: bool) -> bool:
         if count <= 1 or not is_call or (is_stack and self._batch == 1):
@@ -111,7 +131,7 @@ class RowSplitter:
             for a, b in pairs
         )
 
-    def _checked_rows(self, arrays: Feed, rows: list[int], where: str) -> Feed:
+    def _checked_rows(self, arrays: Feed, rows: list[int] | slice, where: str) -> Feed:
         inputs = {n: TensorType(kind.dtype, kind.shape and (None, *kind.shape[1:])) for n, kind in self.inputs.items()}
         return self._checked({name: value[rows] for name, value in arrays.items()}, inputs, where)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from oxq import bulk
 from oxq.graph import Array, Graph, Node
 from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
 from oxq.graph.style import WeightGrid
@@ -64,5 +65,7 @@ def _rounded(values: Array, bias: Array, limits: Limits, given: WeightGrid | Non
     limits = replace(limits, per_tensor=True) if len(bias) != len(rows) else limits
     scales = row_scales(rows, limits)
     return Weights(
-        from_rows(round_rows(rows, scales, limits), values.shape), scales[: 1 if limits.per_tensor else None], bias
+        bulk.kept(from_rows(round_rows(rows, scales, limits), values.shape)),
+        scales[: 1 if limits.per_tensor else None],
+        bias,
     )

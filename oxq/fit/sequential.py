@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oxq import bulk
 from oxq.calibrate.stretches import Live, Runner, Stretch, cut
 from oxq.emit import write
 from oxq.emit.weights import replace_weights
@@ -143,7 +144,9 @@ def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool) ->
         x - _trust(inputs) * x.mean(axis=1, keepdims=True) if centred else x for x in (inputs.rough, inputs.drift)
     )
     codes, scales = compensated(_grouped(layer, layer.weights), rough, drift, inputs.evidence, limits)
-    return Weights(from_rows(codes, layer.weights.shape), scales[: 1 if limits.per_tensor else None], layer.bias)
+    return Weights(
+        bulk.kept(from_rows(codes, layer.weights.shape)), scales[: 1 if limits.per_tensor else None], layer.bias
+    )
 
 
 def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Response | None) -> Weights:

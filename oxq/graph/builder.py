@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oxq import bulk
 from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.shapes import infer_outputs
 from oxq.graph.style import Pin, Style
@@ -35,7 +36,7 @@ class Builder:
             return value
         array = np.asarray(value)
         name = self.graph.fresh(f"c{len(self.graph.names)}")
-        self.graph.constants[name] = array.astype(np.float32) if array.dtype == np.float64 else array
+        self.graph.constants[name] = bulk.kept(array.astype(np.float32) if array.dtype == np.float64 else array)
         return name
 
     def op(self, op: str, *operands: Operand, out: str = "", **attrs: Any) -> str:

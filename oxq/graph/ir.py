@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from oxq import bulk
 from oxq.graph.attributes import Attributes
 from oxq.graph.grid import Grid
 from oxq.graph.lineage import Lineage
@@ -197,7 +198,7 @@ class Graph:
 
     def freeze(self, tensor: str, value: Array) -> None:
         """Make a computed tensor a constant."""
-        self.constants[tensor] = value
+        self.constants[tensor] = bulk.kept(value)
         if node := self._producers.pop(tensor, None):
             self._release([node])
 

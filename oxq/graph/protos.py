@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from oxq import bulk
 from oxq.graph.ir import Graph, Node, TensorType
 from oxq.graph.lineage import Lineage
 from oxq.graph.style import Pin
@@ -62,12 +63,12 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
     graph = Graph((value.name for value in inputs), (value.name for value in model.graph.output), opsets)
     graph.types = {value.name: read_type(value.type) for value in inputs}
-    graph.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    graph.constants = {tensor.name: bulk.to_array(tensor) for tensor in model.graph.initializer}
     graph.names.update(*map(defined_names, all_graphs(model.graph)), (node.name for node in model.graph.node))
     named = set()
     for proto in model.graph.node:
         if proto.op_type == "Constant" and proto.attribute[0].name == "value":
-            graph.constants[proto.output[0]] = numpy_helper.to_array(proto.attribute[0].t)
+            graph.constants[proto.output[0]] = bulk.to_array(proto.attribute[0].t)
             continue
         usable = proto.name and proto.name not in named
         name = proto.name if usable else graph.fresh(f"{proto.op_type}_{proto.output[0]}")
@@ -151,7 +152,7 @@ def write_model(
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     for name in dict.fromkeys([*(name for node in nodes for name in node.reads), *outputs]):
         if name in graph.constants and name not in inputs:
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(graph.constants[name]), name))
+            model.graph.initializer.append(bulk.from_array(np.asarray(graph.constants[name]), name))
     return model
 
 

@@ -20,7 +20,8 @@ _MEAN_ERROR = 0.8
 class Evidence:
     def __init__(self, task: Task) -> None:
         self.task = task
-        #: For each sample and each criterion: what was lost, and of how much.
+        self.samples = 0
+        #: For each sample, or batch of them, and each criterion: what was lost, and of how much.
         self._losses: list[list[Loss]] = []
         self._first: Feed | None = None
         #: Whether float's outputs ever changed, and whether they ever held a number.
@@ -35,10 +36,6 @@ class Evidence:
         self._spreads: list[float] = []
 
     @property
-    def samples(self) -> int:
-        return len(self._losses)
-
-    @property
     def takes_margins(self) -> bool:
         return isinstance(self.task, Classes) and self.task.has_scores and not self.task.is_dense
 
@@ -46,7 +43,8 @@ class Evidence:
     def uses_margins(self) -> bool:
         return bool(self._margins) and len(self._spreads) >= 8 and 2 * len(self._spreads) > self.samples
 
-    def add(self, want: Feed, got: Feed) -> None:
+    def add(self, want: Feed, got: Feed, samples: int = 1) -> None:
+        self.samples += samples
         self._losses.append(losses_of(self.task, want, got))
         first, second = comparable(self.task, want, got)
         self.broken += second is None and any(
@@ -89,7 +87,7 @@ class Evidence:
         """For each criterion; None where there was nothing to lose. Each `run` of samples counts as one."""
         if not self._losses:
             return [None] * len(self.task.criteria)
-        losses = np.add.reduceat(np.array(self._losses, float), np.arange(0, self.samples, run))
+        losses = np.add.reduceat(np.array(self._losses, float), np.arange(0, len(self._losses), run))
         shares = [
             share_lost(lost, totals, counted=criterion.unit == "decisions") if totals.any() else None
             for criterion, (lost, totals) in zip(self.task.criteria, losses.transpose(1, 2, 0), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from oxq.data.samples import Call, Samples
 from oxq.data.split import LEAST_TO_SPLIT, Split
 from oxq.facts.parts import LabelScore, OutputFidelity
-from oxq.graph import Feed
+from oxq.graph import Array, Feed
 from oxq.measure.evidence import Evidence
 from oxq.measure.fidelity import Comparison, decibels
 from oxq.measure.intervals import Share
@@ -25,6 +25,8 @@ from oxq.models.runnable import Executable, Runnable
 from oxq.progress import track
 
 _MOST_MARGINS = 256
+# After this many samples, most of them distinct, a batch may count as one.
+_LEAST_ALONE = 2048
 _SHARED = ("verdict", "reason", "agreement", "agreement_interval", "agreement_basis")
 
 
@@ -67,7 +69,13 @@ class Judge:
             comparison.add(expected, actual)
             if scorer:
                 scorer.add(expected, actual, call.indices)
-            for feed, want, got in single_samples(call, _own_inputs(call, samples), expected, actual):
+            inputs = _own_inputs(call, samples)
+            if 2 * evidence[0].samples > given >= _LEAST_ALONE and self._adds_up(call, inputs, expected, actual):
+                given, new = given + call.samples, repeats.new_rows(inputs)
+                for each in evidence if new.any() else ():
+                    each.add(_rows(expected, new), _rows(actual, new), int(new.sum()))
+                continue
+            for feed, want, got in single_samples(call, inputs, expected, actual):
                 given += 1
                 for each in evidence if repeats.is_new(feed) else ():
                     each.add(want, got)
@@ -100,6 +108,13 @@ class Judge:
         margins = samples.report_source == "held-out" and not samples.report.stream and not is_coded
         return self.judge(model, samples.report, fitted=samples.used, margins=margins, doubt=doubt, scorer=scorer)
 
+    def _adds_up(self, call: Call, inputs: Feed, expected: Feed, actual: Feed) -> bool:
+        """Whether a batch's losses are the sums of its samples', so that it can be judged at once."""
+        arrays = [*inputs.values(), *expected.values(), *actual.values()]
+        if call.samples == 1 or not all(task.kind in ("classes", "values", "embedding") for task in self.tasks):
+            return False
+        return all(y.shape[:1] == (call.samples,) and y.dtype.kind in "biuf" and np.isfinite(y).all() for y in arrays)
+
     def _note_fitted(self, fitted: Samples, repeats: Repeats, classifiers: list[Evidence]) -> None:
         wanted = fitted[: _MOST_MARGINS if classifiers else 0]
         results = outputs_of(self.reference, wanted)
@@ -107,6 +122,10 @@ class Judge:
             for feed, want in single_samples(call, _own_inputs(call, fitted), next(results, {})):
                 for each in classifiers if repeats.is_new(feed) and want else ():
                     each.add_margins(want)
+
+
+def _rows(outputs: Feed, chosen: Array) -> Feed:
+    return {name: y[chosen] for name, y in outputs.items()}
 
 
 def _twins(evidence: list[Evidence]) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from oxq import bulk
 from oxq.config import Config, by_output
 from oxq.errors import OxqError
 from oxq.facts.commands import Verdict
@@ -87,14 +88,14 @@ def fidelity_shortfalls(outputs: Sequence[OutputFidelity], config: Config) -> li
 def metric_score(config: Config, model: onnx.ModelProto) -> float:
     """Of the float model."""
     assert config.metric
-    if not math.isfinite(score := float(config.metric(model))):
+    if not math.isfinite(score := float(config.metric(bulk.whole(model)))):
         raise OxqError(f"The metric gives {score} for the float model. It must return a finite number.")
     return score
 
 
 def metric_shortfalls(config: Config, float_score: float, model: onnx.ModelProto) -> list[str]:
     assert config.metric and config.max_drop is not None
-    drop = float_score - float(config.metric(model))
+    drop = float_score - float(config.metric(bulk.whole(model)))
     return [] if drop <= config.max_drop else [f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}"]
 
 

@@ -24,10 +24,8 @@ class Repeats:
     def is_new(self, feed: Feed) -> bool:
         """Nearly equal floats count as equal."""
         arrays = [x.astype(str) if x.dtype.hasobject else x for x in feed.values() if x.size]
-        digest = hashlib.blake2b(b"".join(x.tobytes() for x in arrays)).digest()
-        if digest in self._digests:
+        if not self._is_unseen(b"".join(x.tobytes() for x in arrays)):
             return False
-        self._digests.add(digest)
         self.has_texture |= all(x.size <= 1 for x in arrays) or any((x != x.flat[0]).any() for x in arrays)
         if any(x.dtype.kind != "f" for x in arrays):
             return True
@@ -38,6 +36,18 @@ class Repeats:
         if len(earlier) < _MOST_SKETCHES:
             earlier.append(sketch)
         return True
+
+    def new_rows(self, feed: Feed) -> Array:
+        """Which of a batch's rows are no exact repeats."""
+        rows = np.concatenate(
+            [np.ascontiguousarray(x).reshape(len(x), -1).view(np.uint8) for x in feed.values()], axis=1
+        )
+        return np.array([self._is_unseen(row.tobytes()) for row in rows])
+
+    def _is_unseen(self, content: bytes) -> bool:
+        known = len(self._digests)
+        self._digests.add(hashlib.blake2b(content, digest_size=12).digest())
+        return len(self._digests) > known
 
 
 def _sketch(x: Array) -> Array:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
+from oxq import bulk
+from oxq.bulk import store
 from oxq.data.samples import Samples
 from oxq.errors import OxqError, cause
 from oxq.facts.parts import Kernels
@@ -35,7 +37,8 @@ def check_format(model: onnx.ModelProto, original: onnx.ModelProto) -> str:
 
 def _checker_fault(model: onnx.ModelProto) -> str:
     try:
-        onnx.checker.check_model(model, full_check=True)
+        with bulk.loadable(model) as source:
+            onnx.checker.check_model(source, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return cause(error)
     return ""
@@ -57,7 +60,7 @@ def runtime_gap(
     runtime: str, reference: Runnable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
 ) -> str:
     """What is amiss and where, if the `loaded` model is clearly worse than its graph."""
-    if not (gap := _gap(reference, loaded, Runnable(model, "the int8 model", level="none"), samples)):
+    if not (gap := _gap(reference, loaded, Runnable(model, "the int8 model", level="none", pooled=False), samples)):
         return ""
     figures = f"{runtime}'s kernels give {gap[0]:.1f} dB where the same graph run node by node gives {gap[1]:.1f} dB."
     return f"{figures} {parting(model, load, list(samples[:2]), gap[0])}".strip()
@@ -88,7 +91,8 @@ def _gap(reference: Runnable, fused: Executable, literal: Runnable, samples: Sam
         return [min(-10 * float(np.log10(max(error, 1e-30))), _CLOSE_ENOUGH_DB) for error in errors]
 
     worse, fine = [], 0
-    for got, allowed in in_parallel(decibels, map(varied, range(_TRIALS))):
+    each = map if store.current() else in_parallel  # Node by node, a call holds all the weights as floats.
+    for got, allowed in each(decibels, map(varied, range(_TRIALS))):
         if got < allowed - _MOST_GAP_DB:
             worse.append((got, allowed))
         elif (fine := fine + 1) > _TRIALS // 4:

@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from onnx import numpy_helper
 
+from oxq import bulk
+from oxq.bulk import store
 from oxq.errors import OxqError, cause
 from oxq.files import silenced
 from oxq.graph import Array, Graph, Node
@@ -19,6 +20,7 @@ from oxq.graph.protos import write_model
 from oxq.graph.shapes import infer_all, typed_graph
 from oxq.models.surgery import PACKED, edited
 from oxq.ops.qdq import DQ, Q
+from oxq.runtime import Session
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 # Loops and branches may hold random ops. graphsurgeon leaves Q and DQ alone, and `prequantized` reads them first.
@@ -32,7 +34,7 @@ def folded(model: onnx.ModelProto) -> onnx.ModelProto:
     while True:
         graph = typed_graph(model)
         shapes = {node.output: dims for node in graph.nodes if (dims := _static_shape(graph, node)) is not None}
-        wanted = {name for node in _foldable(graph, shapes) for name in node.outputs}
+        wanted = {name for node in _foldable(graph, shapes, bulky=False) for name in node.outputs}
         branches = {node.output for node in graph.nodes if _is_settled_if(graph, node)}
         if not (shapes or wanted or branches):
             return model
@@ -45,8 +47,23 @@ def fold_new_constants(graph: Graph) -> None:
     """For a graph that has gained constants or types since the front end."""
     for tensor in folded(write_model(graph)).graph.initializer:
         if graph.producer(tensor.name):
-            graph.freeze(tensor.name, numpy_helper.to_array(tensor))
+            graph.freeze(tensor.name, bulk.to_array(tensor))
     infer_all(graph)
+    fold_bulk(graph)
+
+
+def fold_bulk(graph: Graph) -> None:
+    """What graphsurgeon was kept from, since it would hold all of those weights several times over."""
+    if not store.current():
+        return
+    infer_all(graph)
+    for stale in _foldable(graph, {}, bulky=True):
+        if (node := graph.producer(stale.output)) and set(node.reads) <= graph.constants.keys():
+            session = Session(
+                write_model(graph, [node], {}, node.outputs), "a constant node", level="none", pooled=False
+            )
+            for name, value in session.run({}).items():
+                graph.freeze(name, value)
 
 
 def _fold(graph: gs.Graph, shapes: Mapping[str, Array], wanted: set[str], branches: set[str]) -> None:
@@ -95,9 +112,11 @@ def _static_shape(graph: Graph, node: Node) -> Array | None:
     return np.array(dims, np.int64) if all(isinstance(dim, int) for dim in dims) else None
 
 
-def _foldable(graph: Graph, shapes: Mapping[str, Array]) -> list[Node]:
+def _foldable(graph: Graph, shapes: Mapping[str, Array], *, bulky: bool) -> list[Node]:
     # For each tensor that can be computed now: how many stored elements it comes from.
     known = {**graph.constants, **shapes}
+    if store.current() and not bulky:
+        known = {name: value for name, value in known.items() if not store.is_large(value)}
     sources = {name: value.size for name, value in known.items()}
     nodes = []
     for node in graph.nodes:

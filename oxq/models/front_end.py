@@ -11,7 +11,7 @@ from oxq.config.options import uses_16_bits
 from oxq.errors import OxqError, cause
 from oxq.graph import Graph
 from oxq.graph.protos import all_nodes, inlined, read_graph
-from oxq.models.folding import folded
+from oxq.models.folding import fold_bulk, folded
 from oxq.models.loops import without_carried_constants
 from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
@@ -46,6 +46,7 @@ def float_graph(source: Source, config: Config) -> Graph:
         ) from error
     graph = read_graph(in_float32(without_carried_constants(folded(model))))
     graph.opsets[""] = wanted
+    fold_bulk(graph)
     check_activation_zero_points(graph)
     return graph
 

@@ -8,7 +8,10 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 from onnx import TensorProto, helper
+from onnx_graphsurgeon.ir.tensor import LazyValues
 
+from oxq import bulk
+from oxq.bulk.tensors import place_of
 from oxq.graph.protos import all_graphs, all_nodes
 from oxq.models.surgery import edited
 from oxq.ops import WEIGHT_OPS
@@ -27,6 +30,16 @@ def in_float32(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _widen(constant: gs.Constant) -> None:
+    """graphsurgeon cannot read what waits on disk, but passes it on."""
+    stored = getattr(constant._values, "tensor", None)
+    if stored is None or not place_of(stored):
+        constant.values = constant.values.astype(np.float32)
+    else:
+        constant._values = LazyValues(bulk.from_array(bulk.to_array(stored).astype(np.float32), constant.name))
+        constant.export_dtype = None
+
+
 def _convert(top: gs.Graph, kind: int) -> None:
     dtype = helper.tensor_dtype_to_np_dtype(kind)
     inputs, outputs = ([tensor for tensor in ends if tensor.dtype == dtype] for ends in (top.inputs, top.outputs))
@@ -34,7 +47,7 @@ def _convert(top: gs.Graph, kind: int) -> None:
         values = [value for node in graph.nodes for value in node.attrs.values()]
         for tensor in (*graph.tensors().values(), *values):
             if isinstance(tensor, gs.Constant) and tensor.dtype == dtype:
-                tensor.values = tensor.values.astype(np.float32)
+                _widen(tensor)
             elif isinstance(tensor, gs.Variable) and tensor.dtype == dtype:
                 tensor.dtype = np.dtype(np.float32)
         for node in graph.nodes:

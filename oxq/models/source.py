@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,11 +16,14 @@ import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
+from oxq import bulk
+from oxq.bulk.tensors import loaded, read_light, tensors
+from oxq.bulk.writing import MOST_BYTES, digest_of, serialized
 from oxq.config import Config
 from oxq.errors import OxqError, cause
 from oxq.graph import Feed, TensorType
 from oxq.graph.integer_io import read_codings
-from oxq.graph.protos import all_graphs, all_nodes, fed_inputs, read_type
+from oxq.graph.protos import all_nodes, fed_inputs, read_type
 from oxq.models import tensorflow
 from oxq.models.cutting import cut
 from oxq.models.prequantized.checks import check_parameters
@@ -28,8 +32,6 @@ from oxq.models.surgery import exported
 #: Also a live Keras model.
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | gs.Graph | Callable[..., Any]
 
-# Protobuf's limit, less room for the nodes that oxq adds.
-_MOST_BYTES = 2000 << 20
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "MatMulNBits")
 
 
@@ -44,6 +46,8 @@ class Source:
     files: tuple[Path, ...] = ()
     #: Runs the TensorFlow model that it was converted from.
     original: Callable[[Feed], Feed] | None = None
+    #: Of a model whose weights were moved to disk: its hash, as it was before that.
+    digest: str = ""
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -66,7 +70,7 @@ class Source:
     def sha256(self) -> str:
         """Of a TensorFlow model's own files, since another version of tf2onnx would convert it differently."""
         if not (self.original and self.files):
-            return hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()
+            return self.digest or hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()
         return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(self.files) if file.is_file())).hexdigest()
 
     @property
@@ -80,7 +84,7 @@ def load_model(model: ModelLike, config: Config) -> Source:
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the Keras model"
         proto, original = tensorflow.convert(model, name, config)
         files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
-        return _cut(_checked(Source(proto, name, proto.ByteSize(), files, original)), config)
+        return _cut(_checked(replace(_source(proto, name), files=files, original=original)), config)
     source = _checked(_read_onnx(exported(model) if isinstance(model, gs.Graph) else model))
     return _cut(source, config)
 
@@ -92,7 +96,16 @@ def _cut(source: Source, config: Config) -> Source:
     if proto is source.proto:
         return source
     # TensorFlow cannot run the part alone, so its conversion goes unchecked.
-    return Source(proto, source.name, proto.ByteSize(), source.files)
+    digest = digest_of(serialized(proto)) if source.digest else ""
+    return Source(proto, source.name, bulk.size_of(proto), source.files, digest=digest)
+
+
+def _source(proto: onnx.ModelProto, name: str) -> Source:
+    weights = sum(tensor.ByteSize() for tensor in proto.graph.initializer)
+    if not bulk.use_disk_for(weights):
+        return Source(proto, name, proto.ByteSize())
+    light = bulk.lightened(proto)
+    return Source(light, name, bulk.size_of(light), digest=digest_of(serialized(proto)))
 
 
 def _read_onnx(model: ModelLike) -> Source:
@@ -102,20 +115,35 @@ def _read_onnx(model: ModelLike) -> Source:
                 f"The ModelProto refers to external data for {external[0].name!r} but has no folder. "
                 "Pass the model's path, or load it with its data."
             )
-        _check_size("The model", sum(tensor.ByteSize() for tensor in model.graph.initializer))
-        return Source(model, "the model", model.ByteSize())
+        return _source(model, "the model")
     if not isinstance(model, str | os.PathLike):
         raise OxqError(f"Expected a path, an onnx.ModelProto, a gs.Graph or a Keras model, got {type(model).__name__}.")
     path = Path(model)
     proto = _parse(path)
     files = _files(path, proto)
-    size = sum(file.stat().st_size for file in files)
-    _check_size(str(path), size)
+    size, folder = sum(file.stat().st_size for file in files), path.absolute().parent
     try:
-        external_data_helper.load_external_data_for_model(proto, str(path.absolute().parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        if bulk.use_disk_for(size):
+            light = _light(proto, folder, path)
+            return Source(light, str(path), size, files, digest=digest_of(serialized(proto, partial(loaded, folder))))
+        external_data_helper.load_external_data_for_model(proto, str(folder))
+    except (ValueError, FileNotFoundError, PermissionError, onnx.checker.ValidationError) as error:
         raise OxqError(f"Cannot read the external data of {path}: {cause(error)}") from error
     return Source(proto, str(path), size, files)
+
+
+def _light(proto: onnx.ModelProto, folder: Path, path: Path) -> onnx.ModelProto:
+    """Only the main graph's initializers can wait on disk. Any other external data is loaded into `proto`."""
+    nested = list(tensors(proto))[len(proto.graph.initializer) :]
+    lengths = [entry.value for tensor in nested for entry in tensor.external_data if entry.key == "length"]
+    if sum(map(int, lengths)) > MOST_BYTES:
+        raise OxqError(
+            f"{path} has over 2 GB of weights inside subgraphs or Constant nodes, which is oxq's limit for those. "
+            "Export it with its weights as initializers of the main graph."
+        )
+    for tensor in filter(external_data_helper.uses_external_data, nested):
+        tensor.CopyFrom(loaded(folder, tensor))
+    return read_light(proto, folder)
 
 
 def files_of(path: Path) -> tuple[Path, ...]:
@@ -131,7 +159,8 @@ def _files(path: Path, proto: onnx.ModelProto) -> tuple[Path, ...]:
 
 def _parse(path: Path) -> onnx.ModelProto:
     try:
-        _check_size(str(path), path.stat().st_size)
+        if path.stat().st_size >= 2**31:
+            raise OxqError(f"{path} is over 2 GB, which no ONNX file can be. Save the model with external data.")
         return onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
         raise OxqError(f"Cannot read the model {path}: {error.strerror}. Check the path.") from error
@@ -157,19 +186,8 @@ def _not_onnx(name: str) -> OxqError:
     )
 
 
-def _check_size(name: str, size: int) -> None:
-    if size > _MOST_BYTES:
-        raise OxqError(
-            f"{name} is {size >> 20} MiB, and oxq's limit is {_MOST_BYTES >> 20} MiB (2 GB, as for one protobuf "
-            "message). Split the model and quantize its parts."
-        )
-
-
 def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    nodes = all_nodes(model) + [node for function in model.functions for node in function.node]
-    tensors = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
-    tensors += [tensor for node in nodes for a in node.attribute for tensor in (a.t, *a.tensors)]
-    return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
+    return [tensor for tensor in tensors(model) if external_data_helper.uses_external_data(tensor)]
 
 
 def _data_file(model: Path, tensor: onnx.TensorProto) -> Path:

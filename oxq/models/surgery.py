@@ -12,6 +12,7 @@ import onnx_graphsurgeon as gs
 from onnx import AttributeProto, helper, numpy_helper
 from onnx_graphsurgeon.logger import G_LOGGER
 
+from oxq.bulk.tensors import place_of
 from oxq.errors import OxqError, cause
 from oxq.graph.protos import all_graphs, all_nodes, defined_names, subgraphs
 
@@ -129,14 +130,14 @@ def _give_outputs_a_writer(body: onnx.GraphProto) -> None:
 
 
 def _hoist_shared_constants(model: onnx.ModelProto) -> None:
-    """graphsurgeon copies an outer constant into each subgraph that reads it."""
+    """graphsurgeon copies an outer constant into each subgraph that reads it. Only the main graph's may wait on disk."""
     top, *inner = all_graphs(model.graph)
     copies: dict[str, list[tuple[onnx.GraphProto, onnx.TensorProto]]] = {}
     for graph in (top, *inner):
         for tensor in graph.initializer:
             copies.setdefault(tensor.name, []).append((graph, tensor))
     for (home, first), *others in copies.values():
-        if others and home is not top:
+        if (others or place_of(first)) and home is not top:
             top.initializer.append(first)
             others.append((home, first))
         for graph, tensor in others:

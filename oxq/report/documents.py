@@ -9,13 +9,9 @@ from typing import Any
 
 import msgspec
 
-from oxq.errors import printable
+from oxq.errors import encodable, printable
 from oxq.facts.commands import DiffFacts, Facts, InspectFacts, QuantizeFacts
 from oxq.report import text
-
-
-def _encodable(line: str) -> str:
-    return line.encode(errors="backslashreplace").decode()
 
 
 class _Document:
@@ -25,8 +21,7 @@ class _Document:
 
     def to_dict(self) -> dict[str, Any]:
         assert isinstance(self, Facts)
-        # They may name a file whose name is not Unicode.
-        notices, warnings = ([_encodable(line) for line in lines] for lines in (self.notices, self.warnings))
+        notices, warnings = ([*map(encodable, lines)] for lines in (self.notices, self.warnings))
         return dict(json.loads(msgspec.json.encode(replace(self, notices=notices, warnings=warnings))))
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 
 import onnx
 
+from oxq import bulk
 from oxq.errors import OxqError, cause
 from oxq.facts.parts import FloatNode, Kernels
 from oxq.graph import Feed
@@ -77,7 +78,8 @@ class Compiled:
         settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
         core, self._turn = _openvino().Core(), Lock()
         try:
-            self._model = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
+            with bulk.loadable(model) as source:
+                self._model = core.compile_model(core.read_model(source), "CPU", settings)
         except RuntimeError as error:
             raise OxqError(f"OpenVINO cannot compile {what}: {cause(error)}") from error
 

@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
+import onnx
 
+from oxq import bulk
+from oxq.bulk import writing
+from oxq.bulk.tensors import read_light, tensors
 from oxq.config import Config
-from oxq.errors import OxqError, cause
+from oxq.errors import OxqError, cause, encodable
 from oxq.files import check_destination, read_text, write_together
 from oxq.models.source import Source
 from oxq.plan.files.decisions import applied, node_decisions, tensor_decisions
@@ -29,12 +34,13 @@ def graph_path(path: str | os.PathLike[str]) -> Path:
     """No two plans' names lead to the same one."""
     path = Path(path)
     name = f"{path.stem}.weights.onnx" if path.suffix == ".json" else f"{path.name}-weights.onnx"
-    return path.with_name(name.encode(errors="backslashreplace").decode())
+    return path.with_name(encodable(name))
 
 
 def plan_files(path: str | os.PathLike[str]) -> list[Path]:
-    """A saved plan, and the weights file that it names."""
-    return [Path(path), Path(path).with_name(Path(_parsed(path).weights.name).name or "?")]
+    """A saved plan, and the files of weights that it names."""
+    file = _parsed(path)
+    return [Path(path), *(Path(path).with_name(Path(ref.name).name or "?") for ref in (file.weights, file.data) if ref)]
 
 
 def _check_unshared(path: Path) -> None:
@@ -52,16 +58,24 @@ def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Sourc
     protected = list(protected)
     check_destination(path, protected)
     _check_unshared(Path(path))
-    content = write_graph_file(decisions)
+    bulk.use_disk_for(source.size)
+    model, weights = write_graph_file(decisions), graph_path(path)
+    contents: dict[Path, Callable[[], Iterable[bytes]]] = {weights: partial(writing.serialized, model)}
+    if bulk.size_of(model) > writing.MOST_BYTES:
+        content, data = writing.with_external_data(model, f"{weights.name}.data")
+        contents = {weights: lambda: [content], weights.with_name(f"{weights.name}.data"): data}
+    first, *others = (FileRef(name.name, writing.digest_of(chunks())) for name, chunks in contents.items())
     file = PlanFile(
-        format=format_of(decisions.plan),
+        format=FORMAT if others else format_of(decisions.plan),
         model_sha256=source.sha256,
-        weights=FileRef(graph_path(path).name, _digest(content)),
+        weights=first,
+        data=others[0] if others else None,
         made=decisions.provenance,
         nodes=node_decisions(decisions.plan),
         tensors=tensor_decisions(decisions.plan, integer_outputs="io" in decisions.provenance.options),
     )
-    write_together({graph_path(path): [content], Path(path): [_one_entry_a_line(file).encode()]}, protected)
+    written = {name: chunks() for name, chunks in contents.items()}
+    write_together(written | {Path(path): [_one_entry_a_line(file).encode()]}, protected)
 
 
 def _one_entry_a_line(file: PlanFile) -> str:
@@ -79,7 +93,7 @@ def _one_entry_a_line(file: PlanFile) -> str:
 class SavedPlan:
     decisions: Decisions
     config: Config
-    files: tuple[Path, Path]
+    files: list[Path]
     warnings: list[str]
 
 
@@ -91,15 +105,8 @@ def read_plan(path: str | os.PathLike[str], source: Source, config: Config, stat
             f"The plan {path} is for another model: its hash starts {file.model_sha256[:12]}, and that of "
             f"{source.name} starts {digest[:12]}. Add --refit if it is the same model, retrained."
         )
-    beside = plan_files(path)[1]
-    try:
-        content = beside.read_bytes()
-    except OSError as error:
-        raise OxqError(
-            f"Cannot read {beside}, which holds the weights of the plan {path}: {error.strerror}."
-        ) from error
-    if _digest(content) != file.weights.sha256:
-        raise OxqError(f"{beside} is not the file that was saved with the plan {path}. Keep the two together.")
+    files = plan_files(path)
+    model = _read_weights(files, [ref for ref in (file.weights, file.data) if ref])
     warnings = list(overruled(config, file, stated))
     config = with_options(config, file, path)
     # Fused ops change no decision, so any plan can be written with them.
@@ -108,10 +115,8 @@ def read_plan(path: str | os.PathLike[str], source: Source, config: Config, stat
         if config.fused_ops
         else file.made
     )
-    stored = read_graph_file(content, made)
-    return SavedPlan(
-        replace(stored, plan=applied(stored.plan, file, os.fspath(path))), config, (Path(path), beside), warnings
-    )
+    stored = read_graph_file(model, made)
+    return SavedPlan(replace(stored, plan=applied(stored.plan, file, os.fspath(path))), config, files, warnings)
 
 
 def _parsed(path: str | os.PathLike[str]) -> PlanFile:
@@ -127,5 +132,23 @@ def _parsed(path: str | os.PathLike[str]) -> PlanFile:
         ) from error
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _read_weights(files: list[Path], refs: list[FileRef]) -> onnx.ModelProto:
+    plan, *others = files
+    for beside, ref in zip(others, refs, strict=True):
+        try:
+            with open(beside, "rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise OxqError(
+                f"Cannot read {beside}, which holds the weights of the plan {plan}: {error.strerror}."
+            ) from error
+        if digest != ref.sha256:
+            raise OxqError(f"{beside} is not the file that was saved with the plan {plan}. Keep them together.")
+    model = onnx.load_model_from_string(others[0].read_bytes())
+    named = {entry.value for tensor in tensors(model) for entry in tensor.external_data if entry.key == "location"}
+    if not named <= {beside.name for beside in others[1:]}:
+        raise OxqError(
+            "The weights file of a plan cannot refer to other external data. Make a new plan with --save-plan."
+        )
+    is_large = bulk.use_disk_for(sum(beside.stat().st_size for beside in others))
+    return read_light(model, plan.absolute().parent) if is_large or named else model

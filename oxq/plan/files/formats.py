@@ -13,8 +13,8 @@ from oxq.graph.integer_io import Coding
 from oxq.graph.operands import blends
 from oxq.plan import Plan
 
-#: Format 2 adds the precision "dynamic", and rounds a linear Resize to nearest.
-FORMAT: Final = 2
+#: Format 2 adds the precision "dynamic", and rounds a linear Resize to nearest. Format 3 adds `data`.
+FORMAT: Final = 3
 
 
 class _Entry(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -60,12 +60,14 @@ class TensorDecision(_Entry):
 
 
 class PlanFile(_Entry):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     model_sha256: str
     weights: FileRef
     made: Provenance
     nodes: dict[str, NodeDecision]
     tensors: dict[str, TensorDecision]
+    #: The external data of a weights file that would be over 2 GB.
+    data: FileRef | None = None
 
 
 def format_of(plan: Plan) -> Literal[1, 2]:
@@ -73,7 +75,7 @@ def format_of(plan: Plan) -> Literal[1, 2]:
     resizes = [node for node in plan.placement.integer if blends(node)]
     if any(node.style.truncates for node in resizes):
         return 1
-    return FORMAT if plan.placement.dynamic or resizes else 1
+    return 2 if plan.placement.dynamic or resizes else 1
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import fields, replace
 import msgspec
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from oxq.errors import OxqError
+from oxq import bulk
 from oxq.facts.parts import Block
 from oxq.graph import Grid, Pin
 from oxq.graph.lineage import read_lineage, write_lineage
@@ -41,7 +41,7 @@ class _Notes(msgspec.Struct):
     blocks: list[Block]
 
 
-def write_graph_file(decisions: Decisions) -> bytes:
+def write_graph_file(decisions: Decisions) -> onnx.ModelProto:
     plan, graph = decisions.plan, decisions.plan.graph.copy()
     nodes = graph.nodes
     model = write_model(graph, nodes)
@@ -56,16 +56,13 @@ def write_graph_file(decisions: Decisions) -> bytes:
     for output, weights in plan.weights.items():
         arrays = {f.name: value for f in fields(weights) if (value := getattr(weights, f.name)) is not None}
         notes.weights[output] = {key: graph.fresh(f"{output}/{key}") for key in arrays}
-        model.graph.initializer.extend(numpy_helper.from_array(arrays[k], n) for k, n in notes.weights[output].items())
+        model.graph.initializer.extend(bulk.from_array(arrays[k], n) for k, n in notes.weights[output].items())
     model.metadata_props.add(key=_KEY, value=msgspec.json.encode(notes).decode())
-    return bytes(model.SerializeToString(deterministic=True))
+    return model
 
 
-def read_graph_file(content: bytes, provenance: Provenance) -> Decisions:
+def read_graph_file(model: onnx.ModelProto, provenance: Provenance) -> Decisions:
     """With no grids, and with a placement that the plan's decisions have yet to replace."""
-    model = onnx.load_model_from_string(content)
-    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
-        raise OxqError("The weights file of a plan cannot refer to external data. Make a new plan with --save-plan.")
     notes = msgspec.json.decode(metadata(model, _KEY) or "", type=_Notes)
     graph = read_graph(model)
     graph.types |= {value.name: read_type(value.type) for value in model.graph.value_info}

@@ -6,8 +6,8 @@ from collections import Counter
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
+from oxq import bulk
 from oxq.facts.parts import Kernels
 from oxq.graph import Builder, Graph, TensorType
 from oxq.graph.layers import can_saturate, to_rows
@@ -76,7 +76,7 @@ def _saturating(optimized: onnx.ModelProto) -> int:
     for node in all_nodes(optimized):
         if node.op_type not in _INTEGER or (tensor := stored.get(node.input[_INTEGER[node.op_type]])) is None:
             continue
-        weights = numpy_helper.to_array(tensor)
+        weights = bulk.to_array(tensor)
         attrs = {attribute.name: attribute.i for attribute in node.attribute}
         if "Conv" in node.op_type:
             depthwise = weights.shape[:2] == (attrs.get("group", 1), 1)
