@@ -130,7 +130,7 @@ def _give_outputs_a_writer(body: onnx.GraphProto) -> None:
 
 
 def _hoist_shared_constants(model: onnx.ModelProto) -> None:
-    """graphsurgeon copies an outer constant into each subgraph that reads it. Only the main graph's may wait on disk."""
+    """graphsurgeon copies an outer constant into each subgraph that reads it. No subgraph's may wait on disk."""
     top, *inner = all_graphs(model.graph)
     copies: dict[str, list[tuple[onnx.GraphProto, onnx.TensorProto]]] = {}
     for graph in (top, *inner):
