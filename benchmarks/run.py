@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [FOLDER...] [--out FOLDER]
 
-Each folder holds `model.onnx`, `calibration.npy` and `evaluation.npy`. With none, the cases are the fixture and two
-Keras applications, which are exported first. Needs the `bench` extra, and for the export the `tf` extra.
+Each folder holds `model.onnx`, `calibration.npy` and `evaluation.npy`. With none, the cases are those of
+`public_cases.py`, which are built first. Needs the `bench` extra, the `fused` one or `CC`, and to build the `tf` one.
 """
 
 import argparse
@@ -24,6 +24,7 @@ import oxq
 HERE = Path(__file__).resolve().parent
 TOOLS = {
     "oxq": [sys.executable, "-m", "oxq", "quantize"],
+    "oxq --fused-ops": [sys.executable, "-m", "oxq", "quantize", "--fused-ops"],
     "onnxruntime": [sys.executable, HERE / "peer.py"],
 }
 
@@ -36,6 +37,11 @@ class Row:
     peak_bytes: int
     #: At one thread and at two.
     diffs: list[oxq.Diff]
+
+    @property
+    def speeds(self):
+        """With the library, where there are fused ops."""
+        return [(diff.fused or diff).speed for diff in self.diffs]
 
 
 def watched(command):
@@ -72,7 +78,7 @@ def table(rows):
             lines.append([row.case, "float", "", "", *times, f"{first.size.float_bytes / 1e6:.2f}", "", ""])
         agreement = first.outputs[0].agreement
         fidelity = [f"{first.sqnr_db:.1f}", "" if agreement is None else f"{agreement:.1f}%"]
-        times = [f"{diff.speed.int8_ms:.2f} ({diff.speed.speedup:.2f}×)" for diff in row.diffs]
+        times = [f"{speed.int8_ms:.2f} ({speed.speedup:.2f}×)" for speed in row.speeds]
         costs = [f"{first.size.int8_bytes / 1e6:.2f}", f"{row.seconds:.0f}", f"{row.peak_bytes / 2**30:.2f}"]
         lines.append(["", row.tool, *fidelity, *times, *costs])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\nCPU: {rows[0].diffs[0].speed.cpu}\n"
@@ -82,14 +88,14 @@ def chart(rows, path):
     cases = list(dict.fromkeys(row.case for row in rows))
     panels = {
         "SQNR against float, dB": lambda row: row.diffs[0].sqnr_db,
-        "Speed over float, 1 thread": lambda row: row.diffs[0].speed.speedup,
-        "Speed over float, 2 threads": lambda row: row.diffs[1].speed.speedup,
+        "Speed over float, 1 thread": lambda row: row.speeds[0].speedup,
+        "Speed over float, 2 threads": lambda row: row.speeds[1].speedup,
     }
-    figure = Figure(figsize=(11, 1.3 + 0.6 * len(cases)), layout="constrained")
+    figure = Figure(figsize=(11, 1.3 + 0.8 * len(cases)), layout="constrained")
     for axes, (title, value) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
-        for offset, tool in zip((0.2, -0.2), TOOLS, strict=True):
+        for offset, tool in zip((0.28, 0, -0.28), TOOLS, strict=True):
             values = [value(row) for row in rows if row.tool == tool]
-            bars = axes.barh([offset - place for place in range(len(cases))], values, 0.38, label=tool)
+            bars = axes.barh([offset - place for place in range(len(cases))], values, 0.26, label=tool)
             axes.bar_label(bars, fmt="%.3g", padding=2)
         axes.axvline(title.startswith("Speed"), color="grey", linewidth=1, zorder=0)
         axes.set_yticks([-place for place in range(len(cases))], cases, parse_math=False)
@@ -106,7 +112,7 @@ def main():
     arguments = parser.parse_args()
     if not (folders := arguments.folders):
         # In a process of its own, so that TensorFlow's threads are gone before anything is timed.
-        subprocess.run([sys.executable, HERE / "export_cases.py", HERE / "cases"], check=True)
+        subprocess.run([sys.executable, HERE / "public_cases.py", HERE / "cases"], check=True)
         folders = sorted(model.parent for model in (HERE / "cases").glob("*/model.onnx"))
     rows = [measure(folder.resolve(), tool) for folder in folders for tool in TOOLS]
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
     python benchmarks/sentences.py
 
-Needs `pip install huggingface_hub "tokenizers<1"`. The sentences are those of Python's own documentation topics.
+Needs the `bench` extra and `pip install "tokenizers<1"`. The sentences are from Python's own documentation.
 """
 
 import re

@@ -96,7 +96,7 @@ def test_edits_take_effect(edited):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda plan: plan.update(format=3, novelty=1), "format 3.*Upgrade"),
+        (lambda plan: plan.update(format=4, novelty=1), "format 4.*Upgrade"),
         (lambda plan: plan["weights"].update(sha256="0"), "not the file that was saved"),
         (lambda plan: plan["weights"].update(name="gone.onnx"), "Cannot read .*gone.onnx"),
         (lambda plan: plan["tensors"]["x"].update(scale=-1), "not a valid plan.*scale"),
