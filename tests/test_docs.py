@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import FIXTURE, LABELS, SAMPLES
-from PIL import Image
+from example_files import write_what_examples_read
+from graphs import FIXTURE, SAMPLES
 from typer.testing import CliRunner
 
 import oxq
@@ -20,21 +20,6 @@ from oxq.cli import app
 ROOT = Path(__file__).parent.parent
 # The benchmarks' commands take many minutes, so they have smaller tests of their own.
 MANUAL = sorted({page.name for page in (ROOT / "docs").glob("*.md")} - {"architecture.md", "benchmarks.md"})
-
-
-def write_what_examples_read(folder, page):
-    samples, labels = np.load(SAMPLES)[:40], np.load(LABELS)[:40]
-    shutil.copy(FIXTURE, folder)
-    np.save(folder / "samples.npy", samples)
-    np.save(folder / "labels.npy", labels)
-    for index, (sample, label) in enumerate(zip(samples, labels, strict=True)):
-        (folder / f"photos/{label}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.uint8(255 * sample[..., 0])).save(folder / f"photos/{label}/{index}.png")
-    if "model.keras" in page:
-        import keras
-
-        layers = [keras.Input(samples.shape[1:]), keras.layers.Conv2D(8, 3, activation="swish"), keras.layers.Flatten()]
-        keras.Sequential([*layers, keras.layers.Dense(10)]).save(folder / "model.keras")
 
 
 @pytest.mark.parametrize("name", MANUAL)
@@ -55,6 +40,7 @@ def test_examples(name, tmp_path, monkeypatch):
                 done = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
                 assert done.exit_code == 0, done.output
                 assert "--plugin" not in line or "2 float-gate" in " ".join(done.stdout.split())
+                assert "detector" not in line or "(boxes)" in done.stdout
 
 
 def test_links_lead_somewhere():

@@ -62,14 +62,16 @@ def test_a_plan_for_an_input_with_several_readers(tmp_path, order):
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
 
 
-def test_a_plan_of_format_1_still_opens():
-    """`fixtures/plan-1` must never be made again: it stands for the plans that users keep."""
-    result = oxq.quantize(KEPT / "model.onnx", plan=KEPT / "plan.json")
-    saved = onnx.load(KEPT / "result.onnx")
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_plan_of_each_format_still_opens(version):
+    """These fixtures must never be made again: they stand for the plans that users keep."""
+    kept = FIXTURES / f"plan-{version}"
+    assert json.loads((kept / "plan.json").read_text())["format"] == version
+    result, saved = oxq.quantize(kept / "model.onnx", plan=kept / "plan.json"), onnx.load(kept / "result.onnx")
     feeds = [{"x": np.random.default_rng(0).uniform(-2, 2, (8, 4, 6, 6)).astype(np.float32)}]
     assert decibels(collect(saved, feeds), collect(result.model, feeds)) > 100
     assert kernels(result.model) == kernels(saved)
-    assert sqnr(onnx.load(KEPT / "model.onnx"), result.model, feeds) > 25
+    assert sqnr(onnx.load(kept / "model.onnx"), result.model, feeds) > 25
 
 
 @pytest.fixture
