@@ -62,6 +62,15 @@ def paths_that_agree(folder, compiler, emulator=()):
     return names.decode().split()
 
 
+def compiler_for(machine):
+    """zig takes a minute to build a static C library of its own, so the system's is used."""
+    if machine == platform.machine():
+        return ["gcc"]
+    if not Path(f"/usr/{machine}-linux-gnu").exists() and not os.environ.get("CI"):
+        pytest.skip(f"needs the C library of {machine}")
+    return [*ZIG, "-target", f"{machine}-linux-gnu.2.28"]
+
+
 def test_this_cpu_under_sanitizers(tmp_path):
     found = paths_that_agree(tmp_path, ["gcc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])
     if platform.system() == "Linux":
@@ -78,6 +87,8 @@ def test_this_cpu_under_sanitizers(tmp_path):
 )
 def test_emulated_cpus(machine, cpu, paths, tmp_path):
     assert (
-        paths_that_agree(tmp_path, [*ZIG, "-target", f"{machine}-linux-musl"], [f"qemu-{machine}", "-cpu", cpu])
+        paths_that_agree(
+            tmp_path, compiler_for(machine), [f"qemu-{machine}", "-cpu", cpu, "-L", f"/usr/{machine}-linux-gnu"]
+        )
         == paths
     )

@@ -49,10 +49,10 @@ def test_external_data_cannot_leave_the_folder(tmp_path, location):
         oxq.quantize(model)
 
 
-def test_a_model_past_the_limit_is_refused_unread(tmp_path):
-    onnx.save(tiny(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
-    os.truncate(tmp_path / "weights.bin", 3 << 30)
-    with pytest.raises(oxq.OxqError, match="limit is 2000 MiB"):
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    onnx.save(tiny(), tmp_path / "model.onnx")
+    os.truncate(tmp_path / "model.onnx", 3 << 30)
+    with pytest.raises(oxq.OxqError, match="over 2 GB"):
         oxq.quantize(tmp_path / "model.onnx")
 
 

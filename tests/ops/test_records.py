@@ -81,7 +81,7 @@ BETWEEN_CONVS = {
     "concat": lambda s, x: s.Concat(x, s.Relu(x), axis=2),
     "where": lambda s, x: s.Where(s.rng.random((6, 6)) < 0.5, x, s.conv(x, 8, 8)),
     "nearest": lambda s, x: s.Resize(x, "", [1.0, 1.0, 1.5, 2.0]),
-    "linear": lambda s, x: s.Resize(x, "", [1.0, 1.0, 1.5, 3.0], mode="linear"),
+    "doubled": lambda s, x: s.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"),
     "batch norm": lambda s, x: s.Relu(s.BatchNormalization(s.Relu(x), *s.rng.uniform(0.5, 1.5, (4, 8)))),
 }
 
@@ -91,6 +91,15 @@ BETWEEN_CONVS = {
 def test_ops_between_convs_cause_no_round_trip(name, fast):
     s = Sketch(*IMAGE)
     assert_integer(quantized(s, s.conv(BETWEEN_CONVS[name](s, s.conv(s.x, 8, 8)), 8, 8, 3), fast=fast, least_db=26))
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_an_uneven_linear_resize_alone_computes_in_float(fast):
+    """onnxruntime's 8-bit kernel for it rounds down."""
+    s = Sketch(*IMAGE)
+    larger = s.Resize(s.conv(s.x, 8, 8), "", [1.0, 1.0, 1.5, 3.0], mode="linear")
+    result = quantized(s, s.conv(larger, 8, 8, 3), fast=fast, least_db=26)
+    assert kernels(result.model)["QLinearConv"] == 2 and conversions(result.model) == 4
 
 
 def test_conv_flatten_gemm_never_visits_float():

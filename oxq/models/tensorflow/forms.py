@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +116,17 @@ def _function(call: Callable[..., Any], specs: list[Any], names: Sequence[str]) 
     outputs = [value.name for value in proto.graph.output]
     if len(set(names)) != len(outputs) or set(names) & {spec.name for spec in specs}:
         names = [f"output_{index}" for index in range(len(outputs))]
-    return with_output_names(proto, names), lambda arrays: [np.asarray(y) for y in function(*arrays)]
+    return with_output_names(proto, names), partial(_run_unfused, function)
+
+
+def _run_unfused(function: Callable[..., Any], arrays: Sequence[Array]) -> list[Array]:
+    """On a CPU where it leaves oneDNN off, TensorFlow fuses a grouped Conv into a kernel that cannot run it."""
+    before = tf.config.optimizer.get_experimental_options().get("remapping")
+    tf.config.optimizer.set_experimental_options({"remapping": False})
+    try:
+        return [np.asarray(y) for y in function(*map(tf.constant, arrays))]
+    finally:
+        tf.config.optimizer.set_experimental_options({"remapping": before})
 
 
 @contextmanager
@@ -148,7 +159,7 @@ def _frozen(path: Path, config: Config) -> Converted:
     whole = tf.compat.v1.wrap_function(lambda: tf.compat.v1.import_graph_def(graph, name=""), [])
     proto, _ = tf2onnx.convert.from_graph_def(graph, input_names=inputs, output_names=outputs, opset=_OPSET)
     function = whole.prune([value.name for value in proto.graph.input], outputs)
-    return proto, lambda arrays: [np.asarray(y) for y in function(*map(tf.constant, arrays))]
+    return proto, partial(_run_unfused, function)
 
 
 def _tflite(path: Path) -> Converted:
