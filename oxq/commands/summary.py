@@ -201,8 +201,9 @@ def _import_notices(setup: Setup) -> Iterator[str]:
 
 def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterator[str]:
     if setup.config.fused_ops and not model.functions:
-        yield "--fused-ops changed nothing: no activation or gate here has a kernel of its own between 8-bit tensors."
-    nodes = [node for run in fusable(plan) for node in run.nodes] if plan.target.on_cpu_kernels else []
+        yield "--fused-ops changed nothing: no activation, gate or Resize here is a kernel between 8-bit tensors."
+    runs = fusable(plan) if plan.target.on_cpu_kernels else []
+    nodes = [node for run in runs if run.op != "Blend" for node in run.nodes]  # That gains far less.
     if nodes and not setup.config.fused_ops and Clock(plan.graph, setup.watch.feed).share(nodes) >= _WORTH_FUSING:
         yield "Activations and gates take much of this model's time. --fused-ops makes them faster."
 

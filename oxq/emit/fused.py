@@ -21,6 +21,7 @@ from oxq.runtime import Session
 _LEAST_IR = 10
 # A larger ratio saturates every product but zero, just as this one does.
 _MOST_RATIO = 256
+_MOST_WEIGHT, _MOST_SUM_RATIO = 32767, 32
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,16 @@ def fuse(writer: Writer) -> list[Call]:
     for run in fusable(writer.plan):
         sources = [writer.coded.get(name, "") for name in (run.x, run.gate) if name]
         result = writer.coded.get(run.nodes[-1].output, "")
-        shape = [size if isinstance(size, int) else None for size in writer.plan.graph.shape(run.x) or ()]
+        shape = [
+            size if isinstance(size, int) else None for size in writer.plan.graph.shape(run.nodes[-1].output) or ()
+        ]
         shape = [shape[0], *shape[2:], shape[1]] if run.channels_first else shape
         if not (body := _body(graph, sources, result, len(shape), run)):
             continue
+        if not (parameters := _parameters(body, run, shape, writer.plan.graph)):
+            continue
         build = Builder(graph, *reversed(run.nodes))
         codes = [build.channels_last(name) for name in sources] if run.channels_first else sources
-        parameters = _parameters(body, run, shape, writer.plan.graph)
         called = graph.fresh(f"{build.stem}/fused") if run.channels_first else result
         build.op(f"{DOMAIN}:{run.op}", *codes, *parameters, out=called)
         graph.types[called], graph.opsets[DOMAIN] = TensorType(np.dtype(np.uint8), tuple(shape)), 1
@@ -85,7 +89,9 @@ def _body(graph: Graph, sources: list[str], result: str, rank: int, run: Fusable
 
 
 def _parameters(body: Graph, run: Fusable, shape: list[int | None], float_graph: Graph) -> list[Array]:
-    """What the kernel needs in order to give the codes that the body gives."""
+    """What the kernel needs in order to give the codes that the body gives. Empty if it cannot."""
+    if run.op == "Blend":
+        return _of_blend(body)
     products = [node for node in body.nodes if node.op == "Mul"]
     if run.op == "Gate":
         return [_product(body, products[0])]
@@ -103,6 +109,25 @@ def _parameters(body: Graph, run: Fusable, shape: list[int | None], float_graph:
     return [np.resize(gains, sizes[-1]), _product(body, scaling), table, _product(body, product)]
 
 
+def _of_blend(body: Graph) -> list[Array]:
+    *others, total = (node for node in body.nodes if node.op not in (Q, DQ, "Gather"))
+    if others or sum(node.op == Q for node in body.nodes) > 1:
+        return []
+    (first, a), (second, b) = _operands(body, total)
+    y = grid_of(body, _rounding(body, total))
+    assert y is not None
+    shares = np.array([a.scale, b.scale]) / y.scale
+    # With a power of two, weights such as 3/4 stay exact, and so do their ties.
+    if (ratio := 2 ** np.ceil(np.log2(shares.max() / _MOST_WEIGHT))) > _MOST_SUM_RATIO:
+        return []
+    weights = np.rint(shares / ratio)
+    terms = np.array([*weights, ratio, y.zero_point - ratio * weights @ [a.zero_point, b.zero_point]], np.float32)
+    gathers = [node for name in (first, second) if (node := body.producer(name, "Gather"))]
+    places = np.array([body.constants[node.inputs[1]] for node in gathers], np.int32)
+    axis = gathers[0].attrs.get("axis", 0) % (body.rank(body.inputs[0]) or 1)
+    return [np.array(axis, np.int32), places, terms]
+
+
 def _one_row(sizes: list[int]) -> list[int]:
     """The least that a body with constants per channel, which may be repeated along a row, can be run on."""
     return [*[1] * (len(sizes) - 2), *sizes[-2:]]
@@ -117,10 +142,10 @@ def _table(body: Graph, source: str, result: str, sizes: list[int]) -> Array:
     return np.ascontiguousarray(found.reshape(256, -1, sizes[-1])[:, 0].T)
 
 
-def _operands(body: Graph, product: Node) -> list[tuple[str, Grid]]:
-    """The codes that a Mul reads, from before any change of layout, with their grids. The op's own input is first."""
+def _operands(body: Graph, node: Node) -> list[tuple[str, Grid]]:
+    """The codes that it reads, from before any change of layout, with their grids. The op's own input is first."""
     found = []
-    for name in product.inputs:
+    for name in node.inputs:
         source = body.producer(name, DQ)
         grid = grid_of(body, source)
         assert source and grid

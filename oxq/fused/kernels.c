@@ -4,12 +4,17 @@ static void look_up_scalar(const uint8_t *x, const uint8_t table[256], uint8_t *
     for (size_t i = 0; i < count; i++) y[i] = table[x[i]];
 }
 
+static inline uint8_t code_of(float value) {
+    value = value < 0 ? 0 : value > 255 ? 255 : value;
+    return (uint8_t)(int32_t)(value + 0x1p23f);  // A float this large has no bits left for a fraction.
+}
+
 static void multiply_scalar(const uint8_t *a, const uint8_t *b, Product p, uint8_t *y, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        float value = (a[i] - p.a_zero) * (b[i] - p.b_zero) * p.ratio + p.y_zero;
-        value = value < 0 ? 0 : value > 255 ? 255 : value;
-        y[i] = (uint8_t)(int32_t)(value + 0x1p23f);  // A float this large has no bits left for a fraction.
-    }
+    for (size_t i = 0; i < count; i++) y[i] = code_of((a[i] - p.a_zero) * (b[i] - p.b_zero) * p.ratio + p.y_zero);
+}
+
+static void add_scalar(const uint8_t *a, const uint8_t *b, Sum s, uint8_t *y, size_t count) {
+    for (size_t i = 0; i < count; i++) y[i] = code_of((a[i] * s.a_weight + b[i] * s.b_weight) * s.ratio + s.offset);
 }
 
 #if defined(__x86_64__)
@@ -41,9 +46,9 @@ AVX2 static void look_up_avx2(const uint8_t *x, const uint8_t table[256], uint8_
     look_up_scalar(x + i, table, y + i, count - i);
 }
 
-AVX2 static inline __m256i rounded_avx2(__m256i products, Product p) {
-    __m256 scaled = _mm256_mul_ps(_mm256_cvtepi32_ps(products), _mm256_set1_ps(p.ratio));
-    return _mm256_cvtps_epi32(_mm256_add_ps(scaled, _mm256_set1_ps(p.y_zero)));
+AVX2 static inline __m256i rounded_avx2(__m256i whole, float ratio, float offset) {
+    __m256 scaled = _mm256_mul_ps(_mm256_cvtepi32_ps(whole), _mm256_set1_ps(ratio));
+    return _mm256_cvtps_epi32(_mm256_add_ps(scaled, _mm256_set1_ps(offset)));
 }
 
 // Of 16-bit lanes.
@@ -51,8 +56,8 @@ AVX2 static inline __m256i product_avx2(__m256i a, __m256i b, Product p) {
     a = _mm256_sub_epi16(a, _mm256_set1_epi16((int16_t)p.a_zero));
     b = _mm256_sub_epi16(b, _mm256_set1_epi16((int16_t)p.b_zero));
     __m256i low = _mm256_mullo_epi16(a, b), high = _mm256_mulhi_epi16(a, b);
-    return _mm256_packs_epi32(rounded_avx2(_mm256_unpacklo_epi16(low, high), p),
-                              rounded_avx2(_mm256_unpackhi_epi16(low, high), p));
+    return _mm256_packs_epi32(rounded_avx2(_mm256_unpacklo_epi16(low, high), p.ratio, p.y_zero),
+                              rounded_avx2(_mm256_unpackhi_epi16(low, high), p.ratio, p.y_zero));
 }
 
 AVX2 static void multiply_avx2(const uint8_t *a, const uint8_t *b, Product p, uint8_t *y, size_t count) {
@@ -65,6 +70,23 @@ AVX2 static void multiply_avx2(const uint8_t *a, const uint8_t *b, Product p, ui
         _mm256_storeu_si256((__m256i *)(y + i), _mm256_packus_epi16(first, second));
     }
     multiply_scalar(a + i, b + i, p, y + i, count - i);
+}
+
+// Of neighbouring bytes.
+AVX2 static inline __m256i sum_avx2(__m256i pairs, Sum s) {
+    __m256i weights = _mm256_set1_epi32((int32_t)s.a_weight | (int32_t)s.b_weight << 16), zero = _mm256_setzero_si256();
+    return _mm256_packs_epi32(rounded_avx2(_mm256_madd_epi16(_mm256_unpacklo_epi8(pairs, zero), weights), s.ratio, s.offset),
+                              rounded_avx2(_mm256_madd_epi16(_mm256_unpackhi_epi8(pairs, zero), weights), s.ratio, s.offset));
+}
+
+AVX2 static void add_avx2(const uint8_t *a, const uint8_t *b, Sum s, uint8_t *y, size_t count) {
+    size_t i = 0;
+    for (; i + 32 <= count; i += 32) {
+        __m256i u = _mm256_loadu_si256((const __m256i *)(a + i)), v = _mm256_loadu_si256((const __m256i *)(b + i));
+        __m256i first = sum_avx2(_mm256_unpacklo_epi8(u, v), s), second = sum_avx2(_mm256_unpackhi_epi8(u, v), s);
+        _mm256_storeu_si256((__m256i *)(y + i), _mm256_packus_epi16(first, second));
+    }
+    add_scalar(a + i, b + i, s, y + i, count - i);
 }
 
 static inline uint64_t first_lanes(size_t count) { return count < 64 ? (1ULL << count) - 1 : ~0ULL; }
@@ -106,9 +128,9 @@ AVX512 static void multiply_avx512(const uint8_t *a, const uint8_t *b, Product p
 }
 
 static const Kernels KERNELS[] = {
-    {"avx512", look_up_avx512, multiply_avx512},
-    {"avx2", look_up_avx2, multiply_avx2},
-    {"scalar", look_up_scalar, multiply_scalar},
+    {"avx512", look_up_avx512, multiply_avx512, add_avx2},
+    {"avx2", look_up_avx2, multiply_avx2, add_avx2},
+    {"scalar", look_up_scalar, multiply_scalar, add_scalar},
     {0},
 };
 
@@ -138,8 +160,8 @@ static void look_up_neon(const uint8_t *x, const uint8_t table[256], uint8_t *y,
     look_up_scalar(x + i, table, y + i, count - i);
 }
 
-static inline int16x4_t rounded_neon(int32x4_t products, Product p) {
-    return vqmovn_s32(vcvtnq_s32_f32(vaddq_f32(vmulq_n_f32(vcvtq_f32_s32(products), p.ratio), vdupq_n_f32(p.y_zero))));
+static inline int16x4_t rounded_neon(int32x4_t whole, float ratio, float offset) {
+    return vqmovn_s32(vcvtnq_s32_f32(vaddq_f32(vmulq_n_f32(vcvtq_f32_s32(whole), ratio), vdupq_n_f32(offset))));
 }
 
 static void multiply_neon(const uint8_t *a, const uint8_t *b, Product p, uint8_t *y, size_t count) {
@@ -147,19 +169,38 @@ static void multiply_neon(const uint8_t *a, const uint8_t *b, Product p, uint8_t
     for (; i + 8 <= count; i += 8) {
         int16x8_t u = vreinterpretq_s16_u16(vsubl_u8(vld1_u8(a + i), vdup_n_u8((uint8_t)p.a_zero)));
         int16x8_t v = vreinterpretq_s16_u16(vsubl_u8(vld1_u8(b + i), vdup_n_u8((uint8_t)p.b_zero)));
-        int16x4_t first = rounded_neon(vmull_s16(vget_low_s16(u), vget_low_s16(v)), p);
-        vst1_u8(y + i, vqmovun_s16(vcombine_s16(first, rounded_neon(vmull_high_s16(u, v), p))));
+        int16x4_t first = rounded_neon(vmull_s16(vget_low_s16(u), vget_low_s16(v)), p.ratio, p.y_zero);
+        vst1_u8(y + i, vqmovun_s16(vcombine_s16(first, rounded_neon(vmull_high_s16(u, v), p.ratio, p.y_zero))));
     }
     multiply_scalar(a + i, b + i, p, y + i, count - i);
 }
 
-static const Kernels KERNELS[] = {{"neon", look_up_neon, multiply_neon}, {"scalar", look_up_scalar, multiply_scalar}, {0}};
+static inline int16x4_t sum_neon(uint16x4_t a, uint16x4_t b, Sum s) {
+    uint32x4_t whole = vmlal_n_u16(vmull_n_u16(a, (uint16_t)s.a_weight), b, (uint16_t)s.b_weight);
+    return rounded_neon(vreinterpretq_s32_u32(whole), s.ratio, s.offset);
+}
+
+static void add_neon(const uint8_t *a, const uint8_t *b, Sum s, uint8_t *y, size_t count) {
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        uint16x8_t u = vmovl_u8(vld1_u8(a + i)), v = vmovl_u8(vld1_u8(b + i));
+        int16x4_t first = sum_neon(vget_low_u16(u), vget_low_u16(v), s);
+        vst1_u8(y + i, vqmovun_s16(vcombine_s16(first, sum_neon(vget_high_u16(u), vget_high_u16(v), s))));
+    }
+    add_scalar(a + i, b + i, s, y + i, count - i);
+}
+
+static const Kernels KERNELS[] = {
+    {"neon", look_up_neon, multiply_neon, add_neon},
+    {"scalar", look_up_scalar, multiply_scalar, add_scalar},
+    {0},
+};
 
 const Kernels *fastest_kernels(void) { return KERNELS; }
 
 #else
 
-static const Kernels KERNELS[] = {{"scalar", look_up_scalar, multiply_scalar}, {0}};
+static const Kernels KERNELS[] = {{"scalar", look_up_scalar, multiply_scalar, add_scalar}, {0}};
 
 const Kernels *fastest_kernels(void) { return KERNELS; }
 

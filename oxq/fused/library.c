@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     const Op *op;
     Call call;
+    size_t count;
 } Work;
 
 static const Api *_Atomic api;
@@ -35,7 +36,9 @@ static const Kernels *_Atomic kernels;
 
 static Status *refusal(const char *message) { return api->CreateStatus(INVALID_ARGUMENT, message); }
 
-static int input_type_of(const Op *op, size_t index) { return op->types[index] == 'f' ? FLOAT : UINT8; }
+static int input_type_of(const Op *op, size_t index) {
+    return op->types[index] == 'f' ? FLOAT : op->types[index] == 'i' ? INT32 : UINT8;
+}
 
 static Status *describe(const TypeAndShape *info, int wanted_type, Tensor *tensor) {
     int type;
@@ -63,21 +66,22 @@ static Status *read_input(const Context *context, size_t index, int type, Tensor
 
 static void compute_share(void *shared, size_t index) {
     const Work *work = shared;
-    size_t start = index * SHARE, count = work->call.inputs[0].count;
+    size_t start = index * SHARE, count = work->count;
     work->op->compute(&work->call, start, count - start < SHARE ? count : start + SHARE);
 }
 
 static Status *compute(void *kernel, Context *context) {
     Work work = {.op = kernel, .call.kernels = kernels};
-    const Tensor *x = work.call.inputs;
     for (size_t index = 0; work.op->types[index]; index++)
         TRY(read_input(context, index, input_type_of(work.op, index), work.call.inputs + index));
     const char *fault = work.op->check(&work.call);
     if (fault) return refusal(fault);
+    Tensor result = work.op->shape(&work.call);
+    work.count = result.count;
     Value *y;
-    TRY(api->KernelContext_GetOutput(context, 0, x->shape, x->rank, &y));
+    TRY(api->KernelContext_GetOutput(context, 0, result.shape, result.rank, &y));
     TRY(api->GetTensorMutableData(y, (void **)&work.call.y));
-    return x->count ? api->KernelContext_ParallelFor(context, compute_share, (x->count + SHARE - 1) / SHARE, 0, &work) : NULL;
+    return work.count ? api->KernelContext_ParallelFor(context, compute_share, (work.count + SHARE - 1) / SHARE, 0, &work) : NULL;
 }
 
 static const Op *op_of(const CustomOp *offer) { return ((const Offer *)offer)->op; }
@@ -100,7 +104,7 @@ static Status *create_kernel(const CustomOp *offer, const Api *given, const void
     {API_VERSION, NULL, name, provider, input_type, input_count, output_type, output_count, NULL,            \
      destroy_kernel, as_usual, as_usual, as_usual, one, one, one, one, create_kernel, compute, NULL, one, one}
 
-static const Offer OFFERS[OP_COUNT] = {{CALLBACKS, OPS}, {CALLBACKS, OPS + 1}, {CALLBACKS, OPS + 2}};
+static const Offer OFFERS[OP_COUNT] = {{CALLBACKS, OPS}, {CALLBACKS, OPS + 1}, {CALLBACKS, OPS + 2}, {CALLBACKS, OPS + 3}};
 
 // Sessions only borrow a domain, so one serves them all and is never freed.
 static Status *shared_domain(Domain **found) {

@@ -114,8 +114,69 @@ static void compute_self_gate(const Call *call, size_t start, size_t end) {
     }
 }
 
+// Blend(x, axis, places, sum): the sum of two Gathers of x, whose places are the two rows. It is half a linear Resize.
+
+static int is_weight(float value) { return value >= 0 && value <= 32767 && value == (int)value; }
+
+static int is_sum(const Tensor *tensor) {
+    const Sum *s = tensor->data;
+    return tensor->count == 4 && is_weight(s->a_weight) && is_weight(s->b_weight) && s->ratio >= 0 && s->ratio <= 32 &&
+           s->offset >= -0x1p30f && s->offset <= 255;
+}
+
+static Sum sum_of(const Tensor *tensor) { return *(const Sum *)tensor->data; }
+
+static size_t axis_of(const Call *call) { return (size_t)*(const int32_t *)call->inputs[1].data; }
+
+static const char *check_blend(const Call *call) {
+    const Tensor *x = call->inputs, *places = call->inputs + 2;
+    if (call->inputs[1].count != 1 || axis_of(call) >= x->rank) return "oxq.Blend needs one axis of its input";
+    if (places->rank != 2 || places->shape[0] != 2) return "oxq.Blend needs two rows of places";
+    for (size_t index = 0; index < places->count; index++) {
+        int32_t place = ((const int32_t *)places->data)[index];
+        if (place < 0 || place >= x->shape[axis_of(call)]) return "oxq.Blend needs places that lie inside its input";
+    }
+    return is_sum(call->inputs + 3) ? NULL : "oxq.Blend needs two weights, a ratio and an offset, within their bounds";
+}
+
+static Tensor blended_shape(const Call *call) {
+    Tensor y = call->inputs[0];
+    y.shape[axis_of(call)] = call->inputs[2].shape[1], y.count = 1;
+    for (size_t axis = 0; axis < y.rank; axis++) y.count *= (size_t)y.shape[axis];
+    return y;
+}
+
+// `count` elements of a Gather's result, from `start` on.
+static void gather(const Call *call, const int32_t *places, size_t start, size_t count, uint8_t *y) {
+    const Tensor *x = call->inputs;
+    size_t run = 1, length = (size_t)call->inputs[2].shape[1];
+    for (size_t axis = axis_of(call) + 1; axis < x->rank; axis++) run *= (size_t)x->shape[axis];
+    size_t line_size = run * (size_t)x->shape[axis_of(call)], index = start / run % length, skipped = start % run;
+    const uint8_t *line = (const uint8_t *)x->data + start / run / length * line_size;
+    while (count) {
+        size_t taken = least(run - skipped, count);
+        memcpy(y, line + places[index] * run + skipped, taken);
+        y += taken, count -= taken, skipped = 0;
+        if (++index == length) index = 0, line += line_size;
+    }
+}
+
+static void compute_blend(const Call *call, size_t start, size_t end) {
+    const int32_t *places = call->inputs[2].data;
+    uint8_t a[BLOCK], b[BLOCK];
+    for (; start < end; start += BLOCK) {
+        size_t count = least(end - start, BLOCK);
+        gather(call, places, start, count, a);
+        gather(call, places + call->inputs[2].shape[1], start, count, b);
+        call->kernels->add(a, b, sum_of(call->inputs + 3), call->y + start, count);
+    }
+}
+
+static Tensor same_shape(const Call *call) { return call->inputs[0]; }
+
 const Op OPS[OP_COUNT] = {
-    {"Table", "cc", check_table, compute_table},
-    {"Gate", "ccf", check_gate, compute_gate},
-    {"SelfGate", "ccfcf", check_self_gate, compute_self_gate},
+    {"Table", "cc", check_table, compute_table, same_shape},
+    {"Gate", "ccf", check_gate, compute_gate, same_shape},
+    {"SelfGate", "ccfcf", check_self_gate, compute_self_gate, same_shape},
+    {"Blend", "ciif", check_blend, compute_blend, blended_shape},
 };

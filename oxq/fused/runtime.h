@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 enum { API_VERSION = 17, INVALID_ARGUMENT = 2 };
-enum { FLOAT = 1, UINT8 = 2 };  // As ONNX numbers them.
+enum { FLOAT = 1, UINT8 = 2, INT32 = 6 };  // As ONNX numbers them.
 
 typedef struct Status Status;  // NULL means success.
 typedef struct Context Context;

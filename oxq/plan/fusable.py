@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from oxq.graph import Array, Graph, Node
-from oxq.graph.operands import permutation
+from oxq.graph.operands import permutation, scalar
 from oxq.ops import BINARY, CLAMPS, UNARY, Trait, activations, data_inputs, having, self_gate, source_of
 from oxq.plan.plan import Plan
 
@@ -33,9 +33,9 @@ _LEAST_PIXELS = 256
 
 @dataclass(frozen=True)
 class Fusable:
-    """Nodes that take the codes of `x` to those of their last one's result, which has the same shape."""
+    """Nodes that take the codes of `x` to those of their last one's result."""
 
-    op: Literal["Table", "Gate", "SelfGate"]
+    op: Literal["Table", "Gate", "SelfGate", "Blend"]
     x: str
     nodes: tuple[Node, ...]
     #: Whether its channels are on axis 1, as a Conv's are, rather than on the last.
@@ -51,7 +51,9 @@ def fusable(plan: Plan) -> list[Fusable]:
     gates = [_gate(graph, node, coded) for node in graph.nodes if node in placement.integer]
     only_coded = made | {name for name in coded if _is_read_only_as_codes(plan, name)}
     curves = [_curve(plan, x, nodes) for x, nodes in _pointwise_runs(graph, made, only_coded)]
-    return [each for each in (*curves, *gates) if each]
+    adds = [node for node in graph.nodes if node.op == "Add" and made.issuperset((*node.inputs, node.output))]
+    blends = [_blend(graph, node, made) for node in adds]
+    return [each for each in (*curves, *gates, *blends) if each]
 
 
 def _is_read_only_as_codes(plan: Plan, tensor: str) -> bool:
@@ -135,6 +137,24 @@ def _gate(graph: Graph, node: Node, coded: set[str]) -> Fusable | None:
             nodes = graph.between({x, gate}, [node.output])
             return Fusable("Gate", x, tuple(nodes), channels_first, gate)
     return None
+
+
+def _blend(graph: Graph, node: Node, made: set[str]) -> Fusable | None:
+    """A weighted sum of two Gathers from one tensor, which is how a linear Resize was rewritten."""
+    taken = set()
+    for name in node.inputs:
+        product = graph.producer(name, "Mul")
+        gather = graph.producer(product.inputs[0], "Gather") if product and scalar(graph, product.inputs[1]) else None
+        if not gather or not made.issuperset((gather.inputs[0], gather.output)):
+            return None
+        places = graph.constants.get(gather.inputs[1])
+        if places is None or places.ndim != 1 or (places < 0).any():
+            return None
+        taken.add((gather.inputs[0], gather.attrs.get("axis", 0), len(places)))
+    x = taken.pop()[0]
+    if taken or graph.rank(x) != graph.rank(node.output):
+        return None
+    return Fusable("Blend", x, tuple(graph.between({x}, [node.output])), False)
 
 
 def _has_channels_first(graph: Graph, tensor: str) -> bool:

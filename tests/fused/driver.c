@@ -15,7 +15,7 @@ static int read_call(const Op **op, int64_t *split, Call *call) {
         if (fread(&tensor->rank, 8, 1, stdin) != 1 || fread(tensor->shape, 8, tensor->rank, stdin) != tensor->rank) exit(1);
         tensor->count = 1;
         for (size_t axis = 0; axis < tensor->rank; axis++) tensor->count *= tensor->shape[axis];
-        size_t size = tensor->count * ((*op)->types[index] == 'f' ? 4 : 1);
+        size_t size = tensor->count * ((*op)->types[index] == 'c' ? 1 : 4);
         tensor->data = malloc(size);
         if (fread((void *)tensor->data, 1, size, stdin) != size) exit(1);
     }
@@ -28,8 +28,8 @@ int main(void) {
     const Op *op;
     int64_t split;
     for (Call call; read_call(&op, &split, &call);) {
-        size_t count = call.inputs[0].count;
         if (op->check(&call)) return 2;
+        size_t count = op->shape(&call).count;
         for (call.kernels = fastest_kernels(); call.kernels->name; call.kernels++) {
             call.y = malloc(count);
             op->compute(&call, split, count);

@@ -1,5 +1,6 @@
 """Each kind of CPU's kernels against numpy, at odd sizes."""
 
+import itertools
 import os
 import platform
 import shutil
@@ -22,6 +23,10 @@ def product(a, b, terms):
     return np.rint(exact * terms[3] + terms[2]).clip(0, 255).astype(np.uint8)
 
 
+def total(a, b, terms):
+    return np.rint((a * terms[0] + b * terms[1]) * terms[2] + terms[3]).clip(0, 255).astype(np.uint8)
+
+
 def calls():
     """Each op's index, its inputs, and its result."""
     rng = np.random.default_rng(0)
@@ -42,6 +47,10 @@ def calls():
             yield 1, [x, gate, given], product(x, gate, given)
         gains, first, second = codes(channels), terms(1 / 200), terms(1 / 150)
         yield 2, [x, gains, first, table, second], product(x, table[product(x, gains, first)], second)
+        sums = np.float32([[3, 1, 0.25, 0], [20001, 31113, 2**-14, -250.2], [32767, 32767, 32, -(2**28)]])
+        for (axis, size), given in itertools.product(enumerate(shape), sums):
+            places = rng.integers(0, size, (2, size + 3), np.int32)
+            yield 3, [x, np.int32(axis), places, given], total(*(x.take(row, axis) for row in places), given)
 
 
 def paths_that_agree(folder, compiler, emulator=()):

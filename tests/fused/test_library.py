@@ -41,6 +41,11 @@ def call(op, *inputs, **settings):
         ("SelfGate", [CODES, TABLE[:3], TERMS, TABLE, TERMS], "a gain for each channel"),
         ("SelfGate", [CODES, TABLE[:4], TERMS, TABLE[:9], TERMS], "256 entries"),
         ("SelfGate", [CODES, TABLE[:4], TERMS, TABLE, TERMS + 300], "zero points"),
+        ("Blend", [CODES, np.int32([1]), np.int32([[0], [1]]), TERMS * np.nan], "two weights"),
+        ("Blend", [CODES, np.int32([-1]), np.int32([[0], [1]]), TERMS], "one axis"),
+        ("Blend", [CODES, np.int32([1]), np.int32([0, 1]), TERMS], "two rows"),
+        ("Blend", [CODES, np.int32([1]), np.int32([[0], [3]]), TERMS], "inside its input"),
+        ("Blend", [CODES, np.int32([1]), np.int32([[0], [-1]]), TERMS], "inside its input"),
     ],
 )
 def test_wrong_inputs_are_an_error(op, inputs, message):

@@ -45,7 +45,7 @@ def check(model, feeds, tmp_path, **options):
         expected = collect(plain.model, feeds[:3], index)
         assert decibels(expected, collect(fused.model, feeds[:3], index)) > 100
         assert decibels(expected, collect(fused.model, feeds[:3], index, fused=True)) > 55
-    found = {op: own[op] for op in ("Table", "Gate", "SelfGate") if own[op]}
+    found = {op: own[op] for op in ("Table", "Gate", "SelfGate", "Blend") if own[op]}
     assert not found or fused.report.fused.kernels == sum(found.values())
     return found
 
@@ -65,6 +65,13 @@ def test_a_swish_with_gains(kind, size, tmp_path):
     x = MIDDLES[kind][0](s, s.conv(s.x, 8, 16, rank=rank, gain=LOUD))
     model = s.model(s.Conv(x, s.filters(16, 16, *[1] * rank) / LOUD.reshape(-1, *[1] * rank)))
     assert check(model, s.feeds(), tmp_path, skip=["floats"]) == {"SelfGate": 1}
+
+
+@pytest.mark.parametrize(("scales", "blends"), [([2, 2], 2), ([1, 2], 1)])
+def test_a_linear_resize(scales, blends, tmp_path):
+    s = Sketch("N", 8, 17, 19)
+    larger = s.Resize(s.Relu(s.conv(s.x, 8, 16)), "", [1.0, 1, *scales], mode="linear")
+    assert check(s.model(s.conv(larger, 16, 16, 3)), s.feeds(8), tmp_path, fast=True) == {"Blend": blends}
 
 
 def test_rows_of_features_and_a_tensor_that_is_an_output_too(tmp_path):
