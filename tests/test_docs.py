@@ -63,7 +63,8 @@ def test_the_benchmark_writes_a_table_and_a_chart(tmp_path):
     shutil.copy(FIXTURE, tmp_path)
     np.save(tmp_path / "calibration.npy", np.load(SAMPLES)[:64])
     np.save(tmp_path / "evaluation.npy", np.load(SAMPLES)[64:])
-    subprocess.run([sys.executable, ROOT / "benchmarks/run.py", tmp_path, "--out", tmp_path], check=True)
+    command = [sys.executable, ROOT / "benchmarks/run.py", tmp_path, "--out", tmp_path, "--seconds", "0.1"]
+    subprocess.run(command, check=True)
     rows = [line.split(" | ") for line in (tmp_path / "results.md").read_text().splitlines()[2:6]]
     assert [row[1] for row in rows] == ["float", "oxq", "oxq --fused-ops", "onnxruntime"]
     assert float(rows[1][2]) > float(rows[3][2]) > 10
