@@ -108,7 +108,7 @@ class Override:
     #: Of the results that leave the matched nodes.
     range: tuple[float, float] | None = _option(None, RANGE)
     range_method: str | None = _option(None, ("min-max", "percentile", "search"))
-    percentile: float | None = _option(None, kind(float, "over 50, up to 100", gt=50, le=100))
+    percentile: float | None = _option(None, kind(float, "a number over 50, up to 100", gt=50, le=100))
     quantize_pool_output: bool | None = _option(None, FLAG)
 
     def __post_init__(self) -> None:
@@ -119,7 +119,7 @@ class Override:
             )
 
 
-_OPSET = kind(int, f"{OPSETS[0]} to {OPSETS[-1]}", ge=OPSETS[0], le=OPSETS[-1])
+_OPSET = kind(int, f"a whole number from {OPSETS[0]} to {OPSETS[-1]}", ge=OPSETS[0], le=OPSETS[-1])
 _TASK = kind(str, f"one of {', '.join(TASKS)}", pattern=f"^({'|'.join(TASKS)})$")
 _BITS = kind(Literal[8, 16], "8 or 16")
 _THREADS = kind(int, "a whole number from 1 to 1024", ge=1, le=1024)

@@ -28,8 +28,11 @@ def read_lines(path: Path) -> list[Line]:
     if marks == [","] and _has_decimal_commas(filled):
         marks = [";"]
     spaced = not marks and 2 * sum(bool(re.search(r"\s[-+]?[\d.]\S*$", text)) for text in filled) > len(filled)
-    lines = []
+    lines: list[Line] = []
+    remarks: list[Line] = []
     for number, text in enumerate(texts, 1):
+        is_remark = _REMARK.match(text)
+        text = text.removeprefix("#") if is_remark else text
         try:
             cells = (
                 _at_spaces(text)
@@ -40,9 +43,16 @@ def read_lines(path: Path) -> list[Line]:
             raise OxqError(
                 f"Cannot read line {number} of {path}: {cause(error)}. Give text, CSV or an .npy."
             ) from error
-        if any(cells := [cell.strip() for cell in cells]) and not _REMARK.match(text):
-            lines.append((number, cells))
-    return lines
+        if any(cells := [cell.strip() for cell in cells]):
+            (remarks if is_remark else lines).append((number, cells))
+    return [remark for remark in remarks if lines and _heads(remark, lines[0])] + lines
+
+
+def _heads(remark: Line, first: Line) -> bool:
+    """numpy's savetxt writes the headings as a remark, right above the numbers."""
+    (above, names), (number, cells) = remark, first
+    fits = above == number - 1 and len(names) == len(cells) > 1
+    return fits and all(map(NUMBER.fullmatch, cells)) and all(name.isidentifier() for name in names)
 
 
 def _has_decimal_commas(lines: list[str]) -> bool:

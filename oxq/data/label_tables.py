@@ -47,13 +47,13 @@ def _by_place(
 ) -> list[Line]:
     """A column that numbers the samples, from 0 or from 1, gives their order. An id or pandas' own index need not."""
     cells, name = ["".join(row[column : column + 1]) for _, row in lines], heading[column]
-    places = [int(cell) for cell in cells] if all(map(str.isdecimal, cells)) else []
+    places = [float(cell.replace(",", ".")) for cell in cells] if all(map(NUMBER.fullmatch, cells)) else []
     if name in _ORDER_HEADINGS and len(set(places)) < len(places):
         twice = Counter(places).most_common(1)[0][0]
-        raise OxqError(f"{path} has the {name} {twice} twice. Give each sample one row.")
+        raise OxqError(f"{path} has the {name} {twice:.15g} twice. Give each sample one row.")
     if places == sorted(places):
         return lines
-    if name in _ORDER_HEADINGS and min(places) <= 1 and max(places) - min(places) == len(places) - 1:
+    if name in _ORDER_HEADINGS and sorted(places) in ([*range(len(places))], [*range(1, len(places) + 1)]):
         notice(f"The labels were put in the order of their column {name!r}.")
         return [line for _, line in sorted(zip(places, lines, strict=True))]
     notice("The labels were taken in the order of their rows. To sort them, number the samples in a column 'index'.")

@@ -74,7 +74,16 @@ def read(tmp_path, text, count):
 
 
 @pytest.mark.parametrize(
-    "text", ["index,label\n2,7\n0,5\n1,6\n", "Label;Row\n7;3\n5;1\n6;2\n", "sample,kind\n2,7\n0,5\n1,6\n"]
+    "text",
+    [
+        "index,label\n2,7\n0,5\n1,6\n",
+        "Label;Row\n7;3\n5;1\n6;2\n",
+        "sample,kind\n2,7\n0,5\n1,6\n",
+        "index,label\n2.0,7.0\n0.0,5.0\n1.0,6.0\n",
+        "index;label\n2,00;7\n0,00;5\n1,00;6\n",
+        "# index,label\n2.0e+00,7.0e+00\n0.0e+00,5.0e+00\n1.0e+00,6.0e+00\n",
+        "# Test set, second try\n# index label\n2 7\n0 5\n1 6\n",
+    ],
 )
 def test_a_column_that_numbers_the_samples_gives_their_order(tmp_path, text):
     labels, notices = read(tmp_path, text, 3)
