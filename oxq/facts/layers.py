@@ -43,6 +43,8 @@ class LayerRow:
     task_harm_db: float
     #: The shortest name by which an option can address it.
     alias: str
+    #: Percent of its own error that comes from the values beyond its codes.
+    clipping_share: float
 
 
 @dataclass(frozen=True)

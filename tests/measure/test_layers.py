@@ -65,6 +65,16 @@ def test_a_planted_bad_scale_ranks_first(fixture_result, theirs, tool, index, fa
         assert ("clips" if factor < 1 else "so wide") in layers.culprits[0].cause
 
 
+def test_a_few_values_that_are_clipped_by_far_are_named_as_the_cause():
+    s = Sketch("N", 8, 8, 8)
+    model = s.model(s.conv(s.Relu(s.Mul(y := s.conv(s.x, 8, 8), s.Mul(y, y))), 8, 8))
+    samples = np.random.default_rng(0).uniform(-1, 1, (8, 8, 8, 8)).astype(np.float32)
+    result = oxq.quantize(model, samples, fast=True)
+    samples[0, :, 4, 4] = 30
+    layers = oxq.diff(model, result.model, samples[:4], layers=True).layers
+    assert "a few large values" in layers.culprits[0].cause and layers.culprits[0].match
+
+
 def test_tensors_with_equal_scales_do_not_share_one():
     s = Sketch("N", 4, 6, 6)
     x = s.x

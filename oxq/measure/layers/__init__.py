@@ -55,6 +55,7 @@ def trace(
             own_sqnr_db=totals.own_sqnr_db,
             harm_db=totals.harm_db,
             clipped=totals.clipped,
+            clipping_share=totals.clipping_share,
             codes_used=totals.codes_used,
             integer=step.is_marked_integer
             if arithmetic == "literal"

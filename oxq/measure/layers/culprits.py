@@ -13,7 +13,7 @@ from oxq.facts.layers import Culprit, Histogram, LayerRow
 _MOST = 5
 # Closer to float than this, an error is float's own rounding.
 _HARMLESS_DB = 100
-_MUCH_CLIPPED, _FEW_CODES = 1.0, 32
+_MUCH_CLIPPED, _MOSTLY, _FEW_CODES = 1.0, 75, 32
 # Rounding to a well-used grid leaves far more than this.
 _WRONG_DB = 10
 
@@ -42,6 +42,8 @@ def _diagnosis(row: LayerRow) -> tuple[str, str | None]:
     """The cause, and the range method that suits it, if one does."""
     if row.clipped is not None and row.clipped > _MUCH_CLIPPED:
         return f"its range clips {row.clipped:.1f}% of its values", "min-max"
+    if row.clipping_share > _MOSTLY:
+        return f"its range clips a few large values, which make {row.clipping_share:.0f}% of its error", "min-max"
     if row.codes_used is not None and row.codes_used < _FEW_CODES and row.own_sqnr_db < 6 * math.log2(_FEW_CODES):
         return f"its range is so wide that it uses {row.codes_used} codes", "search"
     if row.own_sqnr_db < _WRONG_DB:

@@ -49,6 +49,7 @@ class Totals:
         low, high = grid.range
         scaled = (want - shift) / gain
         beyond = int(((scaled < low - grid.scale) | (scaled > high + grid.scale)).sum())
+        self._sums["lost"] += _power(difference(scaled.clip(low, high), scaled) * gain)
         self._note(pair.tensor, grid.codes(raw[pair.tensor]), grid.top, beyond)
         values = scaled.ravel()[:: want.size // _HISTOGRAM_VALUES | 1]
         values = values[np.isfinite(values)]
@@ -85,6 +86,10 @@ class Totals:
         return max(
             (100 * self._sums[name, "clipped"] / self._sums[name, "values"] for name in self._used), default=None
         )
+
+    @property
+    def clipping_share(self) -> float:
+        return min(100 * self._sums["lost"] / self._sums["own"], 100.0) if self._sums["own"] else 0.0
 
     @property
     def codes_used(self) -> int | None:
