@@ -20,6 +20,8 @@ _LEAST_GAIN = 1e-6
 _SHARPNESS = np.geomspace(2, 32, 30)
 # Milder forms of the full gains: raised to a power, then multiplied and capped at 1.
 _STRENGTHS, _HEADROOMS = (1, 0.85, 0.7, 0.5, 0.3), (1, 1.25, 1.6, 2.5)
+# A channel that was active this seldom has shown nothing of its range.
+_FEW_SIGHTINGS = 2
 # A shift may cost an Add, so it has to be clearly better.
 _SHIFT_HANDICAP = 1.5
 
@@ -50,7 +52,8 @@ def rescaling(graph: Graph, group: Group, statistics: Statistics, senses: Sensit
     options = []
     for shifts in (None, *([_centres(group, statistics)] if _can_shift(group) else [])):
         model = plain if shifts is None else NoiseModel(graph, group, statistics, senses, shifts)
-        full, floor = _full_gains(model), _least_gains(model)
+        full = _full_gains(model)
+        floor = _least_gains(model, float(np.median(full)))
         caution = 1 + 2 / min(tensor.stats.rows for tensor in model.tensors)
         for strength, headroom in product(_STRENGTHS, caution * np.array(_HEADROOMS)):
             gains = _within_limits(graph, group, statistics, np.clip(headroom * full**strength, floor, 1))
@@ -104,12 +107,17 @@ def _full_gains(model: NoiseModel) -> Array:
     return np.where(live, gains, np.median(gains[live]))
 
 
-def _least_gains(model: NoiseModel) -> Array:
-    """A channel that was mostly silent in a few samples may be loud in the next, so it keeps much of the grid."""
-    floor = np.zeros(model.group.count)
+def _least_gains(model: NoiseModel, typical: float) -> Array:
+    """A channel that was mostly silent may be loud in the next sample, so it keeps much of the grid."""
+    # Room costs it little, since zeros are exact. With much more, its weights would set the next layer's scales.
+    roomy, floor = min(2 * typical, 1), np.zeros(model.group.count)
     for tensor in model.tensors:
-        silent = 1 - tensor.stats.active_share
-        np.maximum.at(floor, tensor.channels, silent**2 / tensor.stats.rows**0.75)
+        stats = tensor.stats
+        # The values of one row rise and fall together, so they count by the square root of their number.
+        sightings = stats.active_share * np.sqrt(stats.rows * stats.values)
+        unknown = roomy * np.minimum(_FEW_SIGHTINGS / sightings, 1)
+        least = (1 - stats.active_share) ** 2 * np.maximum(stats.rows**-0.75, unknown)
+        np.maximum.at(floor, tensor.channels, least)
     return floor
 
 

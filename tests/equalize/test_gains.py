@@ -53,3 +53,15 @@ def test_gains_are_not_spent_where_channels_are_alike():
     s = Sketch(*IMAGE)
     model = s.model(s.conv(s.swish(s.Conv(s.x, 3 * np.eye(8)[:, :, None, None])), 8, 8))
     assert kernels(oxq.quantize(model, s.feeds(48)).model)["QLinearMul"] == 1
+
+
+def test_a_channel_that_barely_woke_in_the_samples_keeps_room_to_be_loud():
+    s, loudness = Sketch(*IMAGE), np.array([1.0] * 6 + [0.05] * 2)
+    y = s.Relu(s.Conv(s.x, np.diag(loudness)[:, :, None, None]))
+    y = s.Conv(y, s.filters(8, 8, 1, 1) / loudness[:, None, None])
+    usual, fresh = np.random.default_rng(0).normal(size=(2, 64, 8, 8, 8)).astype(np.float32)
+    usual[:, 0] = -np.abs(usual[:, 0])
+    usual[3, 0, 4, 4] = 0.05
+    result = oxq.quantize(s.model(y), usual, eval_data=fresh, skip=["floats", "rounding"])
+    assert "equalize" in result.report.steps
+    assert result.report.sqnr_db > 25
