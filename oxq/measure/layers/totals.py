@@ -49,7 +49,7 @@ class Totals:
         low, high = grid.range
         scaled = (want - shift) / gain
         beyond = int(((scaled < low - grid.scale) | (scaled > high + grid.scale)).sum())
-        self._sums["lost"] += _power(difference(scaled.clip(low, high), scaled) * gain)
+        self._sums.update({"lost": _power(difference(scaled.clip(low, high), scaled) * gain)})
         self._note(pair.tensor, grid.codes(raw[pair.tensor]), grid.top, beyond)
         values = scaled.ravel()[:: want.size // _HISTOGRAM_VALUES | 1]
         values = values[np.isfinite(values)]
