@@ -21,6 +21,7 @@ import psutil
 from matplotlib.figure import Figure
 
 import oxq
+from oxq.measure.fused import has_fused_ops
 from oxq.measure.timing import cpu_name, race, speedups
 from oxq.models.runnable import Runnable
 
@@ -62,7 +63,7 @@ def watched(command):
 def raced(paths, sample, threads, seconds):
     """The first model's milliseconds, and the others' speed over it. All take turns, so that noise hits them alike."""
     models = [onnx.load(path) for path in paths]
-    loaded = [Runnable(model, "a model", threads=threads, fused=bool(model.functions)) for model in models]
+    loaded = [Runnable(model, "a model", threads=threads, fused=has_fused_ops(model)) for model in models]
     times = race(loaded, {models[0].graph.input[0].name: sample}, seconds)
     return 1000 * np.median(times[:, 0]), speedups(times)[1:]
 
