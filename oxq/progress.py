@@ -1,8 +1,9 @@
-"""Stages say how far they are: to the log as each starts, and to whoever listens."""
+"""Stages say how far they are: to the log, and to whoever listens."""
 
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,16 +14,37 @@ Listener = Callable[[str, int, int], object]
 Item = TypeVar("Item")
 log = logging.getLogger("oxq")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_SECONDS_BETWEEN_LINES = 10
+
+
+class StageTimer:
+    """Follows the stages, and estimates how long the present one will still take."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._stage, self._done, self._start = clock, "", 0, clock()
+
+    def time_left(self, stage: str, done: int, total: int) -> str:
+        """Give a phrase such as "about 40 s left", or nothing until the stage has run for a second."""
+        if stage != self._stage or done < self._done:
+            self._stage, self._start = stage, self._clock()
+        self._done, spent = done, self._clock() - self._start
+        if not 0 < done < total or spent < 1:
+            return ""
+        left = spent * (total - done) / done
+        return f"about {left / 60:.0f} min left" if left > 100 else f"about {max(left, 1):.0f} s left"
 
 
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
-    last = ""
+    """Log each stage as it starts, and a long one's time left now and then."""
+    timer, last_stage, last_time = StageTimer(), "", time.monotonic()
 
     def hear(stage: str, done: int, total: int) -> None:
-        nonlocal last
-        if stage != last:
-            log.info(last := stage)
+        nonlocal last_stage, last_time
+        left = timer.time_left(stage, done, total)
+        if stage != last_stage or (left and time.monotonic() > last_time + _SECONDS_BETWEEN_LINES):
+            log.info(f"{stage}: {done} of {total}, {left}" if left else stage)
+            last_stage, last_time = stage, time.monotonic()
         if listener:
             listener(stage, done, total)
 

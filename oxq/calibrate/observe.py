@@ -13,8 +13,8 @@ from oxq.calibrate.statistics import Statistics, Stats
 from oxq.calibrate.stretches import Runner, cut
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.operands import clamp_bounds
-from oxq.graph.shapes import element_counts
 from oxq.ops import self_gate
+from oxq.ops.sizes import measured_counts
 from oxq.plan import Placement
 from oxq.plan.channels import channel_groups
 from oxq.plan.windows import EVERYTHING, Window, windows
@@ -40,14 +40,10 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     gates = {gated.gate.output: gated.x for node in placement.integer if (gated := self_gate(graph, node))}
     probes = {name: seen_through(graph, name) for name in (*placement.quantized, *outputs) if name not in gates}
     axes = {probe: axes[name] for name, probe in probes.items() if name in axes}
-    sizes = element_counts(graph, calls[0])
+    sizes = measured_counts(graph, calls[0])
     stops = stops_of(dict.fromkeys(probes.values()), sizes)
 
-    runners = []
-    live = dict(calls[0])
-    for stretch in cut(graph, stops):
-        runners.append(Runner(graph, stretch, live, pooled=len(stops) <= _MOST_POOLED))
-        runners[-1].advance(live)
+    runners = [Runner(graph, stretch, pooled=len(stops) <= _MOST_POOLED) for stretch in cut(graph, stops)]
 
     # Summarising a small tensor is mostly overhead, so a small model's calls are summarised several at a time.
     together = int(np.clip(_ELEMENTS_TOGETHER // (1 + sum(sizes.get(name, 0) for name in probes.values())), 1, 16))

@@ -82,6 +82,11 @@ class Stats:
         return (low, high) if low <= high else (0.0, 0.0)
 
     @property
+    def independent_values(self) -> float:
+        """Of one channel. Those of a row rise and fall together, so they count by the root of their number."""
+        return math.sqrt(self.rows * self.values)
+
+    @property
     def _detail(self) -> Detail:
         assert self.detail is not None, "these statistics were gathered without detail"
         return self.detail

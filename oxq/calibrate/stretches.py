@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx
@@ -48,28 +50,39 @@ def cut(graph: Graph, stops: Sequence[Iterable[str]]) -> list[Stretch]:
 
 
 class Runner:
-    """A stretch loaded with the graph's constants as they are now. `example` gives its inputs' types."""
+    """Runs a stretch, with the graph's constants as they are at its first call. That call gives its inputs' types."""
 
     def __init__(
-        self, graph: Graph, stretch: Stretch, example: Live, *, arithmetic: Arithmetic = "native", pooled: bool = False
+        self,
+        graph: Graph,
+        stretch: Stretch,
+        *,
+        arithmetic: Arithmetic = "native",
+        pooled: bool = False,
+        fixed_shapes: bool = False,
     ) -> None:
-        self.stretch = stretch
-        self.session = None
-        if stretch.outputs:
-            inputs = {name: _type_of(graph, name, example[name]) for name in stretch.inputs}
-            model = write_model(graph, stretch.nodes, inputs, stretch.outputs)
-            self.session = Session(model, arithmetic=arithmetic, pooled=pooled)
+        self._graph, self._stretch, self._fixed_shapes = graph, stretch, fixed_shapes
+        self._load = partial(Session, arithmetic=arithmetic, pooled=pooled)
+        self._session: Session | None = None
+        self._loading = threading.Lock()
 
     def advance(self, live: Live) -> Live:
         """Carry one call through the stretch, in place."""
-        if self.session:
-            live.update(self.session.run({name: live[name] for name in self.stretch.inputs}))
-        for name in live.keys() - self.stretch.kept:
+        stretch = self._stretch
+        if stretch.outputs:
+            live.update(self._loaded(live).run({name: live[name] for name in stretch.inputs}))
+        for name in live.keys() - stretch.kept:
             del live[name]
         return live
 
+    def _loaded(self, live: Live) -> Session:
+        with self._loading:
+            if not self._session:
+                inputs = {name: self._type_of(name, live[name]) for name in self._stretch.inputs}
+                self._session = self._load(write_model(self._graph, self._stretch.nodes, inputs, self._stretch.outputs))
+            return self._session
 
-def _type_of(graph: Graph, name: str, value: Any) -> onnx.TypeProto:
-    if isinstance(value, list):
-        return helper.make_sequence_type_proto(write_type(TensorType(value[0].dtype if value else None)))
-    return write_type(TensorType(value.dtype, graph.shape(name)))
+    def _type_of(self, name: str, value: Any) -> onnx.TypeProto:
+        if isinstance(value, list):
+            return helper.make_sequence_type_proto(write_type(TensorType(value[0].dtype if value else None)))
+        return write_type(TensorType(value.dtype, value.shape if self._fixed_shapes else self._graph.shape(name)))

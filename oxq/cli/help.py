@@ -32,6 +32,7 @@ HELP = {
     "fused_ops": ("", "Write activations and gates as functions that oxq's library runs faster. See oxq fused-ops."),
     "fast": ("", "Ranges only, for quick iteration."),
     "skip": ("STEP", f"Leave out an accuracy step: {', '.join(STEPS)}."),
+    "point": ("N", "Take this point of the frontier, from 1, the fastest. The page and the JSON list the points."),
     "keep_float": ("GLOB", "Keep nodes in float, by name, op type or block. Repeat for more."),
     "plugin": ("FILE", "Run a Python file, and use its patterns. Repeat for more."),
     "plan": ("FILE", "Replay a saved plan. It needs no samples."),

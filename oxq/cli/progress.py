@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oxq.progress import Listener, log
+from oxq.progress import Listener, StageTimer, log
 
 
 def log_each_stage() -> None:
@@ -27,7 +27,13 @@ def progress_bar() -> Iterator[Listener | None]:
         progress.TextColumn("{task.description:<26}"),
         progress.BarColumn(),
         progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[left]}"),
     )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total + 1)
+        task, timer = bar.add_task("Starting", total=None, left=""), StageTimer()
+
+        def show(stage: str, done: int, total: int) -> None:
+            left = timer.time_left(stage, done, total)
+            bar.update(task, description=stage, completed=done, total=total + 1, left=left)
+
+        yield show

@@ -1,4 +1,4 @@
-"""Find the layers that do most harm, and try what might mend each before advising it."""
+"""Find the layers that cause most of the output error, and try what might mend each before advising it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _MOST_TRIALS, _MOST_CALLS, _LEAST_CALLS = 3, 48, 6
 _TIMING_SECONDS = 0.3
 # Two equally good fits differ by less than this.
 _LEAST_GAIN_DB = 1.0
-# Mending a layer with a smaller percent of the harm could hardly gain that.
+# Mending a layer with a smaller percent of the error could hardly gain that.
 _LEAST_SHARE = 15
 _SHAPING = ("target", "activation_bits", "opset", "fast", "skip", "keep_float")
 
@@ -71,13 +71,13 @@ def options_in(quantized: Source, config: Config) -> Config:
 
 
 def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list[Culprit], list[str]]:
-    pool = setup.samples.fit[:: -(-len(setup.samples.fit) // _MOST_CALLS)]
+    pool = setup.samples.calibration[:: -(-len(setup.samples.calibration) // _MOST_CALLS)]
     if pool.generated or len(pool) < _LEAST_CALLS:
         raise OxqError(f"that takes {_LEAST_CALLS} or more real samples.")
     if setup.source.is_quantized:
         raise OxqError("the first model is quantized too.")
     fit, judged = pool[::3], pool[1::3] + pool[2::3]
-    unlimited: dict[str, Any] = dict.fromkeys(("min_sqnr", "min_agreement", "metric", "max_drop", "plan"))
+    unlimited: dict[str, Any] = dict.fromkeys(("min_sqnr", "min_agreement", "metric", "max_drop", "plan", "point"))
     config = replace(setup.config, **unlimited, tune=False, io="float")
 
     def quantized(*mends: Override) -> onnx.ModelProto:

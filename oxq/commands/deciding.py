@@ -11,7 +11,6 @@ from oxq.data.pixels import pixels_of
 from oxq.data.streams import matched_states
 from oxq.emit.export import Exporter
 from oxq.errors import OxqError
-from oxq.facts.parts import BudgetOutcome, Tuning
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
 from oxq.measure.running import finite
@@ -23,14 +22,14 @@ from oxq.plan.marking.idle import idle_overrides
 from oxq.plan.marking.states import hold_states
 from oxq.progress import announce
 from oxq.rewrites.integer_inputs import with_integer_inputs
-from oxq.search import search
+from oxq.search import Outcome, search
 from oxq.search.evaluator import Evaluator
 from oxq.search.exactness import faulty_rewrites
 from oxq.search.refit import refit
 from oxq.stages import Candidate
 
 
-def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, BudgetOutcome | None, Tuning | None]:
+def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, Outcome]:
     """With `earlier` decisions, about a model of the same structure, nothing is searched."""
     config, samples = setup.config, setup.samples
     announce("Normalizing")
@@ -39,26 +38,26 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, B
     faulty = (
         frozenset[str]()
         if setup.source.is_quantized
-        else faulty_rewrites(graph, setup.judge.reference, samples.fit, setup.target)
+        else faulty_rewrites(graph, setup.judge.reference, samples.calibration, setup.target)
     )
     codings: dict[str, Coding] = {}
     if config.io != "float":
-        graph, codings = with_integer_inputs(graph, samples.fit, pixels_of(config))
+        graph, codings = with_integer_inputs(graph, samples.calibration, pixels_of(config))
     export = Exporter(setup.source.proto, config.io, codings, _float_outputs(setup))
     evaluator = Evaluator(setup.judge, export, setup.target)
-    marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.fit, graph)[0], faulty)
+    marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.calibration, graph)[0], faulty)
     if earlier and (lacking := set(earlier.provenance.options.get("patterns", ())) - set(marked.patterns)):
         raise OxqError(
             f"The plan was made with the patterns {sorted(lacking)}. Give them to --refit too, with --plugin."
         )
-    graph, budget, tuning = _with_states_held(marked.graph, setup), None, None
+    graph, outcome = _with_states_held(marked.graph, setup), Outcome()
     if earlier:
-        candidate = refit(graph, earlier, samples.fit, evaluator, faulty)
+        candidate = refit(graph, earlier, samples.calibration, evaluator, faulty)
     else:
-        candidate, budget, tuning = search(graph, samples, evaluator, config, setup.watch.feed, faulty)
-    warnings = tuple(idle_overrides(marked.asked, candidate.plan.placement))
+        candidate, outcome = search(graph, samples, evaluator, config, setup.watch.feed, faulty)
+    warnings = (*idle_overrides(marked.asked, candidate.plan.placement), *outcome.warnings)
     provenance = _provenance(setup, marked, candidate, export, faulty)
-    return Decisions(candidate.plan, provenance, listing.blocks(marked.survey), warnings), budget, tuning
+    return Decisions(candidate.plan, provenance, listing.blocks(marked.survey), warnings), outcome
 
 
 def exporter_of(setup: Setup, decisions: Decisions) -> Exporter:
@@ -77,7 +76,7 @@ def _float_outputs(setup: Setup) -> tuple[str, ...]:
 
 def _with_states_held(graph: Graph, setup: Setup) -> Graph:
     """Samples may bring their own states, and the model still be run as a stream."""
-    source, samples = setup.source, setup.samples.fit
+    source, samples = setup.source, setup.samples.calibration
     if setup.target.whole_graph or source.is_quantized:
         return graph
     if samples.stream:
@@ -89,13 +88,13 @@ def _with_states_held(graph: Graph, setup: Setup) -> Graph:
 def _provenance(
     setup: Setup, marked: MarkedGraph, candidate: Candidate, export: Exporter, faulty: frozenset[str]
 ) -> Provenance:
-    options, example = deciding_options(setup.config), setup.samples.fit[0]
+    options, example = deciding_options(setup.config), setup.samples.calibration[0]
     if marked.patterns:
         options["patterns"] = marked.patterns
     if faulty:
         options["without_rewrites"] = sorted(faulty)
-    if candidate.untraced:
-        options["untraced"] = candidate.untraced
+    if candidate.calibration.untraced:
+        options["untraced"] = candidate.calibration.untraced
     if export.float_outputs:
         options["float_outputs"] = list(export.float_outputs)
     floats = [x for x in example.values() if x.dtype.kind == "f" and x.size]
@@ -103,8 +102,8 @@ def _provenance(
     return Provenance(
         options=options,
         steps=[step for step in STEPS if step in candidate.steps],
-        rewrites=dict(candidate.start.rewrites),
-        from_generated_data=setup.samples.fit.generated and candidate.plan.calibrated,
+        rewrites=dict(candidate.rewrites),
+        from_generated_data=setup.samples.calibration.generated and candidate.plan.calibrated,
         input_shapes={name: [size or 1 for size in value.shape] for name, value in example.items()},
         input_range=(min(extremes), max(extremes)) if len(set(extremes)) > 1 else None,
         input_codings=dict(export.inputs),

@@ -7,8 +7,8 @@ from typing import Any
 
 from oxq.commands.advice import options_in, with_layers
 from oxq.commands.loading import open_model
+from oxq.commands.scope import command_scope
 from oxq.commands.setup import Setup
-from oxq.commands.working import working
 from oxq.config import Config, ConfigLike, configure
 from oxq.data.feeds import describe
 from oxq.data.forms import DataLike
@@ -24,10 +24,10 @@ from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_nodes
 from oxq.measure import limits
 from oxq.measure.conversion import check_conversion
+from oxq.measure.divergence import load_on
 from oxq.measure.fused import both_ways
 from oxq.measure.judging import Judge, Judgement
 from oxq.measure.labels import LabelScorer
-from oxq.measure.parting import load_on
 from oxq.measure.reading import tasks_of
 from oxq.measure.rounding import unrounded
 from oxq.measure.soundness import runtime_gap
@@ -58,7 +58,7 @@ def diff(
     Each limit that is missed, `require_faithful` included, is listed in the result's `shortfalls`.
     """
     config = configure(config, options, "diff")
-    with working(config):
+    with command_scope(config):
         return _compared(float_model, int8_model, data, labels, config)
 
 
@@ -143,7 +143,7 @@ def _compared(
         target_of(made_with),
         first,
         judge,
-        split(samples, samples, choosing=False),
+        split(samples, samples, validating=False),
         None,
         watch,
         [],

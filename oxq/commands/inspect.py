@@ -11,7 +11,7 @@ import onnx
 
 from oxq.commands.loading import open_model
 from oxq.commands.recognition import recognise
-from oxq.commands.working import working
+from oxq.commands.scope import command_scope
 from oxq.config import Config, ConfigLike, configure
 from oxq.data.feeds import describe
 from oxq.data.generated import generate_samples
@@ -40,7 +40,7 @@ def inspect(model: ModelLike, *, config: ConfigLike | None = None, **options: An
     For a quantized one: the kernels that the target's runtime really runs, and why the rest is not fused.
     """
     config = configure(config, options, "inspect")
-    with working(config):
+    with command_scope(config):
         return _inspected(open_model(model, config), config)
 
 
@@ -61,7 +61,7 @@ def _inspected(source: Source, config: Config) -> Inspection:
     if source.is_quantized:
         return _with_fused_ops(_of_quantized(ends, source, config), source, made_up)
     marked = recognise(source, float_graph(source, config), config, lambda: made_up()[0])
-    placement = place(suited(marked.graph, target_of(config), {})[0])
+    placement = place(suited(marked.graph, target_of(config), {}))
     # Lowering settles some misses of layers, such as a ConvTranspose's.
     still_float = {node.name for node in placement.reasons}
     misses = [miss for miss in marked.survey.misses if miss.node.op != "ConvTranspose" or miss.node.name in still_float]

@@ -1,4 +1,4 @@
-"""`oxq.quantize`. The stages from `lower` to `fit` are in `oxq.stages`, and run once for each candidate."""
+"""`oxq.quantize`. The stages from calibration to a plan are in `oxq.stages`, and `oxq.search` runs them."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from oxq import bulk
 from oxq.commands.deciding import decide, exporter_of
 from oxq.commands.loading import open_model
 from oxq.commands.result import BudgetError, Result
+from oxq.commands.scope import command_scope
 from oxq.commands.setup import prepare
 from oxq.commands.summary import assemble_report
-from oxq.commands.working import working
 from oxq.config import Config, ConfigLike, configure, stated_options
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike
 from oxq.measure import limits
 from oxq.models.source import ModelLike
 from oxq.plan.files import read_plan
+from oxq.search import Outcome
 from oxq.version import __version__
 
 
@@ -41,7 +42,7 @@ def quantize(
     Raises `OxqError` for bad input, and its subclass `BudgetError` if a limit or `require_faithful` is not met.
     """
     stated, config = stated_options(config, options), configure(config, options, "quantize")
-    with working(config):
+    with command_scope(config):
         return _quantized(model, data, eval_data, labels, config, stated)
 
 
@@ -57,13 +58,13 @@ def _quantized(
     saved = read_plan(config.plan, source, config, stated) if config.plan else None
     setup = prepare(source, data, eval_data, labels, saved.config if saved else config)
     if saved and not config.refit:
-        decisions, budget, tuning = saved.decisions, None, None
+        decisions, outcome = saved.decisions, Outcome()
     else:
-        decisions, budget, tuning = decide(setup, saved.decisions if saved else None)
+        decisions, outcome = decide(setup, saved.decisions if saved else None)
     decisions = replace(decisions, warnings=(*(saved.warnings if saved else ()), *decisions.warnings))
     stamp = {"oxq.version": __version__, "oxq.options": json.dumps(decisions.provenance.options)}
     quantized = exporter_of(setup, decisions)(decisions.plan, stamp)
-    report = assemble_report(setup, decisions, quantized, budget, tuning)
+    report = assemble_report(setup, decisions, quantized, outcome)
     result = Result(bulk.whole(quantized), report, decisions, source, (*setup.files, *(saved.files if saved else ())))
     _hold_to_limits(result, config)
     return result

@@ -10,7 +10,7 @@ import onnx
 
 from oxq import bulk
 from oxq.bulk import writing
-from oxq.commands.working import working
+from oxq.commands.scope import command_scope
 from oxq.config import Config
 from oxq.errors import OxqError, encodable
 from oxq.files import write_together
@@ -43,7 +43,7 @@ class Result:
         if size <= writing.MOST_BYTES:
             write_together({path: writing.serialized(self.model)}, self._inputs)
             return
-        with working(Config()):
+        with command_scope(Config()):
             bulk.use_disk_for(size)
             beside = path.with_name(encodable(f"{path.name}.data"))
             content, weights = writing.with_external_data(bulk.lightened(self.model), beside.name)
@@ -51,7 +51,7 @@ class Result:
 
     def save_plan(self, path: str | os.PathLike[str]) -> None:
         """Write everything that was decided as JSON, and the weights in a file beside it."""
-        with working(Config()):
+        with command_scope(Config()):
             write_plan(path, self._decided, self._source, self._inputs)
 
 

@@ -18,6 +18,7 @@ from oxq.fused import fused_ops_library
 from oxq.graph import Array
 from oxq.measure.conversion import check_conversion
 from oxq.measure.judging import Judge
+from oxq.measure.limits import has_fidelity_limits
 from oxq.measure.reading import tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.models.runnable import reference_of
@@ -25,6 +26,8 @@ from oxq.models.source import Source
 from oxq.targets import Target, target_of
 
 _TIMING_SECONDS = 0.15
+# Generated inputs prove nothing about a replayed plan, and a simulator takes seconds for each.
+_SMOKE_CALLS = 2
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ def prepare(
     reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels)
     # With every scale settled, made-up inputs need only show that the result runs.
     given = reader.given_or_generated(data, capped=True, anything=replays(config) or source.is_quantized)
+    if replays(config) and given.generated:
+        given = given[:_SMOKE_CALLS]
     evaluation = None if eval_data is None else reader.read(eval_data, capped=False)
     reference.run(given[0])
     notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
@@ -66,10 +71,13 @@ def prepare(
     if replays(config):
         samples = Split(given, given, evaluation or given, "eval-data")
     else:
-        samples = split(given, evaluation, choosing=bool(steps_of(config)) and not config.refit)
-    watch = Stopwatch(*timing_feed(samples.fit[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS)
+        is_searched = (bool(steps_of(config)) or has_fidelity_limits(config)) and not config.refit
+        samples = split(given, evaluation, validating=is_searched)
+    watch = Stopwatch(
+        *timing_feed(samples.calibration[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS
+    )
     files = (*source.files, *input_files(data, eval_data, labels, *config.plugin))
-    judge = Judge(reference, tasks_of(source, reference, samples.fit, config))
+    judge = Judge(reference, tasks_of(source, reference, samples.calibration, config))
     truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
     return Setup(config, target, source, judge, samples, truth, watch, list(dict.fromkeys(notices)), files)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from oxq.commands.deciding import exporter_of
 from oxq.commands.setup import Setup
 from oxq.config import replays
 from oxq.emit.export import Exporter
-from oxq.facts.parts import BudgetOutcome, FloatNode, SampleUse, Size, Tuning
+from oxq.facts.parts import BudgetOutcome, FloatNode, FrontierPoint, SampleUse, Size
 from oxq.fit.rounding import nearest_weights
 from oxq.fit.sequential import refinable_layers
 from oxq.graph.integer_io import read_codings
@@ -27,38 +28,39 @@ from oxq.measure.proof import Proof, Prover
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
-from oxq.ops.cost import Clock
+from oxq.ops.cost import CostModel
 from oxq.plan import Plan, listing
 from oxq.plan.derived import is_on_kernels
 from oxq.plan.files import Decisions
 from oxq.plan.fusable import fusable
 from oxq.progress import announce
 from oxq.report.documents import Report
+from oxq.search import Outcome
 from oxq.targets import TARGETS
 
 # Percent of the time, by the cost model.
 _WORTH_FUSING = 12
+# This halves the size of the errors, and about halves the decisions that are lost.
+_ADVISED_GAIN_DB = 6
 
 
-def assemble_report(
-    setup: Setup, decisions: Decisions, model: onnx.ModelProto, budget: BudgetOutcome | None, tuning: Tuning | None
-) -> Report:
+def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
     announce("Verifying")
     plan, samples, config = decisions.plan, setup.samples, setup.config
-    prover = Prover(setup.source.proto, setup.judge.reference, setup.target, samples.report, setup.watch)
-    proof, judge = prover.prove(model), partial(_judged, setup, plan, budget)
+    prover = Prover(setup.source.proto, setup.judge.reference, setup.target, samples.test, setup.watch)
+    proof, judge = prover.prove(model), partial(_judged, setup, plan, outcome.budget)
     ways = both_ways(model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic)
     judgement = ways.judgement
     use = SampleUse(
-        generated=samples.fit.generated,
-        input_ranges=dict(samples.fit.ranges),
+        generated=samples.calibration.generated,
+        input_ranges=dict(samples.calibration.ranges),
         calibrated=plan.calibrated,
-        given=samples.fit.given,
-        fit=samples.fit.size,
-        choose=samples.choose.size if samples.can_choose else 0,
-        report=samples.report.size,
-        report_source=samples.report_source,
-        states=dict(samples.fit.stream.states) if samples.fit.stream else {},
+        given=samples.calibration.given,
+        fit=samples.calibration.size,
+        choose=samples.validation.size if samples.can_validate else 0,
+        report=samples.test.size,
+        report_source=samples.test_source,
+        states=dict(samples.calibration.stream.states) if samples.calibration.stream else {},
     )
     report = Report(
         **limits.verdict_of(judgement),
@@ -79,10 +81,11 @@ def assemble_report(
         speed=proof.speed,
         fused=ways.fused,
         io=read_codings(model),
-        budget=_replayed_budget(setup, judgement, model) if config.plan else budget,
-        tuning=tuning,
+        budget=_replayed_budget(setup, judgement, model) if config.plan else outcome.budget,
+        tuning=outcome.tuning,
+        frontier=list(outcome.frontier),
         warnings=[
-            *_warnings(setup, decisions, proof, judgement, use),
+            *_warnings(setup, decisions, proof, judgement, use, outcome.frontier),
             *ways.warnings,
             *_size_warnings(setup.source, model),
         ],
@@ -96,13 +99,13 @@ def assemble_report(
     if not config.layers:
         return report
     quantized = Source(model, "the int8 model", 0)
-    return with_layers(report, setup, quantized, samples.report, setup.target)
+    return with_layers(report, setup, quantized, samples.test, setup.target)
 
 
 def _judged(setup: Setup, plan: Plan, budget: BudgetOutcome | None, model: Executable) -> Judgement:
     scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.tasks)
-    if not plan.calibrated and not refinable_layers(plan) and setup.samples.report_source == "in-sample":
-        return setup.judge.judge(model, setup.samples.report, scorer=scorer)  # No sample shaped it.
+    if not plan.calibrated and not refinable_layers(plan) and setup.samples.test_source == "in-sample":
+        return setup.judge.judge(model, setup.samples.test, scorer=scorer)  # No sample shaped it.
     doubt = ""
     if budget and budget.used_report_samples:
         doubt = "the budget was searched on these samples too. Give new ones to oxq diff"
@@ -111,7 +114,7 @@ def _judged(setup: Setup, plan: Plan, budget: BudgetOutcome | None, model: Execu
 
 def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto) -> BudgetOutcome | None:
     config, checked, missed = setup.config, False, []
-    if limits.has_fidelity_limits(config) and not setup.samples.report.generated:
+    if limits.has_fidelity_limits(config) and not setup.samples.test.generated:
         checked, missed = True, limits.fidelity_shortfalls(judgement.outputs, config)
     if config.metric:
         checked = True
@@ -127,7 +130,14 @@ def _wide_layers(plan: Plan) -> list[FloatNode]:
     return [FloatNode(node.label, node.op, reason) for node in wide] if plan.target.on_cpu_kernels else []
 
 
-def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judgement, use: SampleUse) -> Iterator[str]:
+def _warnings(
+    setup: Setup,
+    decisions: Decisions,
+    proof: Proof,
+    judgement: Judgement,
+    use: SampleUse,
+    frontier: Sequence[FrontierPoint],
+) -> Iterator[str]:
     config, plan = setup.config, decisions.plan
     yield from _generated_warnings(use, decisions.provenance.from_generated_data)
     if not plan.placement.integer and not plan.placement.stored:
@@ -139,8 +149,8 @@ def _warnings(setup: Setup, decisions: Decisions, proof: Proof, judgement: Judge
         yield f"Only {proof.kernels.integer} of {planned} planned layers run in integers. `oxq inspect` says why."
     yield from decisions.warnings
     yield from proof.warnings
-    yield from limits.verdict_warnings(judgement.outputs, _next_to_try(setup, judgement))
-    if config.plan and limits.has_fidelity_limits(config) and setup.samples.report.generated:
+    yield from limits.verdict_warnings(judgement.outputs, _next_to_try(setup, judgement, frontier))
+    if config.plan and limits.has_fidelity_limits(config) and setup.samples.test.generated:
         yield "The limits were not checked, since there are no real samples. Give some with --data."
     for name in decisions.provenance.options.get("without_rewrites", ()):
         yield f"The rewrite {name} would have changed this model's results, so it was left out. Please report it."
@@ -166,14 +176,19 @@ def _size_warnings(source: Source, model: onnx.ModelProto) -> Iterator[str]:
         )
 
 
-def _next_to_try(setup: Setup, judgement: Judgement) -> str:
+def _next_to_try(setup: Setup, judgement: Judgement, frontier: Sequence[FrontierPoint]) -> str:
     config, worst = setup.config, judgement.worst
     if config.plan:
         return "Make a new plan, on samples like these."
     if config.fast:
         return "Leave out --fast."
     limit = "--min-agreement 97" if worst.agreement is not None else f"--min-sqnr {max(worst.sqnr_db, 0) + 10:.0f}"
-    return f"Next, try {limit}: it keeps the most harmful blocks in float until that is met."
+    advice = f"Next, try {limit}: it keeps the most sensitive layers in float until that is met."
+    now = next((point.estimated_db for point in frontier if point.chosen), math.inf)
+    if not (better := next((p for p in frontier[:-1] if p.flag and p.estimated_db >= now + _ADVISED_GAIN_DB), None)):
+        return advice
+    speed = f", at about {better.estimated_speedup:.1f}× float's speed" if better.estimated_speedup else ""
+    return f"{advice} Or {better.flag} should gain {better.estimated_db - now:.0f} dB{speed}."
 
 
 def _generated_warnings(use: SampleUse, from_generated: bool) -> Iterator[str]:
@@ -188,7 +203,7 @@ def _generated_warnings(use: SampleUse, from_generated: bool) -> Iterator[str]:
 def _import_notices(setup: Setup) -> Iterator[str]:
     """Which options could not have their usual effect."""
     config, ends = setup.config, (*setup.source.inputs.values(), *setup.source.outputs.values())
-    if replays(config) and not setup.samples.report.generated:
+    if replays(config) and not setup.samples.test.generated:
         yield "These samples are taken as new. If the plan was made from them, the figures are optimistic."
     if config.io != "float" and any(kind.dtype in ("uint8", "int8") and kind.dtype != config.io for kind in ends):
         yield f"--io turns floats into {config.io}. Inputs and outputs that are integers already keep their types."
@@ -204,7 +219,10 @@ def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterato
         yield "--fused-ops changed nothing: no activation, gate or Resize here is a kernel between 8-bit tensors."
     runs = fusable(plan) if plan.target.on_cpu_kernels else []
     nodes = [node for run in runs if run.op != "Blend" for node in run.nodes]  # That gains far less.
-    if nodes and not setup.config.fused_ops and Clock(plan.graph, setup.watch.feed).share(nodes) >= _WORTH_FUSING:
+    if not nodes or setup.config.fused_ops:
+        return
+    costs = CostModel(plan.graph, setup.watch.feed, plan.target.cpus)
+    if costs.percent(map(costs.in_integers, nodes), costs.total(plan.placement.integer)) >= _WORTH_FUSING:
         yield "Activations and gates take much of this model's time. --fused-ops makes them faster."
 
 

@@ -156,6 +156,7 @@ class Config:
     fused_ops: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     fast: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     skip: Sequence[str] = _option((), _STEPS, _QUANTIZE, decides=True)
+    point: int | None = _option(None, COUNT, _QUANTIZE, decides=True)
     keep_float: Sequence[str] = _option((), NAMES, _WITH_PATTERNS, decides=True)
     overrides: Sequence[Override] = _option((), None, _WITH_PATTERNS, decides=True)
     patterns: Sequence[_Pattern] = _option((), None, _WITH_PATTERNS)

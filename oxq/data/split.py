@@ -1,4 +1,4 @@
-"""Samples have three uses: to fit, to choose between candidates, and to report. Enough of them keep those apart."""
+"""Divide the samples into calibration, validation and test sets."""
 
 from __future__ import annotations
 
@@ -13,33 +13,40 @@ LEAST_TO_SPLIT = 32
 
 @dataclass(frozen=True)
 class Split:
-    fit: Samples
-    choose: Samples
-    report: Samples
+    """With too few samples to keep the three apart, they are the same."""
+
+    #: These set the scales and the weights.
+    calibration: Samples
+    #: These choose between candidates.
+    validation: Samples
+    #: These give the report's figures.
+    test: Samples
     #: "eval-data", "held-out" or "in-sample".
-    report_source: str
+    test_source: str
 
     @property
-    def can_choose(self) -> bool:
-        return self.choose.calls[0] not in self.fit.calls
+    def can_validate(self) -> bool:
+        return self.validation.calls[0] not in self.calibration.calls
 
     @property
     def used(self) -> Samples:
         """Those that shaped the model. A replayed plan's are unknown."""
-        if self.fit is self.report:
-            return self.fit[:0]
-        return self.fit + self.choose if self.can_choose else self.fit
+        if self.calibration is self.test:
+            return self.calibration[:0]
+        return self.calibration + self.validation if self.can_validate else self.calibration
 
 
-def split(samples: Samples, evaluation: Samples | None, *, choosing: bool) -> Split:
+def split(samples: Samples, evaluation: Samples | None, *, validating: bool) -> Split:
+    """Set an eighth of the calls aside for the test, unless `evaluation` serves, and an eighth for validation."""
     share = len(samples) // 8 if len(samples) >= LEAST_TO_SPLIT else 0
-    fit = samples
-    report = evaluation
-    if report is None and share:
-        fit, report = fit[:-share], fit[-share:]
-    choose = fit
-    if choosing and share:
-        fit, choose = fit[:-share], fit[-share:]
+    calibration, test = samples, evaluation
+    if test is None and share:
+        calibration, test = calibration[:-share], calibration[-share:]
+    validation = calibration
+    if validating and share:
+        calibration, validation = calibration[:-share], calibration[-share:]
     if evaluation:
-        return Split(fit, choose, evaluation, "eval-data")
-    return Split(fit, choose, report, "held-out") if report else Split(fit, choose, fit, "in-sample")
+        return Split(calibration, validation, evaluation, "eval-data")
+    if test:
+        return Split(calibration, validation, test, "held-out")
+    return Split(calibration, validation, calibration, "in-sample")

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+from oxq.emit.constants import write_with_stored_constants
 from oxq.emit.integer_ops import write_integer
-from oxq.emit.nested import write_nested
 from oxq.emit.pins import write_exit, write_pin
 from oxq.emit.plain import write_comparison, write_plain
 from oxq.emit.weights import write_stored
 from oxq.emit.writer import Writer
 from oxq.ops.qdq import Q
-from oxq.ops.record import Trait
-from oxq.ops.table import op_of
 from oxq.plan import Plan
 from oxq.plan.derived import is_on_kernels
 
@@ -27,7 +25,7 @@ def write(plan: Plan) -> Writer:
             on_kernels = is_on_kernels(plan.graph, plan.placement, node, plan.grids, plan.target)
             (write_integer if on_kernels else write_plain)(writer, node)
         elif node in plan.placement.stored:
-            (write_nested if Trait.NESTS in op_of(node).traits else write_stored)(writer, node)
+            (write_stored if node.output in plan.weights else write_with_stored_constants)(writer, node)
         elif node.op in _COMPARISONS and plan.target.whole_graph:
             write_comparison(writer, node)
         elif node.op == Q:

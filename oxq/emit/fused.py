@@ -25,15 +25,15 @@ _MOST_WEIGHT, _MOST_SUM_RATIO = 32767, 32
 
 
 @dataclass(frozen=True)
-class Call:
+class FusedCall:
     function: onnx.FunctionProto
     #: onnxruntime cannot infer its shape through a kernel of ours, and needs it to run the next Conv channels-last.
     result: onnx.ValueInfoProto
 
 
-def fuse(writer: Writer) -> list[Call]:
+def fuse(writer: Writer) -> list[FusedCall]:
     """Replace each run by a call. `attach` gives the written model their functions."""
-    graph, calls = writer.graph, list[Call]()
+    graph, calls = writer.graph, list[FusedCall]()
     for run in fusable(writer.plan):
         sources = [writer.coded.get(name, "") for name in (run.x, run.gate) if name]
         result = writer.coded.get(run.nodes[-1].output, "")
@@ -53,11 +53,11 @@ def fuse(writer: Writer) -> list[Call]:
         if run.channels_first:
             build.channels_first(called, out=result)
         function = _function(body, run.op, str(len(calls)), len(codes) + len(parameters))
-        calls.append(Call(function, helper.make_tensor_value_info(called, onnx.TensorProto.UINT8, shape)))
+        calls.append(FusedCall(function, helper.make_tensor_value_info(called, onnx.TensorProto.UINT8, shape)))
     return calls
 
 
-def attach(model: onnx.ModelProto, calls: list[Call]) -> None:
+def attach(model: onnx.ModelProto, calls: list[FusedCall]) -> None:
     by_result = {call.result.name: call for call in calls}
     for node in model.graph.node:
         if call := by_result.get(node.output[0]):

@@ -80,7 +80,7 @@ def _as_sum(writer: Writer, build: Builder, node: Node) -> bool:
 
 def _along_free_row(writer: Writer, build: Builder, node: Node) -> bool:
     graph, grids = writer.plan.graph, writer.plan.grids
-    if node.style.weights or not (operands := free_row_operands(graph, node)):
+    if node.spec.weights or not (operands := free_row_operands(graph, node)):
         return False
     large, small = operands
     if (value := graph.constants.get(small)) is None:
@@ -130,7 +130,7 @@ def _space_to_depth(build: Builder, codes: str, block: int) -> str:
 
 def _as_resize(writer: Writer, build: Builder, node: Node) -> bool:
     """onnxruntime's 8-bit linear kernel rounds down, and other runtimes to nearest. So a blend is left to float."""
-    return (node.style.truncates or not blends(node)) and _on_codes(writer, build, node)
+    return (node.spec.truncates or not blends(node)) and _on_codes(writer, build, node)
 
 
 def _negated(writer: Writer, build: Builder, tensor: str) -> str:

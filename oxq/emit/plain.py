@@ -62,7 +62,7 @@ def operand(writer: Writer, build: Builder, node: Node, name: str) -> str:
 
 def _given_grid(node: Node, value: Array) -> Grid | None:
     """The grid that a quantized model gave this constant."""
-    if not (given := node.style.weights) or given.scales.size != 1:
+    if not (given := node.spec.weights) or given.scales.size != 1:
         return None
     grid = Grid(float(given.scales[0]), int(given.zero_points[0]))
     return grid if np.allclose(grid.values(grid.codes(value)), value, rtol=1e-6) else None

@@ -18,7 +18,7 @@ def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]
     codes, zeros = weights.codes, np.zeros(len(weights.scales), np.int8)
     if weights.zero_points is not None:
         codes, zeros = (codes + weights.zero_points.reshape(column)).astype(np.uint8), weights.zero_points
-    if node.style.dynamic:
+    if node.spec.dynamic:
         return {"codes": codes.T.copy(), "scales": weights.scales, "bias": weights.bias.astype(np.float32)}
     if not grid:
         rows = len(codes) if node.op == "Gather" else len(weights.scales)
@@ -67,7 +67,7 @@ def write_stored(writer: Writer, node: Node) -> None:
     names = _declare(writer, build, node)
     weights = writer.plan.weights[node.output]
 
-    if node.style.dynamic:
+    if node.spec.dynamic:
         bias = names["bias"] if weights.bias.any() else ""
         write_dynamic_product(writer, node, names["codes"], names["scales"], bias)
         return

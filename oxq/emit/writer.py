@@ -58,9 +58,9 @@ class Writer:
 
     def constant(self, build: Builder, value: Array, grid: Grid | None = None) -> str:
         """A constant operand. It fuses only as uint8 behind a DQ."""
-        if not grid and value.size == 1 and abs(value.item()) > LEAST_SCALE and build.style.bits == 8:
+        if not grid and value.size == 1 and abs(value.item()) > LEAST_SCALE and build.spec.bits == 8:
             grid = Grid(abs(float(value.item())), int(value.item() < 0))
-        grid = grid or Grid.covering(value.min(initial=0), value.max(initial=0), build.style.bits)
+        grid = grid or Grid.covering(value.min(initial=0), value.max(initial=0), build.spec.bits)
         return self.dequantize(build, build.constant(grid.codes(value)), grid)
 
     def define(self, tensor: str, codes: str) -> None:

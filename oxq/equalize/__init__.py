@@ -2,59 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Sequence, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.equalize.forks import helpful_splits
-from oxq.equalize.gains import rescaling
-from oxq.equalize.guard import destroyed, keep_destroyed_in_float
+from oxq.equalize.forks import helpful_forks
+from oxq.equalize.gains import Rescaling, rescaling
 from oxq.equalize.pricing import GainPricing
-from oxq.equalize.rescale import rescale
-from oxq.graph import Graph
-from oxq.ops.cost import Clock
+from oxq.equalize.rescale import drop_unit_gain, rescale
+from oxq.graph import Graph, rewrite
+from oxq.ops.cost import CostModel
+from oxq.plan import Placement, place
 from oxq.plan.channels import channel_groups
-from oxq.plan.placement import Placement
-from oxq.sense import Sensitivities
+from oxq.sensitivity import Sensitivities
 from oxq.targets import Target
 
-__all__ = ["Equalized", "equalize", "keep_destroyed_in_float"]
+__all__ = ["Equalization", "equalize"]
 
 # Gains that promise less than this are within the estimate's own error. From few samples they must promise more.
 _MOST_REMAINING = 0.9
 
 
 @dataclass(frozen=True)
-class Equalized:
+class Equalization:
+    #: Both as they are before it is rescaled.
     graph: Graph
-    #: Which of "equalize" and "gains" found anything to do.
-    steps: frozenset[str]
+    sensitivities: Sensitivities
+    rescalings: Sequence[Rescaling]
+
+    @property
+    def steps(self) -> frozenset[str]:
+        return frozenset("equalize" if each.group.is_free else "gains" for each in self.rescalings)
+
+    def rescaled(self) -> tuple[Graph, Sensitivities]:
+        graph, scaled = rescale(self.graph, self.rescalings)
+        sensitivities = dict(self.sensitivities)
+        for each in self.rescalings:
+            for tensor in filter(self.sensitivities.__contains__, each.group.axes):
+                gains = each.gains[each.group.channels[tensor]]
+                sensitivities[scaled[tensor]] = self.sensitivities[tensor].divided_by(gains)
+        return graph, sensitivities
+
+    def undone_in_float(self, marked: Graph) -> Graph:
+        """Take the gains out of a rescaled graph wherever its marks leave a whole group in float."""
+        placement = place(marked)
+        integer = {node.label for node in placement.integer | placement.dynamic}
+        idle = [each for each in self.rescalings if integer.isdisjoint(node.label for node in each.group.nodes)]
+        if not idle:
+            return marked
+        # Gains of one leave every tensor its name, by which its statistics and its node's marks are found.
+        neutral = {each: replace(each, gains=np.ones_like(each.gains), shifts=None) for each in idle}
+        graph, _ = rescale(self.graph, [neutral.get(each, each) for each in self.rescalings])
+        marks = {node.outputs: node for node in marked.nodes}
+        for node in graph.nodes:
+            twin = marks.get(node.outputs, node)
+            graph.update(node, held=twin.held, spec=twin.spec)
+        rewrite(graph, [drop_unit_gain])
+        return graph
 
 
 def equalize(
     placement: Placement,
     statistics: Statistics,
-    senses: Sensitivities,
-    clock: Clock,
+    sensitivities: Sensitivities,
+    costs: CostModel,
+    slack_percent: float,
+    doomed: Set[str],
     target: Target,
     steps: Container[str],
-) -> Equalized:
-    """Equalizing is free, since weights take up the factors. Gains need a Mul at a gate, a fork or a float edge."""
+) -> Equalization:
+    """Choose the gains for each group of channels. The `doomed` tensors get theirs at any price.
+
+    Where weights take up the factors they are free. At a gate, a fork or a float edge they cost a kernel.
+    """
     graph, free, paid = placement.graph, "equalize" in steps, "gains" in steps
-    doomed = destroyed(placement, statistics, target).keys()
     groups = [group for group in channel_groups(placement) if group.readers or doomed & group.axes.keys()]
-    allowed = [group for group in groups if (free if group.is_free else paid)]
-    # At an edge, gains take a float Mul.
-    allowed = [group for group in allowed if not (target.whole_graph and (group.entries or group.exits))]
-    found = [r for group in allowed if (r := rescaling(graph, group, statistics, senses))]
-    pricing = GainPricing(clock, found)
-    if free and paid:
-        for split in helpful_splits(graph, statistics, senses, found):
-            if pricing.is_worth_splitting(split):
-                return equalize(split.placement, split.statistics, split.senses, clock, target, steps)
+    groups = [group for group in groups if (free if group.is_free else paid)]
+    if target.whole_graph:  # It has no float Mul for an edge.
+        groups = [group for group in groups if not group.entries and not group.exits]
+    found = [each for group in groups if (each := rescaling(graph, group, statistics, sensitivities))]
+    pricing = GainPricing(costs, costs.total(placement.integer), slack_percent, found)
+    for fork in helpful_forks(graph, statistics, sensitivities, found) if free and paid else ():
+        if pricing.is_worth_untying(fork):
+            known = fork.placement, fork.statistics, fork.sensitivities
+            return equalize(*known, costs, slack_percent, doomed, target, steps)
     rows = min((stats.rows for stats in statistics.values() if stats.rows), default=0)
-    useful = [r for r in found if r.remaining < _MOST_REMAINING * rows / (rows + 4)]
-    settled = [r for r in useful if r.group.is_free or doomed & r.group.axes.keys()]
-    chosen = settled + pricing.worth_their_time([r for r in useful if r not in settled], settled)
-    used = frozenset("equalize" if r.group.is_free else "gains" for r in chosen)
-    return Equalized(rescale(graph, chosen), used)
+    useful = [each for each in found if each.remaining < _MOST_REMAINING * rows / (rows + 4)]
+    settled = [each for each in useful if each.group.is_free or doomed & each.group.axes.keys()]
+    offers = [each for each in useful if each not in settled]
+    return Equalization(graph, sensitivities, settled + pricing.worth_their_time(offers, settled))

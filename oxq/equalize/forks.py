@@ -13,42 +13,42 @@ from oxq.graph import Builder, Graph, Node
 from oxq.plan import place
 from oxq.plan.channels import Group, channel_groups
 from oxq.plan.placement import Placement
-from oxq.sense import Sensitivities
+from oxq.sensitivity import Sensitivities
 
 
 @dataclass(frozen=True)
-class Split:
+class Fork:
     """The graph with an identity depthwise Conv after `tensor`, on the branch that goes on to be added."""
 
     placement: Placement
     statistics: Statistics
-    senses: Sensitivities
+    sensitivities: Sensitivities
     tensor: str
     joint: Rescaling
     parts: list[Rescaling]
 
 
-def helpful_splits(
-    graph: Graph, statistics: Statistics, senses: Sensitivities, rescalings: Sequence[Rescaling]
-) -> Iterator[Split]:
+def helpful_forks(
+    graph: Graph, statistics: Statistics, sensitivities: Sensitivities, rescalings: Sequence[Rescaling]
+) -> Iterator[Fork]:
     for joint in rescalings:
-        for source, branch in _forks(graph, joint.group):
+        for source, branch in _skips(graph, joint.group):
             tensor, trial = source.output, graph.copy()
             count, rank = len(joint.group.channels[tensor]), graph.rank(tensor) or 0
             copy = Builder(trial, source).op("Conv", tensor, np.ones((count, *[1] * (rank - 1))), group=count)
             trial.redirect(tensor, copy, branch)
             known = {**statistics, copy: statistics[tensor]}
             alike = next((node.output for node in branch if node.op == "Add"), tensor)
-            sensed = {**senses, copy: senses[alike]} if alike in senses else senses
+            sensed = {**sensitivities, copy: sensitivities[alike]} if alike in sensitivities else sensitivities
             placement = place(trial)
             halves = [group for group in channel_groups(placement) if group.axes.keys() & {tensor, copy}]
             parts = [part for half in halves if (part := rescaling(trial, half, known, sensed))]
             if len(parts) == 2 and sum(part.error for part in parts) < joint.error:
-                yield Split(placement, known, sensed, tensor, joint, parts)
+                yield Fork(placement, known, sensed, tensor, joint, parts)
 
 
-def _forks(graph: Graph, group: Group) -> Iterator[tuple[Node, list[Node]]]:
-    """Each activation that a Conv reads and that also skips ahead, with the readers on the skip.
+def _skips(graph: Graph, group: Group) -> Iterator[tuple[Node, list[Node]]]:
+    """Find each activation that a Conv reads and that also skips ahead, with the readers on the skip.
 
     That is where channels differ most from those of a later sum. The Relu of a residual sum is already one with it.
     """

@@ -8,20 +8,20 @@ from itertools import product
 import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.equalize.noise import NoiseModel
+from oxq.equalize.group_error import GroupError
 from oxq.graph import Array, Graph
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.operands import clamp_bounds
 from oxq.ops import RESHAPES
 from oxq.plan.channels import Group
-from oxq.sense import Sensitivities
+from oxq.sensitivity import Sensitivities
 
 _LEAST_GAIN = 1e-6
 _SHARPNESS = np.geomspace(2, 32, 30)
 # Milder forms of the full gains: raised to a power, then multiplied and capped at 1.
 _STRENGTHS, _HEADROOMS = (1, 0.85, 0.7, 0.5, 0.3), (1, 1.25, 1.6, 2.5)
 # A channel that was active this seldom has shown nothing of its range.
-_FEW_SIGHTINGS = 2
+_FEW_SIGHTINGS = 8
 # A shift may cost an Add, so it has to be clearly better.
 _SHIFT_HANDICAP = 1.5
 
@@ -33,7 +33,7 @@ class Rescaling:
     group: Group
     gains: Array
     shifts: Array | None
-    #: The harm that should remain, and that without it.
+    #: The expected output error with these gains, and without them.
     error: float
     before: float
 
@@ -42,16 +42,16 @@ class Rescaling:
         return self.error / self.before
 
 
-def rescaling(graph: Graph, group: Group, statistics: Statistics, senses: Sensitivities) -> Rescaling | None:
+def rescaling(graph: Graph, group: Group, statistics: Statistics, sensitivities: Sensitivities) -> Rescaling | None:
     if group.fixed or any(statistics[tensor].wild or not statistics[tensor].values for tensor in group.axes):
         return None
     ones = np.ones(group.count)
-    plain = NoiseModel(graph, group, statistics, senses)
+    plain = GroupError(graph, group, statistics, sensitivities)
     if not (before := plain.rounding(ones) + plain.weights(ones)):
         return None
     options = []
     for shifts in (None, *([_centres(group, statistics)] if _can_shift(group) else [])):
-        model = plain if shifts is None else NoiseModel(graph, group, statistics, senses, shifts)
+        model = plain if shifts is None else GroupError(graph, group, statistics, sensitivities, shifts)
         full = _full_gains(model)
         floor = _least_gains(model, float(np.median(full)))
         caution = 1 + 2 / min(tensor.stats.rows for tensor in model.tensors)
@@ -76,7 +76,7 @@ def _centres(group: Group, statistics: Statistics) -> Array:
     return np.asarray((lowest + highest) / 2)
 
 
-def _full_gains(model: NoiseModel) -> Array:
+def _full_gains(model: GroupError) -> Array:
     """The gains with the least rounding noise, summed over the group's tensors.
 
     A smaller gain gives a channel finer steps, and widens each grid whose end it sets. The two pulls are balanced
@@ -107,14 +107,13 @@ def _full_gains(model: NoiseModel) -> Array:
     return np.where(live, gains, np.median(gains[live]))
 
 
-def _least_gains(model: NoiseModel, typical: float) -> Array:
+def _least_gains(model: GroupError, typical: float) -> Array:
     """A channel that was mostly silent may be loud in the next sample, so it keeps much of the grid."""
     # Room costs it little, since zeros are exact. With much more, its weights would set the next layer's scales.
     roomy, floor = min(2 * typical, 1), np.zeros(model.group.count)
     for tensor in model.tensors:
         stats = tensor.stats
-        # The values of one row rise and fall together, so they count by the square root of their number.
-        sightings = stats.active_share * np.sqrt(stats.rows * stats.values)
+        sightings = stats.active_share * stats.independent_values
         unknown = roomy * np.minimum(_FEW_SIGHTINGS / sightings, 1)
         least = (1 - stats.active_share) ** 2 * np.maximum(stats.rows**-0.75, unknown)
         np.maximum.at(floor, tensor.channels, least)

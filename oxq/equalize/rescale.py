@@ -8,27 +8,39 @@ import numpy as np
 
 from oxq.equalize.gains import Rescaling
 from oxq.graph import Array, Builder, Graph, Node
+from oxq.graph.builder import bypass
 from oxq.graph.layers import as_layer
 from oxq.graph.operands import along, with_constant
 
 _REASON = "it rescales channels at the edge of an integer stretch, so that each fills the grid"
 
 
-def rescale(source: Graph, rescalings: Sequence[Rescaling]) -> Graph:
-    graph = source.copy()
+def rescale(source: Graph, rescalings: Sequence[Rescaling]) -> tuple[Graph, dict[str, str]]:
+    """Give the rescaled graph, and for each tensor of the groups the name that its scaled values have there."""
+    graph, scaled = source.copy(), dict[str, str]()
     for rescaling in rescalings:
         group = rescaling.group
         inside = {node.name for node in (*group.links, *group.gates, *(layer.node for layer in group.readers))}
-        for tensor in group.entries:
-            _enter(graph, rescaling, tensor, inside)
-        for tensor in group.exits:
-            _leave(graph, rescaling, tensor, inside)
-        for tensor in group.axes.keys() - {*group.entries, *group.exits}:
-            _note(graph, rescaling, tensor, tensor)
+        scaled |= {tensor: tensor for tensor in group.axes}
+        scaled |= {tensor: _enter(graph, rescaling, tensor, inside) for tensor in group.entries}
+        scaled |= {tensor: _leave(graph, rescaling, tensor, inside) for tensor in group.exits}
+        for tensor in group.axes:
+            _note_lineage(graph, rescaling, tensor, scaled[tensor])
         for gate in group.gates:
             _feed_gate(graph, rescaling, gate)
     _absorb(graph, rescalings)
-    return graph
+    return graph, scaled
+
+
+def drop_unit_gain(graph: Graph, node: Node) -> bool:
+    """Remove a Mul by ones, or a depthwise Conv that copies its input."""
+    scaled, layer = with_constant(graph, node, "Mul"), as_layer(graph, node)
+    if scaled and node.held and (scaled[1] == 1).all() and graph.shape(scaled[0]) == graph.shape(node.output):
+        return bypass(graph, node, scaled[0])
+    is_copy = layer and layer.is_depthwise and layer.weights[0].size == 1 and not node.attrs.keys() - {"group"}
+    if layer and is_copy and (layer.weights == 1).all() and not layer.bias.any() and node.held:
+        return bypass(graph, node, layer.x)
+    return False
 
 
 def _vectors(graph: Graph, rescaling: Rescaling, tensor: str) -> tuple[Array, Array | None]:
@@ -42,7 +54,7 @@ def _vectors(graph: Graph, rescaling: Rescaling, tensor: str) -> tuple[Array, Ar
     return gains, shifts
 
 
-def _note(graph: Graph, rescaling: Rescaling, tensor: str, scaled: str) -> None:
+def _note_lineage(graph: Graph, rescaling: Rescaling, tensor: str, scaled: str) -> None:
     if lineage := graph.lineage.get(tensor):
         gains, shifts = _vectors(graph, rescaling, tensor)
         graph.lineage[scaled] = lineage.rescaled(gains, 0 if shifts is None else shifts)
@@ -54,24 +66,23 @@ def _float_builder(graph: Graph, beside: Node) -> Builder:
     return build
 
 
-def _enter(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) -> None:
+def _enter(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) -> str:
     readers = [node for node in graph.readers(tensor) if node.name in inside]
     gains, shifts = _vectors(graph, rescaling, tensor)
     build = _float_builder(graph, graph.producer(tensor) or readers[0])
     centred = tensor if shifts is None else build.op("Add", tensor, -shifts)
     scaled = build.op("Mul", centred, 1 / gains)
     graph.types[scaled] = graph.type(tensor)
-    _note(graph, rescaling, tensor, scaled)
     graph.redirect(tensor, scaled, readers)
+    return scaled
 
 
-def _leave(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) -> None:
+def _leave(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) -> str:
     producer = graph.producer(tensor)
     assert producer is not None
     gains, shifts = _vectors(graph, rescaling, tensor)
     scaled = graph.fresh(f"{producer.label}/scaled")
     graph.types[scaled] = graph.type(tensor)
-    _note(graph, rescaling, tensor, scaled)
     graph.update(producer, outputs=tuple(scaled if name == tensor else name for name in producer.outputs))
     build = _float_builder(graph, producer)
     if shifts is None:
@@ -79,6 +90,7 @@ def _leave(graph: Graph, rescaling: Rescaling, tensor: str, inside: set[str]) ->
     else:
         build.op("Add", build.op("Mul", scaled, gains), shifts, out=tensor)
     graph.redirect(tensor, scaled, [node for node in graph.readers(tensor) if node.name in inside])
+    return scaled
 
 
 def _feed_gate(graph: Graph, rescaling: Rescaling, stale: Node) -> None:

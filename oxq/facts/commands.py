@@ -9,6 +9,7 @@ from oxq.facts.parts import (
     Block,
     BudgetOutcome,
     FloatNode,
+    FrontierPoint,
     FusedRun,
     Kernels,
     LabelScore,
@@ -78,6 +79,8 @@ class QuantizeFacts(ComparisonFacts):
     io: dict[str, Coding]
     budget: BudgetOutcome | None
     tuning: Tuning | None
+    #: From the fastest to the most faithful. Empty where no gradients were computed, as with `fast` or a plan.
+    frontier: list[FrontierPoint] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -163,6 +163,23 @@ class BudgetOutcome:
 
 
 @dataclass(frozen=True)
+class FrontierPoint:
+    """One assignment of precisions. Its fidelity is the SQNR of what the outputs' decisions rest on."""
+
+    #: What gives it, with the same model, samples and other options. None for one that only a search can find.
+    flag: str | None
+    chosen: bool
+    integer_layers: int
+    #: The percent of the weights that are not in 8 bits.
+    float_weights: float
+    #: By the noise model, and by the cost model, which knows only onnxruntime's CPU kernels.
+    estimated_db: float
+    estimated_speedup: float | None
+    #: On the validation samples, if it was built.
+    measured_db: float | None
+
+
+@dataclass(frozen=True)
 class Tuning:
     chosen: str
     speedup_over_default: float

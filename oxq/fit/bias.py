@@ -11,10 +11,10 @@ from oxq.graph.layers import Layer
 from oxq.ops import final_readers
 from oxq.plan.windows import Window, hull
 
-#: Takes outputs to what the readers make of them, and to the slope there.
+#: Takes outputs to what the readers make of them, and to its derivative there.
 Response = Callable[[Array], tuple[Array, Array]]
 # An output that its readers rarely see is corrected as if this share of its values showed no error.
-_LEAST_SLOPE = 0.01
+_LEAST_DERIVATIVE = 0.01
 
 
 def response_of(graph: Graph, layer: Layer, window: Window) -> Response | None:
@@ -41,6 +41,6 @@ def bias_shift(exact: Array, rough: Array, response: Response | None) -> Array:
         return np.asarray(shift.ravel())
     wanted = response(exact)[0].mean(axis=1, keepdims=True)
     for _ in range(2):
-        seen, slope = (values.mean(axis=1, keepdims=True) for values in response(rough + shift))
-        shift += (wanted - seen) / np.minimum(slope + _LEAST_SLOPE, 1)
+        seen, derivative = (values.mean(axis=1, keepdims=True) for values in response(rough + shift))
+        shift += (wanted - seen) / np.minimum(derivative + _LEAST_DERIVATIVE, 1)
     return np.asarray(shift.ravel())

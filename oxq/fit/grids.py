@@ -9,7 +9,7 @@ from oxq.calibrate import Statistics
 from oxq.fit.ranges import full_range, least_error_range, percentile_range
 from oxq.graph import Graph, Grid
 from oxq.graph.grid import TOP_CODE
-from oxq.graph.style import Style
+from oxq.graph.spec import Spec
 from oxq.ops import AVERAGES, CLAMPS, ON_CODES, REARRANGEMENTS, final_readers, gate_span, source_of
 from oxq.ops.record import Form
 from oxq.ops.table import op_of
@@ -17,7 +17,6 @@ from oxq.plan import Placement
 from oxq.plan.derived import derived_grid, relabelled
 from oxq.plan.pins import bits_of, pin_ahead
 from oxq.plan.windows import EVERYTHING, hull, windows
-from oxq.sense import Sensitivities
 from oxq.targets import Target
 
 # How much coarser a grid may become so that a hard-sigmoid can run on its codes.
@@ -27,9 +26,10 @@ _FINEST_POOL = 128
 
 
 def fit_grids(
-    graph: Graph, placement: Placement, statistics: Statistics, target: Target, senses: Sensitivities, *, search: bool
+    placement: Placement, statistics: Statistics, target: Target, *, search: bool
 ) -> tuple[dict[str, Grid], bool]:
-    """The grids, and whether any that the model needs comes from the statistics."""
+    """Choose the grids, and say whether any that the model needs comes from the statistics."""
+    graph = placement.graph
     limits = windows(graph)
     # Clipping an input or an output changes the question or the answer itself.
     ends = {source_of(graph, name, ON_CODES) for name in graph.outputs} | set(graph.inputs)
@@ -39,12 +39,12 @@ def fit_grids(
     def span(tensor: str, bits: int) -> tuple[float, float]:
         looked_at.add(tensor)
         low, high = (float(bound) for bound in hull(limits.get(tensor, EVERYTHING)))
-        style = _style_of(graph, tensor)
-        if style.range_method == "percentile":
-            return percentile_range(statistics[tensor], style.percentile)
-        clips = style.range_method == "search" if style.range_method else search and tensor not in ends and bits == 8
+        spec = _spec_of(graph, tensor)
+        if spec.range_method == "percentile":
+            return percentile_range(statistics[tensor], spec.percentile)
+        clips = spec.range_method == "search" if spec.range_method else search and tensor not in ends and bits == 8
         if clips:
-            return least_error_range(statistics[tensor], (low, high), senses.get(tensor))
+            return least_error_range(statistics[tensor], (low, high))
         return full_range(statistics[tensor], (low, high))
 
     def observed(tensor: str) -> Grid:
@@ -52,19 +52,19 @@ def fit_grids(
         tensor = _joined(graph, placement, tensor)
         if bits != 8 or not target.on_cpu_kernels:
             return Grid.covering(*span(tensor, bits), bits, symmetric=target.symmetric)
-        if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3 and not _style_of(graph, tensor).range_method:
+        if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3 and not _spec_of(graph, tensor).range_method:
             looked_at.add(tensor)
             return _picture_grid(*statistics[tensor].range)
         return _aligned(graph, placement, tensor, *span(tensor, bits))
 
     def pinned(tensor: str) -> Grid | None:
         node = pin_ahead(graph, placement, tensor)
-        if not node or not node.pin or node.style.bits != bits_of(graph, placement, tensor):
+        if not node or not node.pin or node.spec.bits != bits_of(graph, placement, tensor):
             return None
         if node.pin.grid:
             return node.pin.grid
-        lows, highs = zip(*(span(n.output, n.style.bits) for n in placement.integer if n.pin == node.pin), strict=True)
-        return Grid.covering(min(lows), max(highs), node.style.bits, symmetric=target.symmetric)
+        lows, highs = zip(*(span(n.output, n.spec.bits) for n in placement.integer if n.pin == node.pin), strict=True)
+        return Grid.covering(min(lows), max(highs), node.spec.bits, symmetric=target.symmetric)
 
     for tensor in placement.quantized:
         node = graph.producer(tensor)
@@ -86,11 +86,11 @@ def fit_grids(
     return grids, calibrated
 
 
-def _style_of(graph: Graph, tensor: str) -> Style:
+def _spec_of(graph: Graph, tensor: str) -> Spec:
     """A range method counts for the tensors that its nodes write, and for an input that they read."""
     around = [graph.producer(tensor), graph.sole_reader(tensor, *CLAMPS)]
     around += final_readers(graph, tensor) if tensor in graph.inputs else []
-    return next((node.style for node in around if node and node.style.range_method), Style())
+    return next((node.spec for node in around if node and node.spec.range_method), Spec())
 
 
 def _picture_grid(low: float, high: float) -> Grid:

@@ -9,27 +9,16 @@ from oxq.graph.layers import Layer
 
 
 class Patches:
-    """Chooses positions for inputs of one shape, so that the float and the quantized input give matching rows.
+    """Chooses positions for inputs of one shape, so that the float and the quantized input give matching rows."""
 
-    `odds` has the chance of each of some equal runs of positions.
-    """
-
-    def __init__(
-        self, layer: Layer, shape: tuple[int, ...], most: int, rng: np.random.Generator, odds: Array | None
-    ) -> None:
+    def __init__(self, layer: Layer, shape: tuple[int, ...], most: int, rng: np.random.Generator) -> None:
         self.layer = layer
         sizes = np.array(shape[2:], int)
         kernel, strides, dilations = (np.array(v, int) for v in (layer.kernel, layer.strides, layer.dilations))
         pads = np.array(layer.pads_at(shape[2:]), int).reshape(2, -1)
         grid = (shape[0], *((sizes + pads.sum(axis=0) - (kernel - 1) * dilations - 1) // strides + 1))
         total = int(np.prod(grid))
-        if odds is None:
-            chosen = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
-        else:
-            # Evenly spaced draws meet each position as often as is due, where random ones would miss many.
-            count, edges = min(most, total), np.r_[0, np.repeat(odds, -(-total // len(odds)))[:total].cumsum()]
-            draws = (np.arange(count) + rng.random(count)) * (edges[-1] / count)
-            chosen = np.searchsorted(edges, draws, side="right").clip(1, total) - 1
+        chosen = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
         self.row, *positions = np.unravel_index(chosen, grid)
         taps = np.indices(layer.kernel).reshape(len(kernel), int(np.prod(kernel)))
         self.pixel = np.zeros((len(chosen), taps.shape[1]), int)

@@ -9,10 +9,8 @@ import numpy as np
 from oxq import bulk
 from oxq.graph import Array, Graph, Node
 from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
-from oxq.graph.style import WeightGrid
+from oxq.graph.spec import WeightGrid
 from oxq.models.prequantized.weight_grids import codes_on
-from oxq.ops.record import Trait
-from oxq.ops.table import op_of
 from oxq.plan import Placement, Weights
 from oxq.plan.codes import Limits, round_rows, row_scales
 from oxq.targets import Target
@@ -21,20 +19,20 @@ from oxq.targets import Target
 def limits_of(graph: Graph, node: Node, placement: Placement, target: Target) -> Limits:
     layer = as_layer(graph, node)
     # OpenVINO would run uint8 weights in float, so imported ones cannot be made safe for it.
-    can_be_safe = target.on_cpu_kernels or not node.style.weights
+    can_be_safe = target.on_cpu_kernels or not node.spec.weights
     is_integer = node in placement.integer or node in placement.dynamic
     at_risk = target.pair_safe and can_be_safe and is_integer and not (layer and layer.is_depthwise)
     # Other runtimes pad an odd number of channels, which pairs other weights. Within 7 bits, any two are safe.
     if at_risk and not target.on_cpu_kernels and (not layer or layer.weights.shape[1] % 2):
-        return Limits(TOP_PAIR // 2, per_tensor=node.style.per_tensor)
-    return Limits(paired=at_risk, per_tensor=node.style.per_tensor)
+        return Limits(TOP_PAIR // 2, per_tensor=node.spec.per_tensor)
+    return Limits(paired=at_risk, per_tensor=node.spec.per_tensor)
 
 
 def nearest_weights(graph: Graph, placement: Placement, target: Target) -> dict[str, Weights]:
     found = {}
     for node in graph.nodes:
         if (node in placement.stored or node in placement.integer) and (held := _held_by(graph, node, placement)):
-            found[node.output] = _rounded(*held, limits_of(graph, node, placement, target), node.style.weights, target)
+            found[node.output] = _rounded(*held, limits_of(graph, node, placement, target), node.spec.weights, target)
     return found
 
 
@@ -42,10 +40,11 @@ def _held_by(graph: Graph, node: Node, placement: Placement) -> tuple[Array, Arr
     """A node's weights, with a row per output, and its bias."""
     if layer := as_layer(graph, node):
         return layer.weights, layer.bias
-    if node in placement.stored and Trait.NESTS not in op_of(node).traits:
+    if placement.is_table(node):
         table = graph.constants[node.inputs[0]]
         return table, np.zeros(len(table), np.float32)
-    if node.op == "ConvTranspose" and all(name in graph.constants for name in node.inputs[1:] if name):
+    is_constant = all(name in graph.constants for name in node.inputs[1:] if name)
+    if node.op == "ConvTranspose" and node in placement.integer and is_constant:
         weights = graph.constants[node.inputs[1]].swapaxes(0, 1)
         return weights, graph.constants.get(node.input(2), np.zeros(len(weights), np.float32))
     return None

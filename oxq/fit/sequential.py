@@ -12,18 +12,17 @@ from oxq.calibrate.stretches import Live, Runner, Stretch, cut
 from oxq.emit import write
 from oxq.emit.weights import replace_weights
 from oxq.fit.bias import Response, bias_shift, response_of
-from oxq.fit.compensation import compensated
+from oxq.fit.gptq import gptq
 from oxq.fit.patches import Patches
 from oxq.fit.rounding import limits_of
 from oxq.graph import Array, Feed, Graph, Grid
 from oxq.graph.layers import Layer, as_layer, from_rows, to_rows
-from oxq.graph.shapes import element_counts
+from oxq.ops.sizes import measured_counts
 from oxq.plan import Plan, Weights
 from oxq.plan.codes import Limits
 from oxq.plan.windows import windows
 from oxq.progress import track
 from oxq.runtime import in_parallel, return_freed_memory
-from oxq.sense import Sensitivities
 from oxq.targets import Target
 
 # Only as many calls are carried from layer to layer as fit in this.
@@ -32,7 +31,6 @@ _LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 8, 12 << 2
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
 _TRIM_EVERY = 3
-_LEAST_ODDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,15 +41,20 @@ class _Inputs:
     drift: Array
     evidence: float
 
+    @property
+    def trust(self) -> np.float32:
+        """How much of a measured mean to believe."""
+        return np.float32(self.evidence / (self.evidence + 4))
 
-def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding: bool, bias: bool) -> Plan:
+
+def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> Plan:
     """`rounding` refits and rounds the weights; `bias` matches each layer's mean output to float's."""
     graph, target, writer, seen = plan.graph, plan.target, write(plan), windows(plan.graph)
     layers = refinable_layers(plan)
     names = [writer.coded.get(layer.x, layer.x) for layer in layers]
     exact_stretches = cut(graph, [[layer.x] for layer in layers])
     rough_stretches = cut(writer.graph, [[name] for name in names])
-    exact_calls = [dict(feed) for feed in calls[: _affordable(exact_stretches, element_counts(graph, calls[0]))]]
+    exact_calls = [dict(feed) for feed in calls[: _affordable(exact_stretches, measured_counts(graph, calls[0]))]]
     rough_calls = [dict(feed) for feed in exact_calls]
     weights = dict(plan.weights)
     for index, layer in enumerate(track(layers, "Fitting weights", len(layers))):
@@ -60,9 +63,7 @@ def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding
         _advance(graph, exact_stretches[index], exact_calls, target)
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
-        maps = senses[layer.node.output].by_place if layer.node.output in senses else {}
-        odds = _odds(maps, is_last=layer.node.output not in plan.placement.quantized)
-        inputs = _sample(layer, pairs, odds, None if names[index] == layer.x else plan.grids[layer.x])
+        inputs = _sample(layer, pairs, None if names[index] == layer.x else plan.grids[layer.x])
         del pairs
         if inputs is None:
             continue
@@ -70,9 +71,8 @@ def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding
         # A layer with no bias gets none. Its weights then answer for the mean as well.
         biased = bias and bool(layer.bias.any())
         if rounding and layer.node not in plan.placement.sharing:
-            weights[output] = _rounded(
-                layer, inputs, limits_of(graph, layer.node, plan.placement, target), centred=biased
-            )
+            limits = limits_of(graph, layer.node, plan.placement, target)
+            weights[output] = _rounded(layer, inputs, limits, centred=biased)
         if biased:
             weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, seen[output]))
         replace_weights(writer, layer.node, weights[output])
@@ -82,7 +82,7 @@ def refine(plan: Plan, calls: Sequence[Feed], senses: Sensitivities, *, rounding
 
 def refinable_layers(plan: Plan) -> list[Layer]:
     """Weights that a quantized model came with stay as they are."""
-    nodes = [node for node in plan.graph.nodes if node.output in plan.weights and not node.style.weights]
+    nodes = [node for node in plan.graph.nodes if node.output in plan.weights and not node.spec.weights]
     return [layer for node in nodes if (layer := as_layer(plan.graph, node))]
 
 
@@ -93,26 +93,20 @@ def _affordable(stretches: list[Stretch], sizes: Mapping[str, int]) -> int:
 
 
 def _advance(graph: Graph, stretch: Stretch, calls: list[Live], target: Target) -> None:
-    runner = Runner(graph, stretch, calls[0], arithmetic=target.arithmetic)
+    runner = Runner(graph, stretch, arithmetic=target.arithmetic)
     for _ in in_parallel(runner.advance, calls):
         pass
 
 
-def _sample(
-    layer: Layer, pairs: list[tuple[Array, Array]], odds: Mapping[int, Array], grid: Grid | None
-) -> _Inputs | None:
-    """None if the calls give the layer nothing finite to be fitted on."""
+def _sample(layer: Layer, pairs: list[tuple[Array, Array]], grid: Grid | None) -> _Inputs | None:
+    """Take the same positions from each call's float and quantized input. None if they give nothing finite."""
     # Where a shape depends on values, the two models may disagree on it.
-    calls = [call for call, (exact, rough) in enumerate(pairs) if exact.shape == rough.shape and exact.size]
-    if not calls:
+    pairs = [(exact, rough) for exact, rough in pairs if exact.shape == rough.shape and exact.size]
+    if not pairs:
         return None
-    length, pairs = layer.weights[0].size, [pairs[call] for call in calls]
+    length, rng = layer.weights[0].size, np.random.default_rng(0)
     wanted = min(max(_POSITIONS_PER_WEIGHT * length, _LEAST_POSITIONS), _MOST_PATCH_ELEMENTS // (length * layer.groups))
-    rng = np.random.default_rng(0)
-    patches = [
-        Patches(layer, exact.shape, wanted // len(pairs) + 1, rng, odds.get(call))
-        for call, (exact, _) in zip(calls, pairs, strict=True)
-    ]
+    patches = [Patches(layer, exact.shape, wanted // len(pairs) + 1, rng) for exact, _ in pairs]
     drift, rough = (
         np.concatenate([each.of(pair[side], padding) for each, pair in zip(patches, pairs, strict=True)], axis=1)
         for side, padding in ((0, 0), (1, grid.zero_point_for(pairs[0][1]) if grid else 0))
@@ -123,38 +117,26 @@ def _sample(
     return _Inputs(rough, drift, evidence) if np.isfinite(drift).all() else None
 
 
-def _odds(maps: Mapping[int, Array], *, is_last: bool) -> dict[int, Array]:
-    """Positions are drawn where they matter. Far from the outputs, one probe a call is only a rough guide to that."""
-    if not (usual := np.mean([each.mean() for each in maps.values()] or 0)):
-        return {}
-    return {call: (each / np.float64(usual) + _LEAST_ODDS) ** (1 if is_last else 0.5) for call, each in maps.items()}
-
-
-def _trust(inputs: _Inputs) -> np.float32:
-    """How much of a measured mean to believe."""
-    return np.float32(inputs.evidence / (inputs.evidence + 4))
-
-
 def _grouped(layer: Layer, weights: Array) -> Array:
     return to_rows(weights).reshape(layer.groups, -1, weights[0].size)
 
 
 def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool) -> Weights:
-    rough, drift = (
-        x - _trust(inputs) * x.mean(axis=1, keepdims=True) if centred else x for x in (inputs.rough, inputs.drift)
-    )
-    codes, scales = compensated(_grouped(layer, layer.weights), rough, drift, inputs.evidence, limits)
-    return Weights(
-        bulk.kept(from_rows(codes, layer.weights.shape)), scales[: 1 if limits.per_tensor else None], layer.bias
-    )
+    rough, drift = inputs.rough, inputs.drift
+    if centred:
+        rough, drift = (x - inputs.trust * x.mean(axis=1, keepdims=True) for x in (rough, drift))
+    codes, scales = gptq(_grouped(layer, layer.weights), rough, drift, inputs.evidence, limits)
+    kept_scales = scales[:1] if limits.per_tensor else scales
+    return Weights(bulk.kept(from_rows(codes, layer.weights.shape)), kept_scales, layer.bias)
 
 
 def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Response | None) -> Weights:
-    bias = layer.bias.reshape(layer.groups, 1, -1)
+    """Shift the bias by the mean error of the layer's result, as its readers see it."""
     every = slice(None, None, inputs.rough.shape[1] // _LEAST_POSITIONS | 1)
     x, drift = inputs.rough[:, every], inputs.drift[:, every]
     if not response:
-        x, drift = (each.mean(axis=1, keepdims=True) for each in (inputs.rough, inputs.drift))
+        x, drift = inputs.rough.mean(axis=1, keepdims=True), inputs.drift.mean(axis=1, keepdims=True)
+    bias = layer.bias.reshape(layer.groups, 1, -1)
     exact = (x + drift) @ _grouped(layer, layer.weights).transpose(0, 2, 1) + bias
     rough = x @ _grouped(layer, weights.codes * layer.by_output(weights.scales)).transpose(0, 2, 1) + bias
-    return replace(weights, bias=layer.bias + _trust(inputs) * bias_shift(exact, rough, response))
+    return replace(weights, bias=layer.bias + inputs.trust * bias_shift(exact, rough, response))

@@ -11,7 +11,7 @@ import numpy as np
 from oxq import bulk
 from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.shapes import infer_outputs
-from oxq.graph.style import Pin, Style
+from oxq.graph.spec import Pin, Spec
 
 #: A tensor's name, or the value of a new constant.
 Operand = str | Array | np.generic | float | Sequence[int]
@@ -19,6 +19,8 @@ Operand = str | Array | np.generic | float | Sequence[int]
 Rule = Callable[[Graph, Node], bool]
 
 _MOST_ROUNDS = 200
+# TensorFlow joins the names of fused ops. Repeated in each new node, they can outweigh a small model's weights.
+_LONGEST_STEM = 100
 
 
 class Builder:
@@ -26,10 +28,10 @@ class Builder:
 
     def __init__(self, graph: Graph, *sources: Node) -> None:
         self.graph = graph
-        self.stem = sources[0].label if sources else "oxq"
+        self.stem = sources[0].label[-_LONGEST_STEM:] if sources else "oxq"
         self.origins = tuple(dict.fromkeys(origin for source in sources for origin in source.origins))
         self.held = next((source.held for source in sources if source.held), "")
-        self.style = sources[0].style if sources else Style()
+        self.spec = sources[0].spec if sources else Spec()
 
     def constant(self, value: Operand) -> str:
         if isinstance(value, str):
@@ -45,7 +47,7 @@ class Builder:
         inputs = tuple(map(self.constant, operands))
         # As a file will hold them, so that a graph means the same once it has been saved.
         attrs = {key: float(np.float32(value)) if isinstance(value, float) else value for key, value in attrs.items()}
-        node = Node(name, op, inputs, (out or name,), attrs, self.origins, held=self.held, style=self.style)
+        node = Node(name, op, inputs, (out or name,), attrs, self.origins, held=self.held, spec=self.spec)
         if not out:
             self.graph.types.update(infer_outputs(self.graph, node))
         elif op == "Transpose" and "perm" in attrs and (lineage := self.graph.lineage.get(out)):

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from oxq.graph.builder import Builder
 from oxq.graph.ir import Graph, Node
-from oxq.graph.style import Need
+from oxq.graph.spec import Need
 
 
 @dataclass(frozen=True, eq=False)

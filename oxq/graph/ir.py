@@ -13,7 +13,7 @@ from oxq import bulk
 from oxq.graph.attributes import Attributes
 from oxq.graph.grid import Grid
 from oxq.graph.lineage import Lineage
-from oxq.graph.style import Pin, Style
+from oxq.graph.spec import Pin, Spec
 
 Array = npt.NDArray[Any]
 Feed = dict[str, Array]
@@ -41,7 +41,7 @@ class Node:
     captures: tuple[str, ...] = ()
     #: Why it must stay float; empty if it need not.
     held: str = ""
-    style: Style = field(default_factory=Style)
+    spec: Spec = field(default_factory=Spec)
 
     def __post_init__(self) -> None:
         if not isinstance(self.attrs, Attributes):
@@ -193,8 +193,8 @@ class Graph:
         self.add(changed)
         return changed
 
-    def restyle(self, node: Node, **changes: Any) -> Node:
-        return self.update(node, style=replace(node.style, **changes))
+    def specify(self, node: Node, **changes: Any) -> Node:
+        return self.update(node, spec=replace(node.spec, **changes))
 
     def freeze(self, tensor: str, value: Array) -> None:
         """Make a computed tensor a constant."""

@@ -12,7 +12,7 @@ from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.protos import all_graphs
 
 # Fewer save too few bytes to be worth any error. A larger value is a mask's.
-_LEAST_WEIGHTS, _LARGEST_WEIGHT = 1024, 1e6
+LEAST_WEIGHTS, _LARGEST_WEIGHT = 1024, 1e6
 
 
 def bodies(node: Node) -> list[onnx.GraphProto]:
@@ -23,7 +23,7 @@ def bodies(node: Node) -> list[onnx.GraphProto]:
 
 def outer_weights(graph: Graph, node: Node) -> list[str]:
     names = node.inputs[1:3] if node.op in ("LSTM", "GRU", "RNN") else node.captures
-    return [name for name in names if name in graph.constants and _are_weights(graph.constants[name])]
+    return [name for name in names if name in graph.constants and are_weights(graph.constants[name])]
 
 
 def inner_weights(body: onnx.GraphProto) -> dict[str, Array]:
@@ -31,11 +31,12 @@ def inner_weights(body: onnx.GraphProto) -> dict[str, Array]:
     tensors |= {node.output[0]: node.attribute[0].t for node in body.node if node.op_type == "Constant"}
     floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type == onnx.TensorProto.FLOAT}
     arrays = {name: numpy_helper.to_array(tensor) for name, tensor in floats.items()}
-    return {name: values for name, values in arrays.items() if _are_weights(values)}
+    return {name: values for name, values in arrays.items() if are_weights(values)}
 
 
-def _are_weights(values: Array) -> bool:
-    if values.dtype != np.float32 or values.size < _LEAST_WEIGHTS or sum(size > 1 for size in values.shape) < 2:
+def are_weights(values: Array, *, may_be_flat: bool = False) -> bool:
+    is_flat = sum(size > 1 for size in values.shape) < 2
+    if values.dtype != np.float32 or values.size < LEAST_WEIGHTS or (is_flat and not may_be_flat):
         return False
     # Whole numbers, such as places, must stay exact.
     return bool((np.abs(values) < _LARGEST_WEIGHT).all() and (values != np.rint(values)).any())

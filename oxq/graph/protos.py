@@ -13,7 +13,7 @@ from onnx import helper
 from oxq import bulk
 from oxq.graph.ir import Graph, Node, TensorType
 from oxq.graph.lineage import Lineage
-from oxq.graph.style import Pin
+from oxq.graph.spec import Pin
 
 _PLAIN_ATTRIBUTES = (onnx.AttributeProto.INT, onnx.AttributeProto.FLOAT)
 

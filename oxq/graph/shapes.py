@@ -76,12 +76,17 @@ def infer_outputs(graph: Graph, node: Node) -> dict[str, TensorType]:
     return {name: read_type(kind) for name, kind in inferred.items()}
 
 
-def element_counts(graph: Graph, feed: Feed) -> dict[str, int]:
-    """How large each tensor is in one call. An axis whose length depends on values counts as 1."""
+def with_sizes_of(graph: Graph, feed: Feed) -> Graph:
+    """Copy the graph, with each tensor's shape as it is in this call, as far as that follows from the inputs'."""
     concrete = graph.copy()
     concrete.types.update({name: TensorType(value.dtype, value.shape) for name, value in feed.items()})
     infer_all(concrete)
-    shapes = {name: kind.shape or () for name, kind in concrete.types.items()}
+    return concrete
+
+
+def element_counts(graph: Graph, feed: Feed) -> dict[str, int]:
+    """How large each tensor is in one call. An axis whose length depends on values counts as 1."""
+    shapes = {name: kind.shape or () for name, kind in with_sizes_of(graph, feed).types.items()}
     return {name: math.prod(dim for dim in shape if isinstance(dim, int)) for name, shape in shapes.items()}
 
 

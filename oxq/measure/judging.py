@@ -98,15 +98,15 @@ class Judge:
         self, model: Executable, samples: Split, doubt: str = "", scorer: LabelScorer | None = None
     ) -> Judgement:
         """As `quantize` reports it."""
-        if samples.report_source == "in-sample":
+        if samples.test_source == "in-sample":
             doubt = (
                 f"the samples that set the scales cannot also judge them. Give {LEAST_TO_SPLIT} or more, or --eval-data"
             )
-            return self.judge(model, samples.report, doubt=doubt, scorer=scorer)
+            return self.judge(model, samples.test, doubt=doubt, scorer=scorer)
         # Rounded probabilities do not show how far their margins moved.
         is_coded = isinstance(model, Runnable) and bool(model.codings)
-        margins = samples.report_source == "held-out" and not samples.report.stream and not is_coded
-        return self.judge(model, samples.report, fitted=samples.used, margins=margins, doubt=doubt, scorer=scorer)
+        margins = samples.test_source == "held-out" and not samples.test.stream and not is_coded
+        return self.judge(model, samples.test, fitted=samples.used, margins=margins, doubt=doubt, scorer=scorer)
 
     def _adds_up(self, call: Call, inputs: Feed, expected: Feed, actual: Feed) -> bool:
         """Whether a batch's losses are the sums of its samples', so that it can be judged at once."""

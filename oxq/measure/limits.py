@@ -54,6 +54,10 @@ def saturation_warnings(kernels: Kernels) -> Iterator[str]:
         yield f"{kernels.saturating} kernels can saturate, and so give wrong results, on x86 without VNNI."
 
 
+def has_limits(config: Config) -> bool:
+    return has_fidelity_limits(config) or config.metric is not None
+
+
 def has_fidelity_limits(config: Config) -> bool:
     return config.min_sqnr is not None or config.min_agreement is not None
 

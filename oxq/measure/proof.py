@@ -9,7 +9,7 @@ import onnx
 
 from oxq.data.samples import Samples
 from oxq.facts.parts import Kernels, Speed
-from oxq.measure.parting import load_on
+from oxq.measure.divergence import load_on
 from oxq.measure.rounding import unrounded
 from oxq.measure.soundness import check_format, check_fusion, check_saturation, runtime_gap
 from oxq.measure.timing import Stopwatch

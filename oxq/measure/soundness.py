@@ -11,8 +11,8 @@ from oxq.data.samples import Samples
 from oxq.errors import OxqError, cause
 from oxq.facts.parts import Kernels
 from oxq.graph import Feed
+from oxq.measure.divergence import Loader, first_divergence
 from oxq.measure.fidelity import Comparison
-from oxq.measure.parting import Loader, parting
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import in_parallel
 from oxq.targets import Target
@@ -63,7 +63,7 @@ def runtime_gap(
     if not (gap := _gap(reference, loaded, Runnable(model, "the int8 model", level="none", pooled=False), samples)):
         return ""
     figures = f"{runtime}'s kernels give {gap[0]:.1f} dB where the same graph run node by node gives {gap[1]:.1f} dB."
-    return f"{figures} {parting(model, load, list(samples[:2]), gap[0])}".strip()
+    return f"{figures} {first_divergence(model, load, list(samples[:2]), gap[0])}".strip()
 
 
 def _gap(reference: Runnable, fused: Executable, literal: Runnable, samples: Samples) -> tuple[float, float] | None:

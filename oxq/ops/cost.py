@@ -1,29 +1,35 @@
-"""Rough nanoseconds for onnxruntime's integer kernels, fitted once to timings on AVX2.
+"""The cost model: how long onnxruntime's CPU kernels take, without timing anything.
 
-They rank alternatives without timing anything, so the default output is the same on every machine.
+A node's time is the work that it does, counted by kind, times a rate for each kind.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
-import numpy.typing as npt
 
 from oxq.graph import Array, Feed, Graph, Node
 from oxq.graph.layers import as_layer
-from oxq.graph.shapes import element_counts
-from oxq.ops.table import op_of
+from oxq.ops.idioms import self_gate
+from oxq.ops.rates import WITHOUT_VNNI, Rates
+from oxq.ops.record import Trait
+from oxq.ops.sizes import as_called
+from oxq.ops.table import CLAMPS, RESHAPES, op_of
 
-#: Per element of an elementwise op, and per kernel before it does any work.
-ELEMENT_COST, KERNEL_COST = 0.3, 1500
-#: Depthwise Convs take their fast kernel at multiples of this, and dense ones work in tiles this wide.
+#: How much of each kind of work is done. The kinds are the keys of `Rates`.
+Work = Mapping[str, float]
+#: Depthwise Convs take their fast kernel at multiples of this many channels, and dense ones work in tiles this wide.
 TILE = 16
-#: How many dB one percent of the model's time must buy.
-_PRICE = 0.1
-# An error of -35 dB is counted as always there, so that a model that is already this close spends little.
-_GOOD_ENOUGH = 10**-3.5
+# Float Convs work on blocks of this many channels.
+_FLOAT_BLOCK = 8
+
+
+def nanoseconds(work: Work, rates: Rates = WITHOUT_VNNI) -> float:
+    return sum(amount * rates[kind] for kind, amount in work.items())
 
 
 def is_fast(inputs: int, outputs: int) -> bool:
@@ -31,56 +37,133 @@ def is_fast(inputs: int, outputs: int) -> bool:
     return inputs % 4 == 0 and outputs % 8 == 0 and outputs >= TILE
 
 
-def pixel_cost(inputs: int, outputs: int, taps: int, *, depthwise: bool = False) -> float:
-    """One output pixel of a Conv. `inputs` counts the channels that each output reads."""
+def pixel_work(inputs: int, outputs: int, taps: int, *, depthwise: bool = False) -> Work:
+    """Count the work for one output pixel of an integer Conv. Each output reads `inputs` channels."""
     if depthwise:
-        if outputs % TILE == 0:
-            return outputs * (0.2 + 0.045 * taps) + 0.9 * taps
-        return outputs * (0.28 + 0.063 * taps) + 1.6 * taps
-    lanes = math.ceil(outputs / TILE) * TILE
-    if is_fast(inputs, outputs):
-        return lanes * (0.18 + 0.0117 * inputs * taps) + 1.3 * (taps > 1) * taps
-    return lanes * (0.4 + 0.0125 * inputs * taps) + (21 if taps > 1 else 3)
+        path = "depthwise" if outputs % TILE == 0 else "slow depthwise"
+        return {f"{path} output": outputs, f"{path} product": outputs * taps, f"{path} tap": taps}
+    path, lanes = "conv" if is_fast(inputs, outputs) else "slow conv", _round_up(outputs, TILE)
+    return {f"{path} output": lanes, f"{path} product": lanes * inputs * taps, f"{path} tap": taps}
 
 
-def node_cost(graph: Graph, node: Node, sizes: Mapping[str, int]) -> float:
-    """One call of a node, given each tensor's element count."""
-    elements = sizes.get(node.output, 0)
-    if layer := as_layer(graph, node):
-        shape = layer.weights.shape[1], layer.out_channels, math.prod(layer.kernel)
-        return elements / layer.out_channels * pixel_cost(*shape, depthwise=layer.is_depthwise)
-    return op_of(node).cost * elements * ELEMENT_COST
+def pixel_cost(inputs: int, outputs: int, taps: int, *, depthwise: bool = False) -> float:
+    return nanoseconds(pixel_work(inputs, outputs, taps, depthwise=depthwise))
 
 
-def float_cost(graph: Graph, node: Node, sizes: Mapping[str, int]) -> float:
-    """The same in float."""
-    elements = sizes.get(node.output, 0)
-    if layer := as_layer(graph, node):
-        taps = np.count_nonzero(layer.weights) / layer.out_channels if node.style.packed else layer.weights[0].size
-        return float(elements * (0.3 + (0.06 if layer.is_depthwise else 0.028) * taps))
-    return 1.5 * node_cost(graph, node, sizes)
+class CostModel:
+    """Counts the work in one call like `example`, and gives its time on each of the `cpus`.
+
+    Lowering gives integer Convs other shapes. With the `lowered` graph, they are counted as they are there.
+    """
+
+    def __init__(self, graph: Graph, example: Feed, cpus: Sequence[Rates], lowered: Graph | None = None) -> None:
+        self._graph, self._cpus = as_called(graph, example), tuple(cpus)
+        self._lowered_work: dict[tuple[str, ...], Work] = {}
+        if lowered:
+            costs, convs = CostModel(lowered, example, cpus), _convs_by_origin(lowered)
+            shared = convs.keys() & _convs_by_origin(graph).keys()
+            self._lowered_work = {origins: costs.in_integers(convs[origins]) for origins in shared}
+
+    def time(self, works: Iterable[Work]) -> Array:
+        """Nanoseconds on each CPU."""
+        works = list(works)
+        return np.array([math.fsum(nanoseconds(work, rates) for work in works) for rates in self._cpus])
+
+    def total(self, integer: Container[Node]) -> Array:
+        """The time of all nodes, without conversions, if those are in integers and the rest in float."""
+        return self.time(self.in_integers(n) if n in integer else self.in_float(n) for n in self._graph.nodes)
+
+    def of_source(self) -> Array:
+        """The time of the user's float model. It takes a pass for each step of an activation that is one node here."""
+        spelled_out = [node for node in self._graph.nodes if Trait.GATES in op_of(node).traits]
+        steps = [self.in_float(node) for node in spelled_out for _ in node.origins[1:]]
+        return np.asarray(self.total(()) + self.time(steps))
+
+    def percent(self, works: Iterable[Work], total: Array) -> float:
+        """The share of `total`, averaged over the CPUs."""
+        return float(np.mean(100 * self.time(works) / np.maximum(total, 1)))
+
+    def elements(self, tensor: str) -> int:
+        return math.prod(size for size in self._graph.shape(tensor) or () if isinstance(size, int))
+
+    def in_integers(self, node: Node) -> Work:
+        layer = as_layer(self._graph, node)
+        if not layer or not layer.kernel:
+            return self._simple_work(node, "")
+        if node.origins in self._lowered_work:
+            return self._lowered_work[node.origins]
+        inputs, outputs = layer.weights.shape[1], layer.out_channels
+        pixels = self.elements(node.output) / outputs
+        work = pixel_work(inputs, outputs, math.prod(layer.kernel), depthwise=layer.is_depthwise)
+        return {"kernel": 1, "weight": layer.weights.size} | {kind: pixels * each for kind, each in work.items()}
+
+    def in_float(self, node: Node) -> Work:
+        layer = as_layer(self._graph, node)
+        if (gated := self_gate(self._graph, node)) and gated.gate.op == "Sigmoid" and len(gated.nodes) == 2:
+            return {}  # A swish is one kernel.
+        if not layer or not layer.kernel:
+            return self._simple_work(node, "float ")
+        path = "float depthwise" if layer.is_depthwise else "float conv"
+        outputs = self.elements(node.output) / layer.out_channels * _round_up(layer.out_channels, _FLOAT_BLOCK)
+        products = outputs * layer.weights[0].size
+        return {"kernel": 1, "float weight": layer.weights.size, f"{path} output": outputs, f"{path} product": products}
+
+    def as_gemm(self, node: Node) -> Work:
+        """Of a pointwise Conv that runs as an integer Gemm, whose float result is then laid out as a picture."""
+        outputs, inputs = self.elements(node.output), self._graph.size(node.inputs[0], 1) or 1
+        work = {"kernel": 1, "gemm output": outputs, "gemm product": outputs * inputs}
+        return work | dict.fromkeys(("reorder", "float transpose"), self._reordered(node.output))
+
+    def with_dynamic_input(self, node: Node) -> Work:
+        """Of a product that finds its input's range, and then rounds it."""
+        return {**self.in_integers(node), "quantize": 2 * self.elements(node.inputs[0])}
+
+    def conversion(self, tensor: str, kind: Literal["quantize", "dequantize"]) -> Work:
+        moved = self._reordered(tensor)
+        return {"kernel": 3 if moved else 1, kind: self.elements(tensor), "reorder": moved, "transpose": moved}
+
+    def extra_mul(self, tensor: str) -> Work:
+        return {"kernel": 1, "arithmetic": self.elements(tensor)}
+
+    def _reordered(self, tensor: str) -> int:
+        """Float and integer Convs lay a picture out differently. At the model's ends, either one must move it."""
+        is_inner = tensor not in self._graph.inputs and tensor not in self._graph.outputs
+        return self.elements(tensor) if is_inner and (self._graph.rank(tensor) or 0) > 3 else 0
+
+    def _simple_work(self, node: Node, prefix: str) -> Work:
+        outputs, traits = self.elements(node.output), op_of(node).traits
+        if node.op in (*RESHAPES, *CLAMPS) or not self._graph.is_float(node.output):
+            return {}  # These are free, or fused into the op before.
+        if node.op in ("Gemm", "MatMul"):
+            layer = as_layer(self._graph, node)
+            length = layer.in_channels if layer else self._graph.size(node.inputs[0], -1) or 1
+            amounts = {"gemm output": outputs, "gemm product": outputs * length}
+            amounts["weight"] = layer.weights.size if layer else 0
+        elif node.op == "ConvTranspose":
+            # A product gives each input pixel's whole patch, and the patches are then added up one value at a time.
+            patches = self.elements(node.inputs[1]) / (inputs := self._graph.size(node.inputs[0], 1) or 1)
+            values = patches * self.elements(node.inputs[0]) / inputs
+            amounts = {"gemm product": values * inputs, "gemm output": values, "transpose": values}
+        elif Trait.POOLS in traits:
+            window = math.prod(node.attrs.get("kernel_shape", [0]))
+            amounts = {"pool": outputs * window or self.elements(node.inputs[0])}
+        elif Trait.BINARY in traits:
+            amounts = {"arithmetic": outputs}
+        elif node.op == "Transpose":
+            amounts = {"transpose": outputs}
+        elif traits & (Trait.REARRANGES | Trait.SELECTS) or node.op in ("Concat", "Pad", "Resize"):
+            amounts = {"copy": outputs}
+        else:
+            amounts = {"ramp" if node.op == "HardSigmoid" else "curve": outputs}
+        return {"kernel": 1} | {prefix + kind: amount for kind, amount in amounts.items()}
 
 
-class Clock:
-    """Times as percent of one call of the whole graph in integers."""
-
-    def __init__(self, graph: Graph, call: Feed) -> None:
-        self._graph, self.sizes = graph, element_counts(graph, call)
-        self._percent = sum(node_cost(graph, node, self.sizes) + KERNEL_COST for node in graph.nodes) / 100
-
-    def passes(self, tensors: Iterable[str]) -> float:
-        """One more elementwise kernel over each tensor."""
-        return sum(self.sizes.get(name, 0) * ELEMENT_COST + KERNEL_COST for name in tensors) / self._percent
-
-    def share(self, nodes: Iterable[Node]) -> float:
-        return sum(node_cost(self._graph, node, self.sizes) + KERNEL_COST for node in nodes) / self._percent
-
-    def floating(self, node: Node) -> float:
-        """What the node takes longer in float."""
-        extra = float_cost(self._graph, node, self.sizes) - node_cost(self._graph, node, self.sizes)
-        return max(extra, 0) / self._percent
+def _convs_by_origin(graph: Graph) -> dict[tuple[str, ...], Node]:
+    """Leave out those that stand for the same nodes as another does."""
+    convs = [node for node in graph.nodes if node.op == "Conv"]
+    counts = Counter(node.origins for node in convs)
+    return {node.origins: node for node in convs if counts[node.origins] == 1}
 
 
-def loss(harm: npt.ArrayLike, percent: npt.ArrayLike) -> Array:
-    """Error and time on one scale, in dB. `harm` is error over signal."""
-    return np.asarray(10 * np.log10(np.maximum(harm, 0) + _GOOD_ENOUGH) + np.multiply(_PRICE, percent))
+def _round_up(count: int, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple

@@ -85,5 +85,3 @@ class Op:
     passes_gains: Callable[[Graph, Node, int], bool] = never
     #: The inputs beyond which its result no longer changes.
     span: Callable[[Node], tuple[float, float]] = lambda node: (-math.inf, math.inf)
-    #: Its time per element, as a multiple of a Mul's. That of a layer follows from its weights.
-    cost: float = 1

@@ -39,6 +39,10 @@ class Group:
     fixed: bool = False
 
     @property
+    def nodes(self) -> list[Node]:
+        return [*(layer.node for layer in (*self.writers, *self.readers)), *self.links, *self.gates]
+
+    @property
     def is_free(self) -> bool:
         """Whether weights alone can take up its gains."""
         return not (self.gates or self.entries or self.exits)
@@ -77,12 +81,12 @@ def _grow(
             group.exits.append(tensor)
         group.fixed |= tensor in graph.pins
         # Gains are chosen for weights that have a scale per channel.
-        group.fixed |= any(node and node.style.per_tensor for node in [producer, *readers])
+        group.fixed |= any(node and node.spec.per_tensor for node in [producer, *readers])
         for node in [producer, *readers]:
             if node is None or node not in placement.integer or node in group.links:
                 continue
             # What a quantized model came with, and what a user fixed, must keep its values.
-            group.fixed |= bool(node.pin or node.style.weights)
+            group.fixed |= bool(node.pin or node.spec.weights)
             if node.pin:
                 continue
             if node in layers:

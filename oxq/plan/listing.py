@@ -43,7 +43,7 @@ def float_nodes(placement: Placement, target: Target) -> list[FloatNode]:
         if node not in placement.dynamic or node.op not in (*WEIGHT_OPS, "LSTM")
     }
     if target.on_cpu_kernels:
-        blending = [node for node in placement.graph.nodes if blends(node) and not node.style.truncates]
+        blending = [node for node in placement.graph.nodes if blends(node) and not node.spec.truncates]
         reasons |= {node: _BLENDS for node in blending if node in placement.integer}
     return [FloatNode(n.label, n.op, reasons[n]) for n in sorted(reasons, key=lambda n: n.op not in WEIGHT_OPS)]
 

@@ -33,4 +33,4 @@ def is_settled(graph: Graph, placement: Placement, tensor: str) -> bool:
 def bits_of(graph: Graph, placement: Placement, tensor: str) -> int:
     """As the node that writes the tensor wants them, or else the first that reads it."""
     around = [graph.producer(tensor), *graph.readers(tensor)]
-    return next((node.style.bits for node in around if node and node in placement.integer), 8)
+    return next((node.spec.bits for node in around if node and node in placement.integer), 8)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from oxq.graph import Graph, Need, Node
+from oxq.graph.large_constants import large_constants
 from oxq.graph.layers import Layer, as_layer
 from oxq.graph.nested import holds_products, outer_weights
 from oxq.ops import REARRANGEMENTS, WEIGHT_OPS, activations, data_inputs
@@ -19,7 +20,7 @@ _FLOAT_RESULT = having(Trait.FLOAT_RESULT)
 #: Fewer weights than this save too little by being stored once.
 LEAST_SHARED = 1024
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
-_RUN_TIME = "it multiplies in integers, on a scale that is found at run time"
+DYNAMIC_REASON = "it multiplies in integers, on a scale that is found at run time"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
 
 
@@ -38,11 +39,16 @@ class Placement:
     @cached_property
     def dynamic(self) -> frozenset[Node]:
         """Those of the `stored` that take and give floats, and multiply in integers."""
-        return frozenset(node for node in self.stored if node.style.dynamic)
+        return frozenset(node for node in self.stored if node.spec.dynamic)
 
     @property
     def integer_layers(self) -> int:
         return sum(node.op in WEIGHT_OPS for node in self.integer | self.dynamic)
+
+    def is_table(self, node: Node) -> bool:
+        """Whether the node reads rows of a stored table, and widens only those."""
+        claims = self.matches.around.get(node, ())
+        return node.op == "Gather" and node in self.stored and any(claim.need is Need.STORED for claim in claims)
 
     @cached_property
     def sharing(self) -> frozenset[Node]:
@@ -61,8 +67,8 @@ def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = Fal
     held = graph.copy()
     for stale in nodes:
         node = held.producer(next(filter(None, stale.outputs)))
-        if node and not node.pin and (not node.held or node.style.dynamic or (node.style.stored and not stored)):
-            held.update(held.restyle(node, stored=stored, dynamic=False), held=reason)
+        if node and not node.pin and (not node.held or node.spec.dynamic or (node.spec.stored and not stored)):
+            held.update(held.specify(node, stored=stored, dynamic=False), held=reason)
     return held
 
 
@@ -72,11 +78,11 @@ def can_be_dynamic(graph: Graph, node: Node) -> bool:
     return (node.op == "Gemm" and as_layer(graph, node) is not None) or holds_products(graph, node)
 
 
-def with_run_time_scales(graph: Graph, nodes: Iterable[Node]) -> Graph:
+def with_dynamic_quantization(graph: Graph, nodes: Iterable[Node]) -> Graph:
     """A copy of the graph in which these nodes find their inputs' scales anew in each call."""
     marked = graph.copy()
     for node in nodes:
-        marked.update(marked.restyle(node, stored=True, dynamic=True), held=_RUN_TIME)
+        marked.update(marked.specify(node, stored=True, dynamic=True), held=DYNAMIC_REASON)
     return marked
 
 
@@ -92,7 +98,7 @@ def place(graph: Graph) -> Placement:
     units += [(Claim([node], need), [node]) for node, need in marked.items() if graph.is_float(node.output)]
     integer = _paying_nodes(graph, nodes, units)
     reasons |= {node: _NO_GAIN for _, members in units for node in members if node not in integer}
-    stored = {claim.nodes[0] for claim in matches.claims if _is_stored(graph, claim)} - integer
+    stored = {node for node in nodes if node not in integer and _is_stored(graph, node, matches)}
     shown = {node: reasons[node] for node in nodes if node in reasons and _computes_floats(graph, node)}
     quantized = _quantized(graph, nodes, integer, matches)
     return Placement(graph, matches, frozenset(integer), frozenset(stored), shown, quantized)
@@ -102,7 +108,7 @@ def _marked_need(node: Node) -> Need | None:
     """What a pin, the user or the target has settled, whatever the patterns say."""
     if node.pin:
         return Need.ALWAYS
-    return None if node.held else node.style.need
+    return None if node.held else node.spec.need
 
 
 def _float_reasons(graph: Graph, nodes: list[Node], matches: Matches) -> dict[Node, str]:
@@ -153,11 +159,13 @@ def _computes_floats(graph: Graph, node: Node) -> bool:
     return node.op != DQ and any(dtype is None or dtype.kind == "f" for dtype in dtypes)
 
 
-def _is_stored(graph: Graph, claim: Claim) -> bool:
-    node = claim.nodes[0]
-    if node.held:
-        return node.style.stored and (claim.need is Need.STORED or as_layer(graph, node) is not None)
-    return claim.need is Need.STORED
+def _is_stored(graph: Graph, node: Node, matches: Matches) -> bool:
+    claims = matches.around.get(node, [])
+    if any(claim.need is Need.STORED for claim in claims):
+        return not node.held or node.spec.stored
+    # A layer with no claim has weights that cannot be rounded.
+    has_weights = bool(claims) if as_layer(graph, node) else bool(node.spec.stored and large_constants(graph, node))
+    return bool(node.held) and node.spec.stored and has_weights
 
 
 def _firm_tensors(graph: Graph, nodes: list[Node], integer: set[Node]) -> set[str]:

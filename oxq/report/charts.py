@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oxq.facts.layers import Histogram, LayerRow
+from oxq.facts.parts import FrontierPoint, Speed
 
+Place = tuple[float, float]
 # Beyond this, a layer is as good as exact, and would squash the rest of the chart.
 _TOP_DB = 60
 # How far above the worst layer's harm a layer still gets any colour.
@@ -55,3 +57,45 @@ def timeline(values: Sequence[float]) -> tuple[list[tuple[int, float]], list[tup
     """Ticks in dB with their heights, and each value's place. Both run from 0 to 1, as in `Depth`."""
     points = [((i + 0.5) / len(values), 1 - min(max(value, 0), _TOP_DB) / _TOP_DB) for i, value in enumerate(values)]
     return [(tick, 1 - tick / _TOP_DB) for tick in range(0, _TOP_DB + 1, 20)], points
+
+
+@dataclass(frozen=True)
+class Trade:
+    """The frontier, with places from 0 to 1 as in `Depth`. Speed runs from left to right."""
+
+    #: What runs from left to right. Another runtime's speed cannot be estimated, so its integer layers stand for it.
+    axis: str
+    x_ticks: list[tuple[str, float]]
+    y_ticks: list[tuple[int, float]]
+    #: Each point, its estimated place, and its place as far as it was measured.
+    points: list[tuple[FrontierPoint, Place, Place | None]]
+
+
+def trade(frontier: Sequence[FrontierPoint], speed: Speed | None) -> Trade:
+    """`speed` is that of the chosen point, which is the only one that is timed."""
+    has_speeds = frontier[0].estimated_speedup is not None
+
+    def estimated(point: FrontierPoint) -> Place:
+        return point.estimated_speedup or point.integer_layers, min(max(point.estimated_db, 0), _TOP_DB)
+
+    def measured(point: FrontierPoint) -> Place | None:
+        if point.measured_db is None:
+            return None
+        x = speed.speedup if speed and has_speeds and point.chosen else estimated(point)[0]
+        return x, min(max(point.measured_db, 0), _TOP_DB)
+
+    xs, ys = zip(*map(estimated, frontier), *filter(None, map(measured, frontier)), strict=True)
+    stride = 10 ** math.floor(math.log10(max(max(xs) - min(xs), 0.2 if has_speeds else 2) / 2))
+    stride *= 2 if max(xs) - min(xs) > 10 * stride else 1
+    first, last = math.ceil(min(xs) / stride) - 1, math.floor(max(xs) / stride) + 1
+    low, high = 10 * math.floor(min(ys) / 10 - 0.01), 10 * math.ceil(max(ys) / 10)
+
+    def placed(place: Place) -> Place:
+        return (place[0] / stride - first) / (last - first), (high - place[1]) / (high - low)
+
+    return Trade(
+        "speed over float" if has_speeds else "layers in integers",
+        [(f"{n * stride:g}", placed((n * stride, 0))[0]) for n in range(max(first, 0), last + 1)],
+        [(tick, placed((0, tick))[1]) for tick in range(low, high + 1, 10)],
+        [(p, placed(estimated(p)), placed(found) if (found := measured(p)) else None) for p in frontier],
+    )

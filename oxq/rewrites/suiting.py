@@ -1,4 +1,4 @@
-"""Give a float graph the form that its target runs best."""
+"""Give a float graph the form that its target runs best, in two steps: before precisions are assigned, and after."""
 
 from __future__ import annotations
 
@@ -7,12 +7,22 @@ from collections.abc import Collection
 
 from oxq.graph import Feed, Graph
 from oxq.rewrites.detours import DETOURS, detour
-from oxq.rewrites.lower import LOWERINGS, lower
+from oxq.rewrites.lower import LOWERINGS, Lowered, as_layers, lower, unlowered
 from oxq.targets import Target
 
 SUITINGS = (*LOWERINGS, *DETOURS)
 
 
-def suited(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
-    """With how often each rewrite applied."""
-    return lower(graph, example, without) if target.on_cpu_kernels else detour(graph, target, without)
+def prepared(graph: Graph, target: Target, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
+    """Rewrite what the target could not otherwise run in integers, and count the rewrites."""
+    return as_layers(graph, without) if target.on_cpu_kernels else detour(graph, target, without)
+
+
+def lowered(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> Lowered:
+    """Rewrite the integer nodes of a prepared graph for speed."""
+    return lower(graph, example, without) if target.on_cpu_kernels else unlowered(graph)
+
+
+def suited(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> Graph:
+    """Take both steps, with every node in integers that can be."""
+    return lowered(prepared(graph, target, without)[0], target, example, without).graph

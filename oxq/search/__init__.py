@@ -1,37 +1,47 @@
-"""Searches sit above the flow: each proposes plans, has them written, and asks how they really run."""
+"""Searches sit above the flow: each chooses points of the frontier, has them built, and asks how they really run."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
 
-from oxq.config import Config, steps_of
+from oxq.config import Config
 from oxq.data.split import Split
-from oxq.facts.parts import BudgetOutcome, Tuning
+from oxq.errors import OxqError
+from oxq.facts.parts import BudgetOutcome, FrontierPoint, Tuning
 from oxq.graph import Feed, Graph
-from oxq.search.accuracy import best_candidate
 from oxq.search.budget import Budget, meet
+from oxq.search.candidates import candidates_for
 from oxq.search.evaluator import Evaluator
-from oxq.search.tune import Finalist, tune
-from oxq.stages import Candidate, lowered
+from oxq.search.tune import tune
+from oxq.stages import Candidate
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a search has to report."""
+
+    frontier: tuple[FrontierPoint, ...] = ()
+    budget: BudgetOutcome | None = None
+    tuning: Tuning | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def search(
     graph: Graph, samples: Split, evaluator: Evaluator, config: Config, feed: Feed, faulty: frozenset[str]
-) -> tuple[Candidate, BudgetOutcome | None, Tuning | None]:
-    """The most faithful plan; then, as asked, the budget met and the fastest alternative.
+) -> tuple[Candidate, Outcome]:
+    """Start from the default point, or the one asked for. Then, as asked, meet the budget and tune for speed.
 
     `feed` is what is timed, and `faulty` names the rewrites to leave out.
     """
-    budget = Budget(config, evaluator, samples)
-
-    def finish(graph: Graph, without: frozenset[str] = frozenset()) -> Finalist:
-        steps = steps_of(config, generated=samples.fit.generated)
-        calls = evaluator.inside(samples.fit, graph)
-        start = lowered(graph, calls, evaluator.target, steps, evaluator.judge.tasks, without | faulty)
-        candidate = best_candidate(replace(start, coded_outputs=config.io != "float"), samples, evaluator)
-        return meet(budget, candidate) if budget.is_set else (candidate, None)
-
-    (candidate, outcome), tuning = finish(graph), None
+    candidates, budget = candidates_for(graph, samples, evaluator, config, faulty), Budget(config, evaluator, samples)
+    points = candidates.frontier.points
+    if config.point is not None and config.point > len(points):
+        raise OxqError(f"This model's frontier has {len(points)} points, so --point can be from 1 to {len(points)}.")
+    point = candidates.frontier.default if config.point is None else points[config.point - 1]
+    outcome, tuning, warnings = None, None, tuple[str, ...]()
+    if budget.is_set:
+        point, outcome, warnings = meet(budget, candidates, point)
+    candidate = candidates.built(point)
     if config.tune and (outcome is None or outcome.met):
-        (candidate, outcome), tuning = tune(graph, (candidate, outcome), finish, samples, evaluator, feed, config)
-    return candidate, outcome, tuning
+        point, candidate, tuning = tune(candidates, point, budget, feed, config)
+    return candidate, Outcome(candidates.described(point), outcome, tuning, warnings)

@@ -1,29 +1,25 @@
-"""Send the fewest and cheapest blocks back to float until an accuracy budget is met."""
+"""Walk along the frontier to the first point that meets an accuracy budget, and will on new samples too."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from bisect import bisect_left
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
+from oxq.allocate import Point
+from oxq.allocate.problem import is_layer
 from oxq.config import Config
 from oxq.data.split import Split
-from oxq.facts.parts import BudgetOutcome
-from oxq.graph import Graph, Need
-from oxq.graph.shapes import element_counts
+from oxq.facts.parts import Block, BudgetOutcome
 from oxq.measure import limits
-from oxq.ops.cost import node_cost
-from oxq.patterns import Claim
-from oxq.plan import Plan, hold, place
+from oxq.measure.assurance import Assurance
+from oxq.plan import Plan
 from oxq.plan.listing import block_of
-from oxq.plan.placement import Placement
-from oxq.progress import announce, track
+from oxq.progress import announce
+from oxq.search.candidates import Candidates
 from oxq.search.evaluator import Evaluator
-from oxq.stages import Candidate, with_fewer_integers
 
 _REASON = "the accuracy budget needs it"
-_RANKING_CALLS, _CHECKED_FIT_CALLS = 8, 112
-_MOST_PRUNING_TRIES, _MOST_LAST_CHANCES = 12, 2
 
 
 @dataclass(frozen=True)
@@ -31,26 +27,28 @@ class Budget:
     config: Config
     evaluator: Evaluator
     samples: Split
-    #: Whether the report's samples take part. They then prove nothing about the result.
-    uses_report: bool = False
+    #: Whether the test samples take part. They then prove nothing about the result.
+    uses_test: bool = False
+    #: Whether the lower ends of the intervals must meet the limits too.
+    is_cautious: bool = True
 
     @property
     def is_set(self) -> bool:
-        return limits.has_fidelity_limits(self.config) or self.config.metric is not None
+        return limits.has_limits(self.config)
+
+    @cached_property
+    def assurance(self) -> Assurance:
+        return Assurance(self.evaluator.judge, self.samples, self.config)
 
     def shortfalls(self, plan: Plan) -> list[str]:
-        config, samples, judge = self.config, self.samples, self.evaluator.judge
-        model = self.evaluator.export(plan)
-        missed: list[str] = []
+        announce("Checking the budget")
+        config, model, missed = self.config, self.evaluator.export(plan), []
         if limits.has_fidelity_limits(config):
-            loaded, checked = self.evaluator.load_as_reported(model), samples.fit[:_CHECKED_FIT_CALLS]
-            if self.uses_report:
-                missed = limits.fidelity_shortfalls(judge.judge_held_out(loaded, samples).outputs, config)
-            if samples.can_choose:
-                # The fitted samples flatter a model, so the others must meet the limits by themselves.
-                unseen = Split(samples.fit, samples.fit, samples.choose, "held-out")
-                missed = missed or limits.fidelity_shortfalls(judge.judge_held_out(loaded, unseen).outputs, config)
-            missed = missed or limits.fidelity_shortfalls(judge.judge(loaded, checked).outputs, config)
+            loaded = self.evaluator.load_as_reported(model)
+            if self.uses_test:
+                reported = self.evaluator.judge.judge_held_out(loaded, self.samples)
+                missed = limits.fidelity_shortfalls(reported.outputs, config)
+            missed = missed or self.assurance.shortfalls(loaded, cautious=self.is_cautious)
         if config.metric and not missed:
             return limits.metric_shortfalls(config, self._float_score, model)
         return missed
@@ -60,79 +58,43 @@ class Budget:
         return limits.metric_score(self.config, self.evaluator.export.original)
 
 
-def meet(budget: Budget, candidate: Candidate) -> tuple[Candidate, BudgetOutcome]:
-    """The figure that is reported must meet the budget too, but its samples join the search only if it does not."""
-    found, outcome = _search(budget, candidate)
-    stricter = replace(budget, uses_report=True)
-    if not outcome.met or not limits.has_fidelity_limits(budget.config) or not stricter.shortfalls(found.plan):
-        return found, outcome
-    found, outcome = _search(stricter, candidate)
-    return found, replace(outcome, used_report_samples=True)
+def meet(budget: Budget, candidates: Candidates, start: Point) -> tuple[Point, BudgetOutcome, tuple[str, ...]]:
+    """Give the point that meets the budget, or if only an all-float model could, the closest; and any warnings."""
+
+    def first_to_meet(budget: Budget, point: Point) -> tuple[Point, list[str]]:
+        missed = cache(lambda point: budget.shortfalls(candidates.built(point, _REASON).plan))
+        if missed(point) and (ahead := _points_ahead(candidates, point)):
+            index = bisect_left(ahead, True, key=lambda each: not missed(each))
+            point = ahead[min(index, len(ahead) - 1)]
+        return point, missed(point)
+
+    point, missed = first_to_meet(budget, start)
+    if missed:  # If only the doubt is left, that is a warning.
+        budget = replace(budget, is_cautious=False)
+        point, missed = first_to_meet(budget, point)
+    validated = point
+    if not missed and limits.has_fidelity_limits(budget.config):
+        # The figure that is reported must meet the limits too.
+        point, missed = first_to_meet(replace(budget, uses_test=True), point)
+    outcome = BudgetOutcome(not missed, _floated(candidates, start, point), missed, point is not validated)
+    if missed or not limits.has_fidelity_limits(budget.config):
+        return point, outcome, ()
+    loaded = budget.evaluator.load_as_reported(budget.evaluator.export(candidates.built(point).plan))
+    return point, outcome, tuple(budget.assurance.warnings(loaded))
 
 
-def _search(budget: Budget, candidate: Candidate) -> tuple[Candidate, BudgetOutcome]:
-    """The candidate that meets the budget; or, if only an all-float model could, the one that comes closest."""
-    if not (missed := budget.shortfalls(candidate.plan)):
-        return candidate, BudgetOutcome(True, [], [])
-    ranked, costs = _ranked(budget, candidate)
-
-    def attempt(floated: Sequence[int]) -> tuple[Candidate, BudgetOutcome]:
-        announce(f"Trying {len(floated)} blocks in float")
-        claims = [ranked[index] for index in floated]
-        tried = with_fewer_integers(candidate, _without(candidate.plan.graph, claims))
-        missed = budget.shortfalls(tried.plan)
-        return tried, BudgetOutcome(not missed, [block_of(claim) for claim in claims], missed)
-
-    # Double the count until the budget is met, then halve the gap. One block must stay integer.
-    best = candidate, BudgetOutcome(False, [], missed)
-    order, most = list(range(len(ranked))), len(ranked) - 1
-    low = high = 0
-    while not best[1].met and high < most:
-        low, high = high, min(max(2 * high, 1), most)
-        best = attempt(order[:high])
-    # The ranking is not the budget's own measure, so a few other blocks get their turn as the last one standing.
-    for last in order[-2::-1][:_MOST_LAST_CHANCES]:
-        if not best[1].met and (tried := attempt(others := [index for index in order if index != last]))[1].met:
-            order, low, best = [*others, last], 0, tried
-    if not best[1].met:
-        return best
-    while high - low > 1:
-        middle = (low + high) // 2
-        tried = attempt(order[:middle])
-        low, high, best = (low, middle, tried) if tried[1].met else (middle, high, best)
-    # The last block was needed. One that ranks before it may not be, now that the last is in.
-    floated = order[:high]
-    for index in sorted(floated[:-1], key=lambda index: -costs[index])[:_MOST_PRUNING_TRIES]:
-        fewer = [other for other in floated if other != index]
-        if (tried := attempt(fewer))[1].met:
-            floated, best = fewer, tried
-    return best
+def _points_ahead(candidates: Candidates, start: Point) -> list[Point]:
+    """List the more faithful points, short of the float model. Those of the default's frontier keep their flags."""
+    flagged = candidates.frontier.points
+    points = [next((f for f in flagged if f.assignment == p.assignment), p) for p in candidates.wide_frontier.points]
+    return [point for point in points[:-1] if point.error < start.error and point.assignment != start.assignment]
 
 
-def _without(graph: Graph, claims: Collection[Claim]) -> Placement:
-    return place(hold(graph, [node for claim in claims for node in claim.nodes], _REASON))
-
-
-def _ranked(budget: Budget, candidate: Candidate) -> tuple[list[Claim], Sequence[float]]:
-    """The blocks and their costs, most harm for its cost first. Harm is the error with that block alone in 8 bits."""
-    plan, evaluator = candidate.plan, budget.evaluator
-    quantized = plan.placement.integer | plan.placement.stored
-    claims = [
-        claim
-        for claim in plan.placement.matches.outermost
-        if not quantized.isdisjoint(claim.nodes) and not claim.nodes[0].pin
-    ]
-    # The ops after a layer follow it into float, unless they were told to be integer, so they need no rank.
-    units = [c for c in claims if c.need in (Need.ALWAYS, Need.STORED) or c.nodes[0].style.need is Need.ALWAYS]
-    units = units or claims
-    calls = budget.samples.choose[:_RANKING_CALLS]
-    harms = []
-    for unit in track(units, "Ranking blocks by harm", len(units)):
-        alone = _without(plan.graph, [other for other in units if other is not unit])
-        trial = with_fewer_integers(candidate, alone).plan
-        harms.append(evaluator.errors(trial, calls).sum())
-    sizes = element_counts(plan.graph, calls[0])
-    costs = [sum(node_cost(plan.graph, node, sizes) for node in unit.nodes) for unit in units]
-    # Adding the mean makes many cheap blocks no bargain: the count matters too.
-    order = sorted(range(len(units)), key=lambda index: -harms[index] / (costs[index] + sum(costs) / len(costs) + 1))
-    return [units[index] for index in order], [costs[index] for index in order]
+def _floated(candidates: Candidates, start: Point, point: Point) -> list[Block]:
+    """List the blocks with a layer or a table that the budget has taken out of 8 bits."""
+    placement = candidates.calibration.placement
+    moved = [node for node, way in point.assignment.items() if way is not start.assignment.get(node)]
+    moved = [node for node in moved if not point.assignment[node].multiplies_in_integers]
+    holders = [node for node in moved if is_layer(node) or node in placement.stored] or moved
+    claims = dict.fromkeys(placement.matches.around[node][0] for node in holders if node in placement.matches.around)
+    return [block_of(claim) for claim in claims]

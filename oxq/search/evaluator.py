@@ -10,8 +10,8 @@ import onnx
 from oxq.data.samples import Samples
 from oxq.emit.export import Exporter
 from oxq.graph import Array, Graph
+from oxq.measure.divergence import load_on
 from oxq.measure.judging import Judge
-from oxq.measure.parting import load_on
 from oxq.measure.running import stand_in_errors
 from oxq.models.runnable import Executable, Runnable
 from oxq.plan import Plan

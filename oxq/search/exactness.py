@@ -24,7 +24,7 @@ def faulty_rewrites(graph: Graph, reference: Runnable, samples: Samples, target:
     expected = [numeric(reference.run(feed)) for feed in feeds]
 
     def is_exact(without: frozenset[str], least_db: float) -> bool:
-        rewritten = suited(normalize(graph, without), target, feeds[0], without)[0]
+        rewritten = suited(normalize(graph, without), target, feeds[0], without)
         try:
             session = Session(write_model(rewritten), pooled=False)
             return _agree(expected, [session.run(feed) for feed in feeds], least_db)

@@ -1,38 +1,36 @@
-"""Take the decisions of an earlier plan to a retrained model, with no search."""
+"""Take the assignment of an earlier plan to a retrained model, with no search."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
-
+from oxq.allocate.ways import FLOAT_RESULT, STATIC, Way, present_way
 from oxq.data.samples import Samples
 from oxq.errors import OxqError
 from oxq.graph import Graph, Node
+from oxq.graph.large_constants import weight_count
 from oxq.ops import WEIGHT_OPS
-from oxq.plan import Placement, hold, place
+from oxq.plan import Placement
 from oxq.plan.files import Decisions
-from oxq.plan.placement import can_be_dynamic, with_run_time_scales
 from oxq.rewrites.lower import OPTIONAL
 from oxq.search.evaluator import Evaluator
-from oxq.stages import ACCURACY_STAGES, Candidate, calibrated, lowered, refitted
+from oxq.stages import Candidate, Job, build, calibrated, with_accuracy_steps
 
 
 def refit(
     graph: Graph, earlier: Decisions, samples: Samples, evaluator: Evaluator, faulty: frozenset[str]
 ) -> Candidate:
-    """Nodes are known by the names of the user's nodes that they stand for."""
-    before, made = earlier.plan.placement, earlier.provenance
+    """Calibrate and fit anew, with each node in the way that the plan gives it."""
+    before, steps = earlier.plan.placement, frozenset(earlier.provenance.steps)
     _check_structure(graph, before.graph)
-    steps, unused = frozenset(made.steps), set(OPTIONAL) - made.rewrites.keys()
-    graph, calls = _held_alike(graph, before), evaluator.inside(samples, graph)
-    start = lowered(graph, calls, evaluator.target, steps, evaluator.judge.tasks, unused | faulty)
-    candidate = calibrated(replace(start, coded_outputs=evaluator.export.io != "float"), start.placement)
-    for stage in ACCURACY_STAGES:
-        if "floats" in stage.steps:
-            candidate = _dynamic_alike(candidate, before, stage.steps & steps)
-        elif stage.steps & steps:
-            candidate = stage.propose(candidate, stage.steps & steps) or candidate
-    return candidate
+    unused = frozenset(OPTIONAL).difference(earlier.provenance.rewrites)
+    job = Job(evaluator.inside(samples, graph), evaluator.target, evaluator.judge.tasks, unused | faulty)
+    calibration = with_accuracy_steps(calibrated(graph, job, steps), steps)
+    twins = _twins(calibration.placement.graph, before)
+    ways = {node: _way_like(twin, before, node) for node, twin in twins.items()}
+    # What cannot be integer in this model stays float.
+    assignment = {
+        node: way for node, way in ways.items() if node in calibration.placement.integer or not way.reads_codes
+    }
+    return build(calibration, assignment, {node: before.reasons.get(twin, "") for node, twin in twins.items()})
 
 
 def _check_structure(graph: Graph, before: Graph) -> None:
@@ -45,29 +43,21 @@ def _check_structure(graph: Graph, before: Graph) -> None:
             )
 
 
-def _held_alike(graph: Graph, before: Placement) -> Graph:
-    integer = before.integer | before.dynamic
-    # A layer may have brought integer Transposes with it, which say nothing about the layer.
-    layers = {node.label for node in integer if node.op in WEIGHT_OPS}
-    others = {node.label for node in integer}
-    floats = {node.label: node for node in sorted(before.reasons, key=lambda node: node.op in WEIGHT_OPS)}
+def _twins(graph: Graph, before: Placement) -> dict[Node, Node]:
+    """Find, for each node, the plan's node that stands for the same one of the user's.
 
-    def held(graph: Graph, nodes: Iterable[Node], kept: set[str]) -> Graph:
-        groups: dict[tuple[str, bool], list[Node]] = {}
-        for node in nodes:
-            if (twin := floats.get(node.label)) and node.label not in kept:
-                groups.setdefault((before.reasons[twin], twin in before.stored), []).append(node)
-        for (reason, stored), members in groups.items():
-            graph = hold(graph, members, reason, stored=stored)
-        return graph
+    Lowering gives several that do. A node with weights is matched with one that has them, and any other with one that
+    is integer, if there is one.
+    """
 
-    graph = held(graph, [node for node in graph.nodes if node.op in WEIGHT_OPS], layers)
-    # Most other ops follow their layers into float.
-    now = place(graph)
-    return held(graph, [node for node in graph.nodes if node in now.integer or node in now.stored], others)
+    def key(graph: Graph, node: Node) -> tuple[str, bool]:
+        return node.label, node.op in WEIGHT_OPS or weight_count(graph, node) > 0
+
+    known = {key(before.graph, node): node for node in before.graph.nodes if node in before.reasons}
+    known |= {key(before.graph, node): node for node in before.graph.nodes if node in before.integer}
+    return {node: twin for node in graph.nodes if not node.pin and (twin := known.get(key(graph, node)))}
 
 
-def _dynamic_alike(candidate: Candidate, before: Placement, steps: frozenset[str]) -> Candidate:
-    graph, labels = candidate.plan.graph, {node.label for node in before.dynamic}
-    nodes = [node for node in graph.nodes if node.label in labels and can_be_dynamic(graph, node)]
-    return refitted(candidate, place(with_run_time_scales(graph, nodes)), candidate.steps | steps)
+def _way_like(twin: Node, before: Placement, node: Node) -> Way:
+    way = present_way(before, twin)
+    return FLOAT_RESULT if way is STATIC and (node.op, twin.op) == ("Conv", "Gemm") else way

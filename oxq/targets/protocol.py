@@ -9,6 +9,7 @@ import onnx
 
 from oxq.facts.parts import FloatNode, Kernels
 from oxq.models.runnable import Executable
+from oxq.ops.rates import WITH_VNNI, Rates
 from oxq.runtime import Arithmetic
 
 
@@ -63,6 +64,8 @@ class Target:
     #: Every op runs in integers, on fixed shapes.
     whole_graph: bool = False
     activation_bits: tuple[int, ...] = (8, 16)
+    #: The cost model's rates on each kind of CPU that it may run on.
+    cpus: tuple[Rates, ...] = field(default=(WITH_VNNI,), compare=False)
 
     @property
     def arithmetic(self) -> Arithmetic:

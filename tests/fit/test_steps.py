@@ -14,7 +14,7 @@ def test_range_search_clips_a_long_tail():
 
 
 @pytest.mark.parametrize("kind", ["conv", "dense"])
-def test_compensated_rounding_uses_correlated_inputs(kind):
+def test_gptq_uses_correlated_inputs(kind):
     s = Sketch("N", 64, 6, 6) if kind == "conv" else Sketch("N", 36, 64)
     weights = s.filters(16, 64) * np.where(np.arange(64) == 0, 30, 1)
     model = s.model(s.Conv(s.x, weights[:, :, None, None]) if kind == "conv" else s.MatMul(s.x, weights.T))

@@ -142,7 +142,7 @@ def test_tuning_times_its_alternatives_with_the_library(monkeypatch):
     for seconds in ("_HEAT_SECONDS", "_FINAL_SECONDS"):
         monkeypatch.setattr(import_module("oxq.search.tune"), seconds, 0)
     s = Sketch("N", 8, 12, 12)
-    model, feeds = s.model(s.conv(s.swish(s.conv(s.x, 8, 16)), 16, 16)), s.feeds(8)
+    model, feeds = s.model(s.conv(s.swish(s.conv(s.x, 8, 32)), 32, 16)), s.feeds(8)
     result = oxq.quantize(model, feeds, fast=True, fused_ops=True, tune=True)
     assert result.report.tuning.alternatives >= 2
     assert decibels(collect(model, feeds), collect(result.model, feeds, fused=True)) > 28

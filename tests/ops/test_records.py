@@ -128,7 +128,7 @@ def test_a_global_pool_has_a_scale_of_its_own():
 @pytest.mark.parametrize(
     ("op", "reason"),
     [
-        (lambda s, x: s.Sin(x), "Sin: onnxruntime has no integer kernel"),
+        (lambda s, x: s.Atan(x), "Atan: onnxruntime has no integer kernel"),
         (lambda s, x: s.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="cubic"), "cubic"),
         (lambda s, x: s.AveragePool(x, kernel_shape=[2, 2], dilations=[2, 2]), "dilations"),
         (lambda s, x: s.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1), "ceil"),
@@ -157,4 +157,4 @@ def test_an_op_of_another_domain_is_no_error():
 @pytest.mark.parametrize("clamp", [lambda s, y: s.Relu(y), lambda s, y: s.Clip(y, -0.5, 0.5)])
 def test_a_gemm_stays_integer_before_a_float_clamp(clamp):
     s = Sketch("N", 8)
-    assert_integer(quantized(s, s.Sin(clamp(s, s.dense(s.x, 8, 16)))))
+    assert_integer(quantized(s, s.Atan(clamp(s, s.dense(s.x, 8, 16)))))

@@ -62,7 +62,7 @@ def test_a_plan_for_an_input_with_several_readers(tmp_path, order):
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_plan_of_each_format_still_opens(version):
     """These fixtures must never be made again: they stand for the plans that users keep."""
     kept = FIXTURES / f"plan-{version}"
@@ -98,7 +98,7 @@ def test_edits_take_effect(edited):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda plan: plan.update(format=4, novelty=1), "format 4.*Upgrade"),
+        (lambda plan: plan.update(format=5, novelty=1), "format 5.*Upgrade"),
         (lambda plan: plan["weights"].update(sha256="0"), "not the file that was saved"),
         (lambda plan: plan["weights"].update(name="gone.onnx"), "Cannot read .*gone.onnx"),
         (lambda plan: plan["tensors"]["x"].update(scale=-1), "not a valid plan.*scale"),

@@ -40,6 +40,8 @@ def test_the_page_shows_everything_sorts_and_loads_nothing(browser, command, tmp
     names = texts(browser, "#layers tbody td:nth-child(2)")
     assert len(names) == len(texts(browser, "#depth circle")) == len(texts(browser, "#map .cell")) > 14
     assert len(texts(browser, "#culprits li")) == len(texts(browser, "#histograms svg")) == 5
+    flags = texts(browser, "#points tbody td:first-child")
+    assert flags[0].startswith("--point 1") and len(flags) == len(texts(browser, "#frontier .estimated")) > 2
     assert {"Conv", "QLinearConv"} <= set(texts(browser, "#times td"))
     assert browser.execute_script("return [...document.images].map(image => image.naturalWidth)") == [28] * 4
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0

@@ -1,7 +1,5 @@
 """Seeded properties on random networks."""
 
-from collections import Counter
-
 import numpy as np
 import onnx
 from graphs import Sketch, graph_of, run, sqnr
@@ -9,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxq
+from oxq.allocate.ways import FLOAT
 from oxq.config import STEPS as STEP_NAMES
 from oxq.graph.protos import write_model
-from oxq.plan import place
-from oxq.rewrites.lower import lower
 from oxq.rewrites.normalize import normalize
-from oxq.stages import ACCURACY_STAGES, Lowered, calibrated
+from oxq.rewrites.suiting import suited
+from oxq.stages import Job, build, calibrated, with_accuracy_steps
 from oxq.targets import TARGETS
 
 C = 6
@@ -144,13 +142,12 @@ def test_every_float_rewrite_keeps_the_outputs(network):
     graph = normalize(graph_of(model))
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
     assert all(node.origins for node in graph.nodes)
-    graph = lower(graph, feeds[0])[0]
-    assert sqnr(model, write_model(graph), feeds[:1]) > 90
-    start = Lowered(place(graph), Counter(), feeds, TARGETS["cpu"], frozenset(STEP_NAMES), ())
-    candidate = calibrated(start, start.placement)
-    for stage in ACCURACY_STAGES[:-1]:
-        candidate = stage.propose(candidate, stage.steps) or candidate
-    graph = candidate.plan.graph
+    assert sqnr(model, write_model(suited(graph, TARGETS["cpu"], feeds[0])), feeds[:1]) > 90
+    steps = frozenset(STEP_NAMES) - {"rounding", "bias-correction"}
+    calibration = with_accuracy_steps(calibrated(graph, Job(feeds, TARGETS["cpu"], ()), steps), steps)
+    placement = calibration.placement
+    some = {node: FLOAT for node in placement.graph.nodes if node in placement.integer and s.rng.random() < 0.3}
+    graph = build(calibration, some, dict.fromkeys(some, "a test")).plan.graph
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
     assert_lineage_holds(graph_of(model), graph, feeds[0])
 

@@ -10,11 +10,8 @@ from graphs import FIXTURE, SAMPLES, Sketch, assert_integer, collect, decibels, 
 from onnx import helper
 
 import oxq
-from oxq.graph import Builder, rewrite
 from oxq.graph.protos import write_model
-from oxq.plan import hold
-from oxq.rewrites.lower import lower
-from oxq.rewrites.lower.pixel_packing import unpack_pixels
+from oxq.rewrites.lower import as_layers, lower
 from oxq.rewrites.normalize import normalize
 
 EXACT_DB = 100
@@ -34,9 +31,10 @@ def ops(graph):
 
 def lowered(s, output):
     """Which rewrites apply. They must keep the result, at other sizes of the free axes too."""
-    graph, applied = lower(normalized(s, output), s.feeds(1, H=32, W=32)[0])
-    assert sqnr(s.model(output), write_model(graph), s.feeds(1) + s.feeds(1, N=1, H=7, W=9)) > EXACT_DB
-    return applied
+    graph, applied = as_layers(normalized(s, output))
+    fast = lower(graph, s.feeds(1, H=32, W=32)[0])
+    assert sqnr(s.model(output), write_model(fast.graph), s.feeds(1) + s.feeds(1, N=1, H=7, W=9)) > EXACT_DB
+    return applied + fast.rewrites
 
 
 def test_batch_norm_pad_and_transposes_vanish_into_convs():
@@ -259,20 +257,7 @@ def test_a_sum_of_single_pixels_in_two_layouts_settles():
     assert quantized(s, y).report.kernels.integer == 1
 
 
-@pytest.mark.parametrize(("channels", "outputs", "settings"), [(3, 8, {"strides": [2, 2]}), (8, 8, {"group": 8})])
-def test_packed_pixels_can_be_unpacked(channels, outputs, settings):
-    s = Sketch("N", channels, 64, 64)
-    model, feeds = s.model(s.conv(s.x, channels, outputs, 3, **settings)), s.feeds(1)
-    graph, applied = lower(normalize(graph_of(model)), feeds[0])
-    graph = hold(graph, graph.nodes, "a test")
-    assert applied["pack_pixels"] == rewrite(graph, [unpack_pixels])["unpack_pixels"] == 1
-    assert sqnr(model, write_model(graph), feeds) > 100
-
-
-def test_pixels_with_gains_of_their_own_stay_packed():
-    s = Sketch("N", 3, 64, 64)
-    graph = lower(normalize(graph_of(s.model(s.conv(s.x, 3, 8, 3, strides=[2, 2])))), s.feeds(1)[0])[0]
-    (conv,) = (node for node in graph.nodes if node.op == "Conv")
-    gains = s.rng.uniform(0.5, 1, (graph.size(conv.inputs[0], 1), 1, 1))
-    graph.redirect(conv.inputs[0], Builder(graph, conv).op("Mul", conv.inputs[0], gains), [conv])
-    assert not rewrite(hold(graph, graph.nodes, "a test"), [unpack_pixels])
+def test_the_tensor_between_two_packed_convs_keeps_its_own_range():
+    s = Sketch("N", 8, 64, 64)
+    result = quantized(s, s.conv(s.conv(s.x, 8, 8, 3, gain=30.0), 8, 8, 3), fast=True, least_db=30)
+    assert result.report.rewrites["pack_pixels"] == 2

@@ -1,5 +1,7 @@
 """A budget is met with the fewest blocks in float."""
 
+import re
+
 import numpy as np
 import pytest
 from graphs import Sketch, collect, decibels, kernels, sqnr
@@ -25,7 +27,8 @@ def test_a_budget_floats_only_the_harmful_blocks_and_holds_for_every_output(fast
     feeds = s.feeds(48)
     assert oxq.quantize(model, feeds, fast=fast).report.sqnr_db > 28, "pooled, the outputs would already pass"
     result = oxq.quantize(model, feeds, fast=fast, min_sqnr=28)
-    assert sorted(block.name for block in result.report.budget.floated) == ["difference", "twins"]
+    assert [node.name for node in result.report.float_nodes] == ["twins", "difference"]
+    assert "twins" in [block.name for block in result.report.budget.floated]
     assert min(output.sqnr_db for output in result.report.outputs) >= 28
     assert sqnr(model, result.model, s.feeds(4)) > 27
     assert (result.report.kernels.integer, result.report.kernels.total) == (3, 5)
@@ -80,4 +83,25 @@ def test_a_metric_of_the_users_own():
 
     result = oxq.quantize(model, s.feeds(), metric=metric, max_drop=4)
     assert metric(result.model) >= 26
-    assert len(result.report.budget.floated) == 2
+    assert [node.name for node in result.report.float_nodes] == ["twins", "difference"]
+
+
+def close_classes(count):
+    s = Sketch("N", 16)
+    hidden = s.Relu(s.dense(s.Relu(s.dense(s.x, 16, 32)), 32, 32))
+    model = s.model(s.Gemm(hidden, s.filters(1, 32) + 0.05 * s.filters(6, 32), transB=1))
+    return model, np.float32(s.normal(count, 16)), np.float32(s.normal(4000, 16))
+
+
+def test_a_budget_holds_on_new_samples():
+    model, rows, fresh = close_classes(2000)
+    result = oxq.quantize(model, rows, fast=True, min_agreement=96)
+    want, got = (collect(each, [{"x": fresh}])[0].argmax(axis=1) for each in (model, result.model))
+    assert result.report.budget.floated and np.mean(want == got) >= 0.96
+
+
+def test_a_limit_that_the_samples_cannot_show_is_a_warning_with_the_number_that_would():
+    model, rows, _ = close_classes(64)
+    warnings = oxq.quantize(model, rows, fast=True, min_agreement=97).report.warnings
+    (warning,) = [each for each in warnings if "cannot show" in each]
+    assert int(re.search(r"About (\d+) new ones", warning)[1]) > 64

@@ -9,11 +9,11 @@ from oxq.search import exactness
 
 
 def drops_the_sign(graph, node):
-    return node.op == "Sin" and bool(Builder(graph, node).op("Abs", node.inputs[0], out=node.output))
+    return node.op == "Atan" and bool(Builder(graph, node).op("Abs", node.inputs[0], out=node.output))
 
 
 def breaks_the_shape(graph, node):
-    return node.op == "Sin" and bool(Builder(graph, node).op("Reshape", node.inputs[0], [7, 7], out=node.output))
+    return node.op == "Atan" and bool(Builder(graph, node).op("Reshape", node.inputs[0], [7, 7], out=node.output))
 
 
 @pytest.mark.parametrize("rule", [drops_the_sign, breaks_the_shape])
@@ -21,7 +21,7 @@ def test_a_faulty_rewrite_is_found_left_out_and_named(monkeypatch, rule):
     monkeypatch.setattr(normalize, "_SPELLING", (rule, *normalize._SPELLING))
     monkeypatch.setattr(exactness, "NORMALIZATIONS", (rule.__name__, *exactness.NORMALIZATIONS))
     s = Sketch("N", 8)
-    result = quantized(s, s.Sin(s.dense(s.x, 8, 4)))
+    result = quantized(s, s.Atan(s.dense(s.x, 8, 4)))
     assert_integer(result)
     (warning,) = [warning for warning in result.report.warnings if "left out" in warning]
     assert rule.__name__ in warning

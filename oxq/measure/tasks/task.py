@@ -147,5 +147,5 @@ def nearness(odds: Array) -> Array:
 
 
 def per_probability(p: Array) -> Array:
-    """The slope of the log-odds."""
+    """The derivative of the log-odds."""
     return np.asarray(1 / np.maximum(p * (1 - p), 1e-5))

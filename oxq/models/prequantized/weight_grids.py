@@ -6,7 +6,7 @@ import numpy as np
 
 from oxq.graph import Array, Graph
 from oxq.graph.layers import as_layer
-from oxq.graph.style import WeightGrid
+from oxq.graph.spec import WeightGrid
 from oxq.models.prequantized.lifting import PER_CHANNEL
 from oxq.ops import REARRANGEMENTS, final_readers, source_of
 from oxq.ops.qdq import DQ, Q, grids_of
@@ -28,7 +28,7 @@ def note_weight_grids(graph: Graph) -> None:
         if dtype != np.int32:
             scales, points = np.array([g.scale for g in grids], np.float32), np.array([g.zero_point for g in grids])
             for reader in final_readers(graph, node.output):
-                graph.restyle(reader, weights=WeightGrid(scales, points, dtype != np.uint8))
+                graph.specify(reader, weights=WeightGrid(scales, points, dtype != np.uint8))
 
 
 def settle_weight_grids(graph: Graph, *, final: bool) -> None:
@@ -41,14 +41,14 @@ def settle_weight_grids(graph: Graph, *, final: bool) -> None:
             rows = weights.swapaxes(0, 1).reshape(weights.shape[1], -1)
         else:
             continue
-        given = node.style.weights
+        given = node.spec.weights
         grid = given if given and codes_on(rows, given) is not None else _recovered(rows)
         source = graph.producer(source_of(graph, node.inputs[0]))
-        node = graph.restyle(node, weights=grid if final else grid or given)
+        node = graph.specify(node, weights=grid if final else grid or given)
         if final and given and not grid:
             graph.update(node, held=_OFF_GRID)
         elif final and source and source.held == PER_CHANNEL:
-            graph.update(graph.restyle(node, stored=True), held=PER_CHANNEL)
+            graph.update(graph.specify(node, stored=True), held=PER_CHANNEL)
 
 
 def codes_on(rows: Array, grid: WeightGrid) -> Array | None:

@@ -54,8 +54,8 @@ def _corners(node: Node) -> tuple[float, float]:
 _CURVE = Trait.UNARY | Trait.PER_CHANNEL
 
 RECORDS = (
-    Op("Relu", _CURVE, pattern=clamp, form=Form.CLAMP, passes_gains=_starts_at_zero, cost=0),
-    Op("Clip", _CURVE, pattern=clamp, form=Form.CLAMP, passes_gains=_starts_at_zero, cost=0),
+    Op("Relu", _CURVE, pattern=clamp, form=Form.CLAMP, passes_gains=_starts_at_zero),
+    Op("Clip", _CURVE, pattern=clamp, form=Form.CLAMP, passes_gains=_starts_at_zero),
     Op("HardSigmoid", _CURVE | Trait.GATES, pattern=hard_sigmoid, form=Form.HARD_SIGMOID, span=_corners),
     Op("Sigmoid", _CURVE | Trait.GATES | Trait.SQUASHES | Trait.FUSES, pattern=table, span=lambda _: _SIGMOID_SPAN),
     Op("Tanh", _CURVE, pattern=table, form=Form.TANH, span=lambda _: _TANH_SPAN),

@@ -75,7 +75,7 @@ RECORDS = (
     Op("GlobalAveragePool", _AVERAGE, pattern=global_pool, passes_gains=_is_channel_axis),
     Op("AveragePool", _AVERAGE, pattern=average_pool, passes_gains=_is_channel_axis),
     *(
-        _moving(name, Trait.RESHAPES | Trait.REARRANGES, cost=0)
+        _moving(name, Trait.RESHAPES | Trait.REARRANGES)
         for name in ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
     ),
     *(_moving(name, Trait.REARRANGES) for name in ("Transpose", "DepthToSpace", "SpaceToDepth", "Expand", "Tile")),

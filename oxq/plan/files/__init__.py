@@ -66,7 +66,7 @@ def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Sourc
         contents = {weights: lambda: [content], weights.with_name(f"{weights.name}.data"): data}
     first, *others = (FileRef(name.name, writing.digest_of(chunks())) for name, chunks in contents.items())
     file = PlanFile(
-        format=FORMAT if others else format_of(decisions.plan),
+        format=format_of(decisions.plan, has_data=bool(others)),
         model_sha256=source.sha256,
         weights=first,
         data=others[0] if others else None,

@@ -10,8 +10,6 @@ from oxq.graph import Graph, Grid, Need, Node
 from oxq.graph.layers import as_layer
 from oxq.graph.operands import blends
 from oxq.ops import ON_CODES
-from oxq.ops.record import Trait
-from oxq.ops.table import op_of
 from oxq.plan import Placement, Plan, place
 from oxq.plan.derived import derived_grid
 from oxq.plan.files.formats import NodeDecision, PlanFile, TensorDecision
@@ -61,12 +59,12 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
     for node in graph.nodes:
         decision = file.nodes.get(node.name)
         if decision and decision.precision == "integer":
-            graph.restyle(node, need=Need.ALWAYS, truncates=file.format == 1 and blends(node))
+            graph.specify(node, need=Need.ALWAYS, truncates=file.format == 1 and blends(node))
         elif decision:
             is_dynamic = decision.precision == "dynamic"
             if is_dynamic and not (can_be_dynamic(graph, node) and stored.target.on_cpu_kernels):
                 raise OxqError(f"In the plan {where}, {node.op} {node.name!r} cannot have the precision dynamic.")
-            marked = graph.restyle(node, stored=is_dynamic or decision.precision == "weights", dynamic=is_dynamic)
+            marked = graph.specify(node, stored=is_dynamic or decision.precision == "weights", dynamic=is_dynamic)
             graph.update(marked, held=decision.reason or "the plan says so")
         elif node in stored.placement.integer and not node.pin:
             raise OxqError(f"The plan {where} has no entry for the node {node.name!r}. Put it back, with a precision.")
@@ -89,8 +87,7 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
 
 
 def _has_weights(graph: Graph, placement: Placement, node: Node) -> bool:
-    is_table = node in placement.stored and Trait.NESTS not in op_of(node).traits
-    return is_table or as_layer(graph, node) is not None
+    return placement.is_table(node) or as_layer(graph, node) is not None
 
 
 def _grids(plan: Plan, decisions: Mapping[str, TensorDecision], where: str) -> dict[str, Grid]:

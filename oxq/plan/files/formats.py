@@ -11,10 +11,12 @@ from oxq.facts.parts import Block
 from oxq.graph.grid import LEAST_SCALE, MOST_SCALE
 from oxq.graph.integer_io import Coding
 from oxq.graph.operands import blends
+from oxq.ops import Trait, op_of
 from oxq.plan import Plan
 
 #: Format 2 adds the precision "dynamic", and rounds a linear Resize to nearest. Format 3 adds `data`.
-FORMAT: Final = 3
+#: Format 4 gives the precision "weights" to any op that reads a large constant.
+FORMAT: Final = 4
 
 
 class _Entry(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -60,7 +62,7 @@ class TensorDecision(_Entry):
 
 
 class PlanFile(_Entry):
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     model_sha256: str
     weights: FileRef
     made: Provenance
@@ -70,10 +72,15 @@ class PlanFile(_Entry):
     data: FileRef | None = None
 
 
-def format_of(plan: Plan) -> Literal[1, 2]:
-    """Format 1 wherever that means the same, since earlier releases read it too."""
+def format_of(plan: Plan, *, has_data: bool) -> Literal[1, 2, 3, 4]:
+    """Give the earliest format that means the same, since earlier releases read it too."""
+    others = [node for node in plan.placement.stored if node.output not in plan.weights]
+    if any(Trait.NESTS not in op_of(node).traits for node in others):
+        return 4
+    if has_data:
+        return 3
     resizes = [node for node in plan.placement.integer if blends(node)]
-    if any(node.style.truncates for node in resizes):
+    if any(node.spec.truncates for node in resizes):
         return 1
     return 2 if plan.placement.dynamic or resizes else 1
 

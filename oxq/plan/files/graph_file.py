@@ -14,7 +14,7 @@ from oxq.facts.parts import Block
 from oxq.graph import Grid, Pin
 from oxq.graph.lineage import read_lineage, write_lineage
 from oxq.graph.protos import metadata, read_graph, read_type, write_model, write_type
-from oxq.graph.style import Style, WeightGrid
+from oxq.graph.spec import Spec, WeightGrid
 from oxq.plan import Plan, Weights, place
 from oxq.plan.files.formats import Decisions, Provenance
 from oxq.targets import TARGETS
@@ -50,9 +50,9 @@ def write_graph_file(decisions: Decisions) -> onnx.ModelProto:
     lineage = write_lineage({name: graph.lineage[name] for name in tensors if name in graph.lineage})
     notes = _Notes({}, {}, {n: (g.scale, g.zero_point) for n, g in graph.pins.items()}, lineage, decisions.blocks)
     for node in nodes:
-        given = node.style.weights
+        given = node.spec.weights
         grid = (float(given.scales[0]), int(given.zero_points[0])) if given and given.scales.size == 1 else None
-        notes.nodes[_key(node.outputs)] = _NodeNotes(node.name, node.origins, node.style.bits, bool(node.pin), grid)
+        notes.nodes[_key(node.outputs)] = _NodeNotes(node.name, node.origins, node.spec.bits, bool(node.pin), grid)
     for output, weights in plan.weights.items():
         arrays = {f.name: value for f in fields(weights) if (value := getattr(weights, f.name)) is not None}
         notes.weights[output] = {key: graph.fresh(f"{output}/{key}") for key in arrays}
@@ -74,12 +74,12 @@ def read_graph_file(model: onnx.ModelProto, provenance: Provenance) -> Decisions
     }
     for node in graph.nodes:
         note = notes.nodes[_key(node.outputs)]
-        style = Style(bits=note.bits)
+        spec = Spec(bits=note.bits)
         if note.constant_grid:
             scale, zero_point = note.constant_grid
-            style = replace(style, weights=WeightGrid(np.array([scale], np.float32), np.array([zero_point]), False))
+            spec = replace(spec, weights=WeightGrid(np.array([scale], np.float32), np.array([zero_point]), False))
         attrs = {**node.attrs, "pin": Pin()} if note.is_pin else node.attrs
-        graph.update(node, name=note.name, origins=note.origins, attrs=attrs, style=style)
+        graph.update(node, name=note.name, origins=note.origins, attrs=attrs, spec=spec)
     target = TARGETS[provenance.options.get("target", "cpu")]
     return Decisions(Plan(place(graph), {}, weights, target, calibrated=False), provenance, notes.blocks)
 

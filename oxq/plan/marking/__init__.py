@@ -12,9 +12,10 @@ from oxq.patterns.replacements import replace_subgraphs as replace_subgraphs
 from oxq.patterns.survey import Survey
 from oxq.patterns.survey import survey as survey
 from oxq.plan.marking.claims import apply_claims
+from oxq.plan.marking.exact import keep_exact_values
 from oxq.plan.marking.overrides import apply_overrides, convert_between_widths
 from oxq.plan.marking.target import suit_target
-from oxq.plan.placement import can_be_dynamic, with_run_time_scales
+from oxq.plan.placement import can_be_dynamic, with_dynamic_quantization
 from oxq.targets import target_of
 
 
@@ -22,6 +23,8 @@ def mark(source: Graph, found: Survey, ops: Mapping[str, str], config: Config) -
     """`ops` gives the type of each node of the user's model, by name."""
     graph, target = source.copy(), target_of(config)
     suit_target(graph, target, config.activation_bits)
+    if not target.whole_graph:
+        keep_exact_values(graph)
     apply_claims(graph, found.own, target)
     overrides = [*config.overrides, *(Override(glob, "float") for glob in config.keep_float)]
     apply_overrides(graph, overrides, found, ops, target)
@@ -30,5 +33,5 @@ def mark(source: Graph, found: Survey, ops: Mapping[str, str], config: Config) -
         lstms = [node for node in graph.nodes if node.op == "LSTM" and not node.held and can_be_dynamic(graph, node)]
         if not lstms:
             raise OxqError("integer_lstm finds no LSTM that is large, outside any subgraph, and not kept in float.")
-        return with_run_time_scales(graph, lstms)
+        return with_dynamic_quantization(graph, lstms)
     return graph

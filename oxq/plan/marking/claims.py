@@ -17,7 +17,7 @@ def apply_claims(graph: Graph, claims: Sequence[Claim], target: Target) -> None:
             keep_in_float(graph, claim.nodes, reason, stored=claim.need is Need.STORED)
         elif claim.need is not Need.PARTS:
             for node in current(graph, claim.nodes):
-                graph.restyle(node, need=claim.need)
+                graph.specify(node, need=claim.need)
     # Each tensor's group: those that share a scale with it. A fixed range holds for its whole group.
     groups: dict[str, list[str]] = {}
     fixed: dict[str, tuple[float, float]] = {}

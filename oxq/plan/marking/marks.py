@@ -18,7 +18,7 @@ def current(graph: Graph, nodes: Iterable[Node]) -> list[Node]:
 def keep_in_float(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = False) -> None:
     for node in current(graph, nodes):
         if not node.pin:
-            graph.update(graph.restyle(node, stored=stored, need=None), held=reason)
+            graph.update(graph.specify(node, stored=stored, need=None), held=reason)
 
 
 def results_of(graph: Graph, nodes: Iterable[Node]) -> list[str]:
@@ -46,10 +46,10 @@ def pin_tensor(graph: Graph, tensor: str, pin: Pin) -> None:
 
 def pin_builder(graph: Graph, beside: Node) -> Builder:
     build = Builder(graph, beside)
-    build.held, build.style = "", replace(beside.style, weights=None)
+    build.held, build.spec = "", replace(beside.spec, weights=None)
     return build
 
 
 def fix_range(graph: Graph, tensor: str, span: tuple[float, float], target: Target) -> None:
-    bits = (graph.producer(tensor) or graph.readers(tensor)[0]).style.bits
+    bits = (graph.producer(tensor) or graph.readers(tensor)[0]).spec.bits
     pin_tensor(graph, tensor, Pin(Grid.covering(*span, bits, symmetric=target.symmetric)))

@@ -32,7 +32,7 @@ def apply_overrides(
             "percentile": override.percentile,
         }
         for node in current(graph, nodes):
-            graph.restyle(node, **{key: value for key, value in changes.items() if value is not None})
+            graph.specify(node, **{key: value for key, value in changes.items() if value is not None})
         if override.quantize_pool_output is not None:
             _set_pools(graph, override, nodes)
     # These come last, since they add nodes and rename tensors.
@@ -48,7 +48,7 @@ def _set_precision(graph: Graph, override: Override, nodes: list[Node]) -> None:
         bits, around = int(override.precision.removesuffix("-bit")), match(graph).around
         for node in current(graph, nodes):
             has_form = node in around and around[node][0].can_be_forced
-            graph.update(graph.restyle(node, bits=bits, need=Need.ALWAYS if has_form else node.style.need), held="")
+            graph.update(graph.specify(node, bits=bits, need=Need.ALWAYS if has_form else node.spec.need), held="")
 
 
 def _set_pools(graph: Graph, override: Override, nodes: list[Node]) -> None:
@@ -57,7 +57,7 @@ def _set_pools(graph: Graph, override: Override, nodes: list[Node]) -> None:
         raise OxqError(f"The override for {override.match!r} sets quantize_pool_output, but matches no pool.")
     for pool in pools:
         if override.quantize_pool_output:
-            graph.update(graph.restyle(current(graph, [pool])[0], need=Need.ALWAYS), held="")
+            graph.update(graph.specify(current(graph, [pool])[0], need=Need.ALWAYS), held="")
             continue
         # Whatever ran in integers on the pool's output would have to round it first.
         readers = [reader.output for reader in final_readers(graph, pool.output, REARRANGEMENTS)]
@@ -71,15 +71,15 @@ def _reads(graph: Graph, node: Node, tensor: str) -> bool:
 
 def convert_between_widths(graph: Graph, target: Target) -> None:
     """An 8-bit kernel cannot read 16-bit codes. QNN also wants one width on both sides of every op."""
-    if not target.whole_graph and all(node.style.bits == 8 for node in graph.nodes):
+    if not target.whole_graph and all(node.spec.bits == 8 for node in graph.nodes):
         return
     integer = {node.name for node in place(graph).integer}
     for tensor in [name for node in graph.nodes if node.name in integer for name in node.outputs]:
         producer = graph.producer(tensor)
         assert producer is not None
         readers = [node for node in graph.value_readers(tensor) if node.name in integer]
-        others = [node for node in readers if node.style.bits != producer.style.bits and not node.pin]
-        if others and (target.whole_graph or producer.style.bits == 16):
+        others = [node for node in readers if node.spec.bits != producer.spec.bits and not node.pin]
+        if others and (target.whole_graph or producer.spec.bits == 16):
             graph.redirect(tensor, pin_builder(graph, others[0]).pin(tensor, Pin(tie=f"{tensor}/converted")), others)
         elif target.whole_graph and producer.op in WEIGHT_OPS and not readers:
             pin_tensor(graph, tensor, Pin(tie=tensor))  # A Gemm would hand over floats.

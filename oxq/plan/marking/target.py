@@ -24,7 +24,7 @@ def suit_target(graph: Graph, target: Target, bits: int) -> None:
             raise OxqError(
                 f"{target.runtime.name} runs no If, Loop or Scan, and the model has {node.op} {node.label!r}."
             )
-        graph.restyle(node, bits=bits, need=Need.ALWAYS if is_float and (target.whole_graph or has_weights) else None)
+        graph.specify(node, bits=bits, need=Need.ALWAYS if is_float and (target.whole_graph or has_weights) else None)
     for node in graph.nodes if target.rounded_ops else ():
         if node in graph and (gated := self_gate(graph, node)):
             _leave_to_runtime(graph, node, gated, target)
@@ -45,7 +45,7 @@ def _leave_to_runtime(graph: Graph, node: Node, gated: SelfGate, target: Target)
 def _check_imported(node: Node, target: Target) -> None:
     """Scales that a model came with are kept exactly, or not at all."""
     advice = "Choose another target, or start from the float model."
-    grid, weights = node.pin and node.pin.grid, node.style.weights
+    grid, weights = node.pin and node.pin.grid, node.spec.weights
     if grid and (grid.bits not in target.activation_bits or (target.symmetric and grid.zero_point != 128)):
         found = f"{grid.bits}-bit, with its zero at code {grid.zero_point} of 0 to {grid.top}"
         raise OxqError(f"The tensor at {node.label!r} is {found}, which {target.runtime.name} cannot run. {advice}")

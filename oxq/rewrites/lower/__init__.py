@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
 
 from oxq.graph import Feed, Graph, Node, Rule, rewrite
 from oxq.graph.operands import blends
@@ -13,57 +14,94 @@ from oxq.plan import hold, place
 from oxq.rewrites.lower.broadcast import scale_and_shift_as_conv, spread_constants, spread_gate
 from oxq.rewrites.lower.channel_padding import pad_channels
 from oxq.rewrites.lower.conv_transpose import conv_transpose_as_conv
+from oxq.rewrites.lower.float_result import conv_as_gemm
 from oxq.rewrites.lower.layout import pool_channels_last
 from oxq.rewrites.lower.pixel_packing import pack_pixels
 from oxq.rewrites.lower.resize import conv_before_resize, resize_as_gathers
+from oxq.rewrites.lower.sources import traced_back
 from oxq.rewrites.normalize.reshapes import merge_reshapes
 from oxq.rewrites.normalize.transposes import merge_transposes
 
-__all__ = ["LOWERINGS", "OPTIONAL", "lower", "spread_constants"]
-
+Known = TypeVar("Known")
 #: The rewrites that only buy speed, and so may be left out where a CPU disagrees.
 OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate))
-LOWERINGS = (
-    *OPTIONAL,
-    *(
-        rule.__name__
-        for rule in (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
-    ),
-)
+_OTHERS = (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
+LOWERINGS = (*OPTIONAL, *(rule.__name__ for rule in _OTHERS))
 _UNROUNDED = "onnxruntime's 8-bit kernel for it rounds down, which the model that it came in does not"
 
 
-def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
-    """The lowered graph, and how often each rewrite applied. `example` tells how large the free axes tend to be."""
+@dataclass(frozen=True)
+class Lowered:
+    graph: Graph
+    rewrites: Counter[str]
+    #: For each tensor, the one before lowering whose values it has.
+    sources: dict[str, str]
+
+    def inherited(self, known: Mapping[str, Known]) -> dict[str, Known]:
+        """Extend what is known of the tensors before lowering to those after it."""
+        return {name: known[source] for name, source in self.sources.items() if source in known}
+
+
+def as_layers(source: Graph, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
+    """Write as Convs what can run as one, and count the rewrites. This comes before any precision is assigned."""
     graph = source.copy()
-    if any(node.style.weights for node in graph.nodes):
-        # The other rewrites would rearrange the weights that it came with, or round values that it does not.
+    if _came_quantized(graph):
         applied = rewrite(graph, [conv_transpose_as_conv])
         rewrite(graph, [merge_transposes, merge_reshapes])
         return hold(graph, filter(blends, graph.nodes), _UNROUNDED), applied
+    applied = rewrite(graph, _allowed(without, conv_transpose_as_conv, conv_before_resize))
+    if scale_and_shift_as_conv.__name__ not in without:
+        applied += _on_nodes(graph, scale_and_shift_as_conv, _integer_nodes(graph))
+    rewrite(graph, _allowed(without, merge_transposes, merge_reshapes))
+    return graph, applied
 
-    def allowed(*rules: Rule) -> list[Rule]:
-        return [rule for rule in rules if rule.__name__ not in without]
 
-    applied = rewrite(graph, allowed(conv_transpose_as_conv, conv_before_resize))
+def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> Lowered:
+    """Give the integer nodes their fastest kernels. `example` tells how large the free axes tend to be."""
+    graph, applied = source.copy(), Counter[str]()
+    if not _came_quantized(graph):
+        integer = _integer_nodes(graph)
+        if pad_channels.__name__ not in without:
+            applied[pad_channels.__name__] = pad_channels(graph, integer, element_counts(graph, example))
+        outputs = {node.output for node in integer}  # Padding replaces nodes, but not their tensors.
+        for rule in _allowed(without, pack_pixels, resize_as_gathers, spread_gate, pool_channels_last):
+            applied += _on_nodes(graph, rule, {node for node in graph.nodes if node.output in outputs})
+    rewrite(graph, [conv_as_gemm])
+    # Merging the changes of layout removes the links to the old tensors, so those are followed first.
+    sources = traced_back(graph, unlowered(source).sources)
+    rewrite(graph, _allowed(without, merge_transposes, merge_reshapes))
+    spread_constants(graph, _near_integers(graph))
+    return Lowered(graph, +applied, traced_back(graph, sources))
 
-    @cache
-    def integer_after(rewrites: int) -> set[Node]:
-        """Placing is slow, and most rules change nothing."""
-        integer = {node for node in place(graph).integer if node.style.bits == 8}
-        # As Gathers, a blend of codes runs on them whatever comes after it.
-        return integer | {node for node in graph.nodes if blends(node) and graph.producer(node.inputs[0]) in integer}
 
-    def on_integer_nodes(rule: Rule) -> None:
-        if rule.__name__ not in without:
-            integer = integer_after(applied.total())
-            applied[rule.__name__] += sum(rule(graph, n) for n in graph.nodes if n in integer and n in graph)
+def unlowered(graph: Graph) -> Lowered:
+    tensors = (*graph.inputs, *(name for node in graph.nodes for name in node.outputs))
+    return Lowered(graph, Counter(), {name: name for name in tensors})
 
-    on_integer_nodes(scale_and_shift_as_conv)
-    if pad_channels.__name__ not in without:
-        sizes = element_counts(graph, example)
-        applied[pad_channels.__name__] = pad_channels(graph, integer_after(applied.total()), sizes)
-    for rule in (pack_pixels, resize_as_gathers, spread_gate, pool_channels_last):
-        on_integer_nodes(rule)
-    rewrite(graph, allowed(merge_transposes, merge_reshapes))
-    return graph, +applied
+
+def _came_quantized(graph: Graph) -> bool:
+    """Most rewrites would rearrange the weights that such a model came with, or round values that it does not."""
+    return any(node.spec.weights for node in graph.nodes)
+
+
+def _allowed(without: Collection[str], *rules: Rule) -> list[Rule]:
+    return [rule for rule in rules if rule.__name__ not in without]
+
+
+def _on_nodes(graph: Graph, rule: Rule, nodes: Collection[Node]) -> Counter[str]:
+    return Counter(rule.__name__ for node in graph.nodes if node in nodes and node in graph and rule(graph, node))
+
+
+def _integer_nodes(graph: Graph) -> set[Node]:
+    integer = {node for node in place(graph).integer if node.spec.bits == 8}
+    # As Gathers, a blend of codes runs on them whatever comes after it.
+    return integer | {node for node in graph.nodes if blends(node) and graph.producer(node.inputs[0]) in integer}
+
+
+def _near_integers(graph: Graph) -> list[Node]:
+    """The nodes that run channels-last as the integer Convs do: all but those that follow a float Conv."""
+    planar: set[str] = set()
+    for node in graph.nodes:
+        if node.held if node.op == "Conv" else not planar.isdisjoint(node.inputs):
+            planar.update(node.outputs)
+    return [node for node in graph.nodes if not (node.held and node.output in planar)]

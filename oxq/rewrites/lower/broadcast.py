@@ -6,6 +6,8 @@ overhead is most of its time, so the small operand is repeated to the length of 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from oxq.graph import Builder, Graph, Node
@@ -13,6 +15,8 @@ from oxq.graph.operands import per_channel, with_constant
 from oxq.ops import activations
 
 _MOST_CHANNELS, _LEAST_PIXELS = 128, 256
+# Along a longer row, such as a detector's anchors, a constant would add much to the file.
+_LONGEST_ROW = 2048
 # A row of free length takes a few small kernels to fill, which pays only with fewer channels.
 _MOST_CHANNELS_IN_FREE_ROWS = 32
 # A uint8 constant holds a factor this far below the largest to within 2%.
@@ -64,23 +68,20 @@ def repeat_along_free_row(build: Builder, large: str, small: str) -> tuple[str, 
     return picture, build.op("Tile", pixel, build.op("Concat", [1, 1], width, [1], axis=0))
 
 
-def spread_constants(source: Graph) -> Graph:
-    """This comes after equalizing, which adds such constants. With nothing to spread, it gives `source` itself."""
-    graph = source.copy()
-    for node in graph.nodes:
+def spread_constants(graph: Graph, nodes: Iterable[Node]) -> None:
+    """Repeat along the row each constant of these nodes that has one value for each channel."""
+    for node in nodes:
         found = with_constant(graph, node, node.op) if node.op in ("Mul", "Add") else None
         rank = graph.rank(node.output) or 0
         if not found or rank < 3 or found[1].size == 1:
             continue
         for channel_axis, row_axis in ((1, rank - 1), (rank - 1, rank - 2)):
             channels = graph.size(found[0], channel_axis) or 0
-            if per_channel(found[1], rank, channel_axis, channels) is not None and _is_worth_spreading(
-                graph, found[0], channel_axis, row_axis
-            ):
+            row = graph.size(found[0], row_axis) or 1
+            is_per_channel = per_channel(found[1], rank, channel_axis, channels) is not None
+            if is_per_channel and row <= _LONGEST_ROW and _is_worth_spreading(graph, found[0], channel_axis, row_axis):
                 value = found[1].reshape((1,) * (rank - found[1].ndim) + found[1].shape)
-                spread = np.repeat(value, graph.size(found[0], row_axis) or 1, row_axis)
-                graph.update(node, inputs=(found[0], Builder(graph).constant(spread)))
-    return graph if graph.names != source.names else source
+                graph.update(node, inputs=(found[0], Builder(graph).constant(np.repeat(value, row, row_axis))))
 
 
 def scale_and_shift_as_conv(graph: Graph, node: Node) -> bool:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
 from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.layers import Layer, as_layer
+from oxq.graph.operands import with_constant
 from oxq.ops import CLAMPS, activations, data_inputs
-from oxq.ops.cost import ELEMENT_COST, TILE, pixel_cost
+from oxq.ops.cost import TILE, nanoseconds, pixel_cost
 from oxq.ops.record import Trait
 from oxq.ops.table import having
+from oxq.rewrites.lower.pixel_packing import packing_costs
 
 _PER_CHANNEL = having(Trait.PER_CHANNEL)
 _LEAST_SAVING, _LEAST_NANOSECONDS = 0.05, 1000
@@ -39,9 +42,9 @@ def pad_channels(graph: Graph, integer: Collection[Node], sizes: Mapping[str, in
             continue
         seen.update(region.tensors)
         choices = {math.ceil(region.channels / step) * step for step in (4, 8, TILE)}
-        best = min(sorted(choices), key=lambda channels: _cost(region, channels, pixels))
-        now = _cost(region, region.channels, pixels)
-        if now - _cost(region, best, pixels) > max(_LEAST_SAVING * now, _LEAST_NANOSECONDS):
+        best = min(sorted(choices), key=lambda channels: _cost(graph, region, channels, pixels))
+        now = _cost(graph, region, region.channels, pixels)
+        if now - _cost(graph, region, best, pixels) > max(_LEAST_SAVING * now, _LEAST_NANOSECONDS):
             _widen(graph, region, best)
             widened += 1
     return widened
@@ -80,25 +83,37 @@ def _passes(graph: Graph, node: Node, layer: Layer | None) -> bool:
         return not node.input(3)
     constants = [graph.constants[name] for name in data_inputs(node) if name in graph.constants]
     same_rank = all(graph.rank(name) == graph.rank(node.output) for name in activations(graph, node))
-    return node.op in _PER_CHANNEL and same_rank and all(value.size == 1 for value in constants)
+    are_scalars = all(value.size == 1 for value in constants)
+    return node.op in _PER_CHANNEL and same_rank and (are_scalars or _gains(graph, node) is not None)
 
 
-def _cost(region: _Region, channels: int, pixels: Mapping[str, float]) -> float:
+def _gains(graph: Graph, node: Node) -> tuple[str, Array] | None:
+    """The operands of a Mul by one factor for each channel."""
+    found = with_constant(graph, node, "Mul")
+    if found and 1 < found[1].ndim == graph.rank(node.output) and 1 < found[1].size == found[1].shape[1]:
+        return found
+    return None
+
+
+def _cost(graph: Graph, region: _Region, channels: int, pixels: Mapping[str, float]) -> float:
     total = 0.0
     for node, layer in region.nodes.items():
         if layer:
             inputs = channels if layer.x in region.tensors else layer.in_channels
             outputs = channels if node.output in region.tensors else layer.out_channels
             each = pixel_cost(inputs, outputs, math.prod(layer.kernel), depthwise=layer.groups > 1)
+            if channels == region.channels:  # Left narrow, it may have its pixels packed instead.
+                each = min([each, *packing_costs(graph, layer).values()])
         else:
-            each = 0 if node.op in CLAMPS else channels * ELEMENT_COST
+            each = 0 if node.op in CLAMPS else nanoseconds({"arithmetic": channels})
         total += each * pixels.get(node.output, 1)
     return total
 
 
 def _widen(graph: Graph, region: _Region, channels: int) -> None:
-    def padded(values: Array, axis: int) -> Array:
-        return np.pad(values, [(0, channels - region.channels if a == axis else 0) for a in range(values.ndim)])
+    def padded(values: Array, axis: int, mode: Literal["constant", "maximum"] = "constant") -> Array:
+        widths = [(0, channels - region.channels if a == axis else 0) for a in range(values.ndim)]
+        return np.pad(values, widths, mode)
 
     for tensor in region.tensors:
         shape = graph.shape(tensor) or ()
@@ -112,6 +127,9 @@ def _widen(graph: Graph, region: _Region, channels: int) -> None:
                 layer.rebuild(Builder(graph, node), weights, bias, group=channels)
             else:
                 layer.rebuild(Builder(graph, node), padded(weights, 1) if layer.x in region.tensors else weights, bias)
+        elif scaled := _gains(graph, node):
+            x, gains = scaled
+            graph.update(node, inputs=(x, Builder(graph).constant(padded(gains, 1, "maximum"))))
         elif node.op == "Reshape":
             target = [-1, *[size for size in (graph.shape(node.output) or ())[1:] if isinstance(size, int)]]
             Builder(graph, node).op("Reshape", node.inputs[0], target, out=node.output)

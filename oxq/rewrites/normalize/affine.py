@@ -156,7 +156,7 @@ def _reaches_only_layers(
             values = per_channel(value, rank, 1, layer.in_channels)
             if values is None or (op == "Add" and layer.is_padded):
                 return False
-            if op == "Mul" and reader.style.weights and not layer.is_depthwise and np.ptp(values):
+            if op == "Mul" and reader.spec.weights and not layer.is_depthwise and np.ptp(values):
                 return False  # It would take the weights off their grid.
             layers[reader.output] = layer, values
         elif (moved := _past(graph, reader, tensor, value, op)) is None or not _reaches_only_layers(

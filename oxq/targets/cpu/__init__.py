@@ -6,6 +6,7 @@ import onnx
 
 from oxq.facts.parts import FloatNode
 from oxq.models.runnable import Runnable
+from oxq.ops.rates import WITH_VNNI, WITHOUT_VNNI
 from oxq.runtime import optimized
 from oxq.targets.cpu.fusion import unfused
 from oxq.targets.cpu.kernels import count_kernels
@@ -27,7 +28,7 @@ class OnnxRuntime:
 
 
 ONNXRUNTIME = OnnxRuntime()
-ANY_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True, pair_safe=True, on_arm=True)
+ANY_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True, pair_safe=True, on_arm=True, cpus=(WITHOUT_VNNI, WITH_VNNI))
 #: x86 with VNNI, and Arm, take weights of the full range.
 VNNI_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True)
 ARM_CPU = Target(ONNXRUNTIME, on_cpu_kernels=True, on_arm=True)

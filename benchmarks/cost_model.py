@@ -1,0 +1,245 @@
+"""Fit the cost model's rates to this CPU, or measure its error on real networks.
+
+    python benchmarks/cost_model.py fit
+    python benchmarks/cost_model.py check FOLDER...
+
+`fit` times a few hundred small random networks: in float, in integers, and partly in each. It prints the rates for
+`oxq/ops/rates.py`. `check` takes the folders that `run.py` does, or any with a `model.onnx` and a `calibration.npy` or
+`.npz`, and holds the estimated speed of their int8 models against the measured one. Run nothing else meanwhile.
+"""
+
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from scipy.optimize import least_squares, nnls
+
+import oxq
+from oxq.emit import write
+from oxq.graph.protos import write_model
+from oxq.measure.timing import cpu_name, race
+from oxq.models.front_end import float_graph
+from oxq.models.runnable import Runnable
+from oxq.models.source import load_model
+from oxq.ops import WEIGHT_OPS, Trait, op_of
+from oxq.ops.cost import CostModel
+from oxq.ops.rates import WITHOUT_VNNI
+from oxq.plan import hold, place
+from oxq.rewrites.normalize import normalize
+from oxq.runtime import Session
+from oxq.stages import Job, build, calibrated
+from oxq.targets import TARGETS
+
+NETWORKS = 300
+KINDS = list(WITHOUT_VNNI)
+# A busy machine only ever adds time, and can stay busy for a while. So the least of several passes is taken.
+PROFILED_CALLS, PASSES = 4, 3
+#: Kernels, and the starts of the kinds of work that only they do.
+FAMILIES = {
+    ("QLinearConv", "QGemm"): ("conv ", "slow ", "depthwise", "gemm", "weight"),
+    ("Conv", "FusedConv", "Gemm", "FusedGemm"): ("float conv", "float depthwise", "float gemm", "float weight"),
+    ("QLinearAdd", "QLinearMul"): ("arithmetic",),
+    ("QLinearSigmoid",): ("curve",),
+    ("ReorderInput", "ReorderOutput"): ("reorder",),
+    ("QuantizeLinear",): ("quantize",),
+    ("DequantizeLinear",): ("dequantize",),
+}
+
+
+class Network:
+    """A few blocks of one kind, at random sizes."""
+
+    def __init__(self, rng):
+        self.rng, self.nodes, self.constants = rng, [], []
+        self.activation = rng.choice(["Relu", "Relu", "Sigmoid", "HardSigmoid"])
+        blocks = [self.plain, self.separable, self.inverted, self.excited, self.padded, self.decoder, self.tokens]
+        # Networks that are mostly one op tell its rate from those of the ops that usually go with it.
+        ops = ["Add", "Mul", "Sigmoid", "HardSigmoid", "MaxPool", "Pad", "Transpose", "1x1", "depthwise", "depthwise"]
+        self.alone = rng.choice(ops)
+        block = rng.choice(blocks) if rng.random() < 0.55 else self.repeated
+        if block == self.tokens:
+            channels = int(rng.choice([16, 32, 64, 128, 384, 768]))
+            shape = [max(int(rng.choice([1, 8_000, 32_000, 128_000])) // channels, 1), channels]
+        else:
+            side = int(rng.choice([8, 14, 28, 56, 112]))
+            multiple = int(rng.choice([4, 8, 16, 16]))
+            channels = int(rng.uniform(200, 1600) / side) // multiple * multiple + multiple
+            shape = [1, int(rng.choice([3, channels, channels + 1])), side, side]
+        x = "x" if shape[1] == channels else self.conv("x", shape[1], channels, int(rng.choice([1, 3])))
+        for _ in range(rng.integers(2, 5)):
+            x = block(x, channels)
+        ends = [helper.make_tensor_value_info("x", 1, shape)], [helper.make_tensor_value_info(x, 1, None)]
+        graph = helper.make_graph(self.nodes, "random", *ends, self.constants)
+        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+        self.model = onnx.shape_inference.infer_shapes(self.model)
+        self.feed = {"x": rng.normal(size=shape).astype(np.float32)}
+
+    def op(self, op, *operands, **attributes):
+        names = []
+        for operand in operands:
+            if not isinstance(operand, str):
+                values = np.asarray(operand, np.float32 if np.asarray(operand).dtype.kind == "f" else None)
+                self.constants.append(numpy_helper.from_array(values, f"k{len(self.constants)}"))
+            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
+        self.nodes.append(helper.make_node(op, names, [name := f"n{len(self.nodes)}"], name, **attributes))
+        return name
+
+    def conv(self, x, inputs, outputs, size=1, group=1):
+        weights = self.rng.normal(0, (inputs // group * size**2) ** -0.5, (outputs, inputs // group, size, size))
+        return self.op("Conv", x, weights, self.rng.normal(0, 0.1, outputs), pads=[size // 2] * 4, group=group)
+
+    def activated(self, x):
+        y = self.op(self.activation, x)
+        return y if self.activation == "Relu" else self.op("Mul", x, y)
+
+    def depthwise(self, x, channels):
+        return self.conv(x, channels, channels, int(self.rng.choice([3, 3, 5])), channels)
+
+    def plain(self, x, channels):
+        return self.activated(self.conv(x, channels, channels, 3))
+
+    def separable(self, x, channels):
+        return self.activated(self.conv(self.activated(self.depthwise(x, channels)), channels, channels))
+
+    def inverted(self, x, channels):
+        wide = channels * int(self.rng.choice([2, 4, 6]))
+        y = self.activated(self.depthwise(self.activated(self.conv(x, channels, wide)), wide))
+        return self.op("Add", x, self.conv(y, wide, channels))
+
+    def excited(self, x, channels):
+        x = self.activated(self.depthwise(x, channels))
+        squeezed = self.op("Relu", self.conv(self.op("GlobalAveragePool", x), channels, 8))
+        return self.conv(self.op("Mul", x, self.op("Sigmoid", self.conv(squeezed, 8, channels))), channels, channels)
+
+    def padded(self, x, channels):
+        y = self.conv(self.depthwise(x, channels), channels, channels + 4)
+        y = self.op("Relu", self.op("Add", y, self.op("Pad", x, [0, 0, 0, 0, 0, 4, 0, 0])))
+        return self.conv(y, channels + 4, channels)
+
+    def decoder(self, x, channels):
+        small = self.conv(self.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), channels, channels)
+        large = self.op("Resize", small, "", [1.0, 1.0, 2.0, 2.0], mode=str(self.rng.choice(["nearest", "linear"])))
+        return self.activated(self.conv(self.op("Concat", x, large, axis=1), 2 * channels, channels))
+
+    def repeated(self, x, channels):
+        y, op = self.conv(x, channels, channels) if x == "x" else x, str(self.alone)
+        first = y
+        for _ in range(3):
+            if op in ("Add", "Mul"):
+                y = self.op(op, y, first if op == "Add" else self.op("Sigmoid", first))
+            elif op == "MaxPool":
+                y = self.op(op, y, kernel_shape=[3, 3], pads=[1] * 4)
+            elif op == "Pad":
+                y = self.op("Slice", self.op(op, y, [0, 0, 0, 0, 0, 4, 0, 0]), [4], [channels + 4], [1])
+            elif op == "Transpose":
+                y = self.op("Add", self.op(op, y, perm=[0, 1, 3, 2]), first)
+            elif op == "depthwise":
+                y = self.depthwise(y, channels)
+            else:
+                y = self.conv(y, channels, channels) if op == "1x1" else self.op(op, y)
+        return self.conv(y, channels, channels)
+
+    def tokens(self, x, channels):
+        weights = self.rng.normal(0, channels**-0.5, (channels, channels))
+        return self.op(self.rng.choice(["Relu", "Erf"]), self.op("Gemm", x, weights, np.zeros(channels)))
+
+
+def graph_of(model):
+    config = oxq.Config()
+    return normalize(float_graph(load_model(model, config), config))
+
+
+def work_of(placement, feed):
+    """What the cost model counts for the whole graph, with its conversions."""
+    graph, integer = placement.graph, placement.integer
+    costs, work = CostModel(graph, feed, ()), Counter()
+    for node in graph.nodes:
+        work.update(costs.in_integers(node) if node in integer else costs.in_float(node))
+    for tensor in placement.quantized:
+        writer, readers = graph.producer(tensor), graph.value_readers(tensor)
+        gives_codes = writer in integer and Trait.FLOAT_RESULT not in op_of(writer).traits
+        if writer not in integer:
+            work.update(costs.conversion(tensor, "quantize"))
+        elif gives_codes and (graph.is_exposed(tensor) or not integer.issuperset(readers)):
+            work.update(costs.conversion(tensor, "dequantize"))
+    return [work[kind] for kind in KINDS]
+
+
+def variants(network):
+    """Give the work and the model of the float network, its int8 form, and one with a run of its layers in float."""
+    graph = graph_of(network.model)
+    yield work_of(place(hold(graph, graph.nodes, "float")), network.feed), network.model
+    layers = [index for index, node in enumerate(graph.nodes) if node.op in WEIGHT_OPS]
+    start, end = sorted(network.rng.choice(layers, size=2))
+    for marked in (graph, hold(graph, graph.nodes[start : end + 1], "float")):
+        # Lowering avoids the slow kernels, whose rates are needed too.
+        without = frozenset(["pad_channels", "pack_pixels"] if network.rng.random() < 0.4 else ())
+        plan = build(calibrated(marked, Job([network.feed], TARGETS["cpu"], (), without), frozenset()), {}, {}).plan
+        yield work_of(plan.placement, network.feed), write_model(write(plan).graph)
+
+
+def kernel_equations(model, work, feed):
+    """Give the work and the nanoseconds of each family of kernels, and their number, from onnxruntime's profiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = Session(model, profile=Path(folder, "profile"))
+        for _ in range(PROFILED_CALLS):
+            session.run(feed)
+        events = [event for event in session.profile() if event["name"].endswith("_kernel_time")]
+    kernels, reordered = defaultdict(lambda: defaultdict(list)), {}
+    for event in events:
+        kernels[event["args"]["op_name"]][event["name"]].append(1000 * event["dur"] + 500)  # It rounds down.
+        if event["args"]["op_name"].startswith("Reorder"):
+            reordered[event["name"]] = int(event["args"]["output_size"]) / 4
+    # onnxruntime adds changes of layout of its own, so those are counted as it ran them.
+    amounts = dict(zip(KINDS, work, strict=True)) | {"reorder": sum(reordered.values())}
+    for ops, kinds in FAMILIES.items():
+        if times := [min(each) for op in ops for each in kernels[op].values()]:
+            yield [amounts[kind] * kind.startswith(kinds) for kind in KINDS], sum(times), len(times)
+
+
+def equations(counted, models, feed):
+    """Give a row of work and a time for each model, and for each family of its kernels.
+
+    The last three unknowns are a call from Python, the change of layout at its ends, and the profiler's overhead.
+    """
+    moved = feed["x"].size if feed["x"].ndim > 3 else 0
+    rounds = race([Runnable(model, "a network") for model in models], feed, 0)
+    for work, model, seconds in zip(counted, models, rounds.min(axis=0), strict=True):
+        yield [*work, 1, moved, 0], 1e9 * seconds
+        for family_work, nanoseconds, kernels in kernel_equations(model, work, feed):
+            yield [*family_work, 0, 0, kernels], nanoseconds
+
+
+def fit():
+    rng = np.random.default_rng(0)
+    networks = (Network(rng) for _ in range(NETWORKS))
+    cases = [(*zip(*variants(network), strict=True), network.feed) for network in networks]
+    passes = [[each for case in cases for each in equations(*case)] for _ in range(PASSES)]
+    works = np.array([work for work, _ in passes[0]])
+    times = np.min([[time for _, time in each] for each in passes], axis=0)
+    start = np.log(nnls(works / times[:, None], np.ones(len(times)))[0] + 0.01)
+    found = least_squares(lambda logs: np.log(works @ np.exp(logs) / times), start, loss="soft_l1", f_scale=0.1)
+    rates = np.exp(found.x[:-3])
+    print(f"# {cpu_name()}: the median error of a time is {np.median(np.abs(found.fun)):.0%}")
+    for kind, rate in zip(KINDS, rates, strict=True):
+        print(f'    "{kind}": {round(rate, 4):g},')
+
+
+def check(folders):
+    print(f"| Network | Measured on {cpu_name()} | Estimated without VNNI | Estimated with VNNI |\n|---|---|---|---|")
+    for folder in folders:
+        (data,) = folder.glob("calibration.np[yz]")
+        # Fitting the weights changes no kernel.
+        options = {"samples": 48, "skip": ["rounding", "bias-correction"]}
+        results = [oxq.quantize(folder / "model.onnx", data, target=target, **options) for target in ("cpu", "vnni")]
+        without, with_vnni = (next(p.estimated_speedup for p in each.report.frontier if p.chosen) for each in results)
+        measured = oxq.diff(folder / "model.onnx", results[0].model, data, samples=8).speed.speedup
+        print(f"| {folder.name} | {measured:.2f} | {without:.2f} | {with_vnni:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    fit() if sys.argv[1] == "fit" else check([Path(argument) for argument in sys.argv[2:]])

@@ -1,0 +1,67 @@
+"""The frontier: the assignments with the least error for their cost, from the fastest to the most faithful."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from oxq.allocate.problem import Point, Problem
+from oxq.graph import Array
+from oxq.noise import NEGLIGIBLE, loss
+from oxq.ops.rates import SHORTEST_CALL, USUAL_ERROR
+
+# Each point weighs the error this many times more than the one before.
+_STRIDE, _MOST_POINTS = 1.6, 28
+
+
+@dataclass(frozen=True)
+class Frontier:
+    problem: Problem
+    #: The last one is all float.
+    points: list[Point]
+    default: Point
+    #: Of the user's model on each of the target's CPUs. None where the cost model does not know the kernels.
+    float_time: Array | None
+
+    def speedup(self, point: Point) -> float | None:
+        """Estimate a point's speed over float's, on the target's CPU where that is least."""
+        return None if self.float_time is None else float((self.float_time / point.time).min())
+
+
+def frontier(problem: Problem, float_time: Array | None) -> Frontier:
+    """Trace the frontier and choose its default point. Float on 8-bit weights replaces what is slower than float."""
+    mixed = _sweep(problem, problem.cheapest)
+    if float_time is None or float_time.min() < SHORTEST_CALL:
+        return Frontier(problem, mixed, _best(mixed), float_time)
+
+    def beats_float(point: Point, margin: float) -> bool:
+        return bool((float_time >= (1 + margin) * point.time).all())
+
+    # A tie with float is enough for the default, since integers gain more on other CPUs. What costs more must win.
+    default = _best(mixed)
+    print(float_time/default.time,float_time/mixed[0].time,default.integer_layers,file=open('/tmp/x/err.log','a'))
+    cheap = mixed[: mixed.index(default) + 1] if beats_float(default, -USUAL_ERROR) else []
+    points = cheap + [
+        point for point in mixed[len(cheap) :] if beats_float(point, USUAL_ERROR) and point.integer_layers
+    ]
+    in_float = _sweep(problem, problem.cheapest_in_float)
+    points += [point for point in in_float if not points or point.error < points[-1].error or point is in_float[-1]]
+    return Frontier(problem, points, default if cheap else _best(points), float_time)
+
+
+def _best(points: list[Point]) -> Point:
+    return min(points, key=lambda point: float(loss(point.error, point.cost)))
+
+
+def _sweep(problem: Problem, solve: Callable[[float], Point]) -> list[Point]:
+    """Solve with ever more weight on the error, until there is none."""
+    points = [solve(0.0)]
+    weight = 4 / (points[0].error + NEGLIGIBLE)
+    for _ in range(_MOST_POINTS):
+        if not points[-1].error:
+            break
+        point = solve(weight := weight * _STRIDE)
+        if point.error < points[-1].error:
+            points.append(point)
+    all_float = problem.point({node: ways[-1] for node, ways in problem.ways.items()})
+    return points if all_float.assignment == points[-1].assignment else [*points, all_float]

@@ -1,0 +1,138 @@
+"""The ways in which a node can run. Each is one record: when it applies, its error, its work, and how it is marked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from oxq.allocate.errors import ErrorModel
+from oxq.graph import Graph, Node
+from oxq.graph.large_constants import large_constants
+from oxq.graph.layers import as_layer
+from oxq.graph.nested import holds_products
+from oxq.ops import ON_CODES, RESHAPES, source_of
+from oxq.ops.cost import CostModel, Work
+from oxq.plan import Placement
+from oxq.plan.placement import DYNAMIC_REASON
+from oxq.rewrites.lower.float_result import can_be_gemm
+
+# A call with fewer rows holds one sample's features. With more they are tokens, and a rare one is far the largest.
+_LEAST_TOKENS = 8
+# Fewer weights take less room as floats than the two nodes that would widen them.
+_LEAST_STORED = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Way:
+    name: str
+    applies: Callable[[Placement, CostModel, Node], bool]
+    #: The error that it adds, apart from the rounding of tensors on fixed grids.
+    error: Callable[[ErrorModel, Node], float]
+    work: Callable[[CostModel, Node], Work]
+    #: The changes to the node's spec, which tell lowering and `emit` how to write it.
+    spec: Mapping[str, bool] = field(default_factory=dict)
+    #: Whether it takes its input as codes on a fixed grid, and whether it gives such codes.
+    reads_codes: bool = False
+    gives_codes: bool = False
+    multiplies_in_integers: bool = False
+    #: Whether only onnxruntime's CPU kernels can run it.
+    needs_cpu_kernels: bool = False
+    weight_bits: int = 8
+
+
+def _can_be_static(placement: Placement, costs: CostModel, node: Node) -> bool:
+    return node in placement.integer
+
+
+def _can_give_floats(placement: Placement, costs: CostModel, node: Node) -> bool:
+    return node in placement.integer and can_be_gemm(placement.graph, node)
+
+
+def _can_be_dynamic(placement: Placement, costs: CostModel, node: Node) -> bool:
+    """Take a subgraph with products, or a Gemm between float ops that reads tokens which the model computes."""
+    graph = placement.graph
+    if node in placement.stored:
+        return node in placement.dynamic or (not node.held and holds_products(graph, node))
+    layer = as_layer(graph, node)
+    if not layer or layer.kernel or node not in placement.integer or node.output in placement.quantized:
+        return False
+    source = source_of(graph, layer.x, ON_CODES)
+    has_tokens = costs.elements(layer.x) >= _LEAST_TOKENS * layer.in_channels
+    return has_tokens and graph.producer(source) not in placement.integer and source not in graph.inputs
+
+
+def _can_store_weights(placement: Placement, costs: CostModel, node: Node) -> bool:
+    if layer := as_layer(placement.graph, node):
+        return layer.weights.size >= _LEAST_STORED or node in placement.stored
+    return node in placement.stored or bool(large_constants(placement.graph, node))
+
+
+def _dynamic_error(errors: ErrorModel, node: Node) -> float:
+    return errors.of_weights(node) + errors.of_dynamic_input(node)
+
+
+STATIC = Way(
+    "static",
+    _can_be_static,
+    ErrorModel.of_weights,
+    CostModel.in_integers,
+    reads_codes=True,
+    gives_codes=True,
+    multiplies_in_integers=True,
+)
+FLOAT_RESULT = Way(
+    "float result",
+    _can_give_floats,
+    ErrorModel.of_weights,
+    CostModel.as_gemm,
+    {"float_result": True},
+    reads_codes=True,
+    multiplies_in_integers=True,
+    needs_cpu_kernels=True,
+)
+DYNAMIC = Way(
+    "dynamic",
+    _can_be_dynamic,
+    _dynamic_error,
+    CostModel.with_dynamic_input,
+    {"stored": True, "dynamic": True},
+    multiplies_in_integers=True,
+    needs_cpu_kernels=True,
+)
+WEIGHT_ONLY = Way(
+    "weight-only", _can_store_weights, ErrorModel.of_weights, CostModel.in_float, {"stored": True, "dynamic": False}
+)
+FLOAT = Way(
+    "float",
+    lambda placement, costs, node: not node.pin,
+    lambda errors, node: 0.0,
+    CostModel.in_float,
+    {"stored": False, "dynamic": False},
+    weight_bits=32,
+)
+WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, WEIGHT_ONLY, FLOAT)
+
+Assignment = Mapping[Node, Way]
+
+
+def present_way(placement: Placement, node: Node) -> Way:
+    if node in placement.integer:
+        return STATIC
+    if node in placement.dynamic:
+        return DYNAMIC
+    return WEIGHT_ONLY if node in placement.stored else FLOAT
+
+
+def assigned(placement: Placement, assignment: Assignment, reasons: Mapping[Node, str]) -> Graph:
+    """Copy the graph, with each node marked for its way. `reasons` say why nodes leave integers."""
+    graph = placement.graph.copy()
+    for node, way in assignment.items():
+        follows_its_neighbours = node.op in (*RESHAPES, "Transpose") and not node.spec.need
+        if way is present_way(placement, node) or follows_its_neighbours:
+            continue
+        marked = graph.specify(node, **way.spec)
+        if way is DYNAMIC:
+            graph.update(marked, held=DYNAMIC_REASON)
+        elif not way.reads_codes:
+            graph.update(marked, held=reasons[node])
+    return graph

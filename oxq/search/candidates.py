@@ -1,0 +1,122 @@
+"""A calibrated graph and its frontier, whose points are built and measured when a search asks, and only once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from oxq.allocate import Frontier, Point
+from oxq.config import Config, steps_of
+from oxq.data.split import Split
+from oxq.facts.parts import FrontierPoint
+from oxq.fit import fit
+from oxq.fit.sequential import refinable_layers
+from oxq.graph import Array, Graph
+from oxq.measure import limits
+from oxq.measure.fidelity import decibels
+from oxq.noise import loss
+from oxq.plan import Plan
+from oxq.progress import announce
+from oxq.search.allocation import frontier_of
+from oxq.search.evaluator import Evaluator
+from oxq.stages import Calibration, Candidate, Job, build, calibrated, with_accuracy_steps
+
+_WORTH_ITS_TIME = "rounding here would cause much of the model's error, and float costs little time"
+_FASTER = "float is as fast or faster for this model, so only its weights are 8-bit"
+
+
+@dataclass(frozen=True)
+class Candidates:
+    calibration: Calibration
+    evaluator: Evaluator
+    samples: Split
+    _built: dict[Point, Candidate] = field(default_factory=dict)
+    _errors: dict[Point, Array] = field(default_factory=dict)
+
+    @cached_property
+    def frontier(self) -> Frontier:
+        return frontier_of(self.calibration, self.evaluator, self.samples.validation)
+
+    @cached_property
+    def wide_frontier(self) -> Frontier:
+        """For a budget or a race, in which even what the options or the patterns have settled may go back to float."""
+        return frontier_of(self.calibration, self.evaluator, self.samples.validation, widely=True)
+
+    def built(self, point: Point, reason: str = "") -> Candidate:
+        """`reason` says why nodes leave integers that would not in the default."""
+        if point not in self._built:
+            self._built[point] = self.build(self.calibration, point, reason)
+        return self._built[point]
+
+    def build(self, calibration: Calibration, point: Point, reason: str) -> Candidate:
+        default = self.frontier.default
+        usual = _WORTH_ITS_TIME if default.integer_layers else _FASTER
+        reasons = {
+            node: usual if default.assignment.get(node) is way else reason or "the point that was asked for has it so"
+            for node, way in point.assignment.items()
+        }
+        return build(calibration, point.assignment, reasons | dict(calibration.placement.reasons))
+
+    def errors(self, point: Point) -> Array:
+        """Measure a point's error on each validation call."""
+        if point not in self._errors:
+            self._errors[point] = self.errors_of(self.built(point).plan)
+        return self._errors[point]
+
+    def errors_of(self, plan: Plan) -> Array:
+        announce("Comparing candidates")
+        return self.evaluator.errors(plan, self.samples.validation)
+
+    def described(self, chosen: Point) -> tuple[FrontierPoint, ...]:
+        """List the frontier for the report. A chosen point that is not on it comes last, with no flag."""
+        if not self.calibration.sensitivities:
+            return ()
+        flags = {point: f"--point {number}" for number, point in enumerate(self.frontier.points, 1)}
+        return tuple(
+            FrontierPoint(
+                flag=flags.get(point),
+                chosen=point is chosen,
+                integer_layers=point.integer_layers,
+                float_weights=100 * point.float_weights,
+                estimated_db=decibels(1, point.error),
+                estimated_speedup=self.frontier.speedup(point),
+                measured_db=decibels(1, self.errors(point).sum()) if point in self._built else None,
+            )
+            for point in dict.fromkeys([*flags, chosen])
+        )
+
+
+def candidates_for(
+    graph: Graph, samples: Split, evaluator: Evaluator, config: Config, faulty: frozenset[str]
+) -> Candidates:
+    """Calibrate with the accuracy steps, unless the real int8 model shows that plain ranges do better."""
+    steps = steps_of(config, generated=samples.calibration.generated)
+    must_rank = limits.has_limits(config) or config.tune or config.point is not None
+    calls = evaluator.inside(samples.calibration, graph)
+    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, config.fused_ops)
+    plain = calibrated(graph, job, steps, traced=must_rank)
+    if steps:
+        plain_plan = fit(plain.placement, plain.statistics, job.target)
+        came_complete = plain_plan.weights and not plain_plan.calibrated and not refinable_layers(plain_plan)
+        if not came_complete:
+            stepped = Candidates(with_accuracy_steps(plain, steps), evaluator, samples)
+            if not _is_better(plain_plan, stepped):
+                return stepped
+    return Candidates(plain, evaluator, samples)
+
+
+def _is_better(plain: Plan, stepped: Candidates) -> bool:
+    """Compare the measured errors. The steps seldom hurt, so plain ranges must win in sum, and call after call.
+
+    They also pay for the layers that the guard left in float, as any point does.
+    """
+    default = stepped.frontier.default
+    layers = default.integer_layers
+    fewer_layers = 100 * max(layers - plain.placement.integer_layers, 0) / max(layers, 1)
+    plain_errors, errors = stepped.errors_of(plain), stepped.errors(default)
+    signs = np.sign(errors - plain_errors)
+    differing = np.count_nonzero(signs)
+    passes_sign_test = signs.sum() >= min(2 * np.sqrt(differing), differing)
+    return bool(passes_sign_test and loss(plain_errors.sum(), fewer_layers) < loss(errors.sum(), 0))

@@ -1,0 +1,65 @@
+"""How much an error in one tensor matters to the outputs, as a share of their signal."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oxq.calibrate.observe import seen_through
+from oxq.graph import Array, Feed
+from oxq.measure.tasks import Task
+from oxq.plan import Placement
+from oxq.plan.channels import channel_groups
+from oxq.sensitivity.probing import summaries
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    #: For each channel: the output error that noise with a variance of 1 causes.
+    by_channel: Array
+    #: The share of its whole range that one call spans, on average.
+    usual_span: float
+
+    def divided_by(self, gains: Array) -> Sensitivity:
+        """Give that of the tensor once each channel has been divided by its gain."""
+        return replace(self, by_channel=self.by_channel * np.square(gains))
+
+
+Sensitivities = Mapping[str, Sensitivity]
+
+
+def estimate_sensitivities(placement: Placement, tasks: Sequence[Task], calls: Sequence[Feed]) -> Sensitivities:
+    """Average the squared gradients of each rounded tensor and each layer's result, over the calls and their probes.
+
+    A tensor is missing if it reaches no output, or never had finite gradients.
+    """
+    if not placement.quantized:
+        return {}
+    graph, groups = placement.graph, channel_groups(placement)
+    results = dict.fromkeys((layer.node.output for group in groups for layer in group.readers), 1)
+    axes = results | {name: axis for group in groups for name, axis in group.axes.items()}
+
+    def summary(name: str, values: Array, gradients: Array) -> tuple[Array, float]:
+        # Only the rows that a Gemm reads can be quantized dynamically.
+        span = float(values.max(initial=0) - values.min(initial=0)) if values.ndim == 2 else 1.0
+        return _squares_by_channel(gradients, axes.get(name)), span
+
+    watched = {name: seen_through(graph, name) for name in (*placement.quantized, *axes)}
+    squares, spans = defaultdict(list), defaultdict(list)
+    for found in summaries(graph, tasks, calls, watched, summary):
+        for name, (by_channel, span) in found.items():
+            if np.isfinite(by_channel.sum() + span):
+                squares[name].append(by_channel)
+                spans[name].append(span)
+    usual_spans = {name: float(np.mean(each)) / (max(each) or 1) for name, each in spans.items()}
+    return {name: Sensitivity(np.mean(each, axis=0), usual_spans[name]) for name, each in squares.items()}
+
+
+def _squares_by_channel(gradients: Array, axis: int | None) -> Array:
+    shape = (1, 1, -1) if axis is None else (-1, gradients.shape[axis], math.prod(gradients.shape[axis + 1 :]))
+    table = gradients.reshape(shape)
+    return np.asarray(np.einsum("rcv,rcv->c", table, table), np.float64)

@@ -1,0 +1,110 @@
+"""Learn from the samples all that any assignment needs. No later stage calibrates again."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from oxq.allocate.guard import destroyed, keep_destroyed_in_float
+from oxq.calibrate import Statistics, observe
+from oxq.equalize import Equalization, equalize
+from oxq.errors import OxqError
+from oxq.graph import Feed, Graph
+from oxq.measure.tasks import Task
+from oxq.ops.cost import CostModel
+from oxq.plan import Placement, place
+from oxq.rewrites.suiting import lowered, prepared
+from oxq.sensitivity import Sensitivities, estimate_sensitivities
+from oxq.targets import Target
+
+# A channel's sensitivity settles after a few dozen calls.
+_TRACED_CALLS = 48
+_EQUALIZING = frozenset({"equalize", "gains"})
+_NEED_GRADIENTS = _EQUALIZING | {"floats"}
+
+
+@dataclass(frozen=True)
+class Job:
+    calls: Sequence[Feed]
+    target: Target
+    tasks: Sequence[Task]
+    #: The names of the rewrites to leave out.
+    without: frozenset[str] = frozenset()
+    #: Whether the library of fused ops will run the result, which the cost model does not know.
+    fused_ops: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    job: Job
+    #: Before any rewrite for the target, and so as another quantizer would run it.
+    source: Graph
+    #: With every node in integers that can be, and the same before the guard against one scale has held any.
+    placement: Placement
+    unguarded: Placement
+    statistics: Statistics
+    rewrites: Counter[str]
+    #: The accuracy steps that were taken, or are to be.
+    steps: frozenset[str] = frozenset()
+    equalization: Equalization | None = None
+    sensitivities: Sensitivities = field(default_factory=dict)
+    #: Why there are no sensitivities, if onnxruntime could not compute the gradients.
+    untraced: str = ""
+
+    @cached_property
+    def costs(self) -> CostModel:
+        job, graph = self.job, self.placement.graph
+        faster = lowered(graph, job.target, job.calls[0], job.without).graph if self.sensitivities else None
+        return CostModel(graph, job.calls[0], job.target.cpus, faster)
+
+
+def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
+    """Find the tensors' ranges, and their sensitivities if those accuracy steps need them or `traced` asks for them."""
+    graph, rewrites = prepared(source, job.target, job.without)
+    traced = traced or bool(steps & _NEED_GRADIENTS)
+    calibration = _observed(source, graph, job, rewrites, detailed=traced or "range-search" in steps)
+    if not traced:
+        return calibration
+    calls = job.calls[:: -(-len(job.calls) // _TRACED_CALLS)]
+    try:
+        return replace(calibration, sensitivities=estimate_sensitivities(calibration.unguarded, job.tasks, calls))
+    except OxqError as error:
+        return replace(calibration, untraced=str(error))  # The steps do without, and the report warns of it.
+
+
+def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibration:
+    """Equalize the channels if that is among the steps, and note the others for `build`."""
+    job, placement, later = plain.job, plain.unguarded, steps - _EQUALIZING
+    if not steps & _EQUALIZING:
+        return replace(plain, steps=later)
+    doomed = destroyed(placement, plain.statistics, job.target).keys()
+    slack = _slack_percent(plain)
+    equalization = equalize(
+        placement, plain.statistics, plain.sensitivities, plain.costs, slack, doomed, job.target, steps
+    )
+    if not equalization.rescalings:
+        return replace(plain, steps=later)
+    graph, sensitivities = equalization.rescaled()
+    # Gains change each tensor's histogram, which only another run can give.
+    equalized = _observed(plain.source, graph, job, plain.rewrites, detailed=True)
+    return replace(equalized, steps=later | equalization.steps, equalization=equalization, sensitivities=sensitivities)
+
+
+def _slack_percent(calibration: Calibration) -> float:
+    """Estimate by how much the rewrites make the model faster than a plain int8 one."""
+    job, source = calibration.job, calibration.source
+    plain_time = CostModel(source, job.calls[0], job.target.cpus).total(place(source).integer)
+    time = calibration.costs.total(calibration.unguarded.integer)
+    return 100 * float(np.mean(plain_time / np.maximum(time, 1) - 1))
+
+
+def _observed(source: Graph, graph: Graph, job: Job, rewrites: Counter[str], *, detailed: bool) -> Calibration:
+    placement = place(graph)
+    has_range_methods = any(node.spec.range_method for node in placement.graph.nodes)
+    statistics = observe(placement, job.calls, detailed=detailed or has_range_methods)
+    guarded = keep_destroyed_in_float(placement, statistics, job.target)
+    return Calibration(job, source, guarded, placement, statistics, rewrites)
