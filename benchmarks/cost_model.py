@@ -1,11 +1,12 @@
 """Fit the cost model's rates to this CPU, or measure its error on real networks.
 
     python benchmarks/cost_model.py fit
-    python benchmarks/cost_model.py check FOLDER...
+    python benchmarks/cost_model.py check cpu|vnni FOLDER...
 
 `fit` times a few hundred small random networks: in float, in integers, and partly in each. It prints the rates for
 `oxq/ops/rates.py`. `check` takes the folders that `run.py` does, or any with a `model.onnx` and a `calibration.npy` or
-`.npz`, and holds the estimated speed of their int8 models against the measured one. Run nothing else meanwhile.
+`.npz`, and holds the estimated speed of their default models against the measured one. Give `vnni` on a CPU that has
+it. Run nothing else meanwhile.
 """
 
 import sys
@@ -229,17 +230,16 @@ def fit():
         print(f'    "{kind}": {round(rate, 4):g},')
 
 
-def check(folders):
-    print(f"| Network | Measured on {cpu_name()} | Estimated without VNNI | Estimated with VNNI |\n|---|---|---|---|")
+def check(target, folders):
+    print(f"| Network | Estimated | Measured on {cpu_name()} |\n|---|---|---|")
     for folder in folders:
         (data,) = folder.glob("calibration.np[yz]")
         # Fitting the weights changes no kernel.
-        options = {"samples": 48, "skip": ["rounding", "bias-correction"]}
-        results = [oxq.quantize(folder / "model.onnx", data, target=target, **options) for target in ("cpu", "vnni")]
-        without, with_vnni = (next(p.estimated_speedup for p in each.report.frontier if p.chosen) for each in results)
-        measured = oxq.diff(folder / "model.onnx", results[0].model, data, samples=8).speed.speedup
-        print(f"| {folder.name} | {measured:.2f} | {without:.2f} | {with_vnni:.2f} |", flush=True)
+        options = {"target": target, "samples": 16, "skip": ["rounding", "bias-correction"]}
+        report = oxq.quantize(folder / "model.onnx", data, **options).report
+        estimated = next(point.estimated_speedup for point in report.frontier if point.chosen)
+        print(f"| {folder.name} | {estimated:.2f} | {report.speed.speedup:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    fit() if sys.argv[1] == "fit" else check([Path(argument) for argument in sys.argv[2:]])
+    fit() if sys.argv[1] == "fit" else check(sys.argv[2], [Path(argument) for argument in sys.argv[3:]])

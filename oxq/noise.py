@@ -15,10 +15,10 @@ from oxq.graph.grid import TOP_CODE
 #: An error of -35 dB. Less than this changes few decisions, so little is spent to go below it.
 NEGLIGIBLE = 10**-3.5
 #: How many dB of SQNR one percent of the run time must buy.
-PRICE = 0.15
+PRICE = 1 / 6
 #: The default keeps nine layers in ten in integers, and is no slower than a plain int8 model. A percent beyond either
-#: limit costs as much as this many within it, and so must buy about a dB.
-EXCESS_COST = 5
+#: limit costs as much as this many within it, and so must buy a dB more.
+EXCESS_COST = 6
 # Of the error of weights that are rounded to nearest, GPTQ leaves about this share.
 _LEFT_BY_GPTQ = 0.4
 

@@ -39,7 +39,6 @@ def frontier(problem: Problem, float_time: Array | None) -> Frontier:
 
     # A tie with float is enough for the default, since integers gain more on other CPUs. What costs more must win.
     default = _best(mixed)
-    print(float_time/default.time,float_time/mixed[0].time,default.integer_layers,file=open('/tmp/x/err.log','a'))
     cheap = mixed[: mixed.index(default) + 1] if beats_float(default, -USUAL_ERROR) else []
     points = cheap + [
         point for point in mixed[len(cheap) :] if beats_float(point, USUAL_ERROR) and point.integer_layers

@@ -26,10 +26,10 @@ _USUAL_STORED_ERROR = NEGLIGIBLE / 10
 def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples, *, widely: bool = False) -> Frontier:
     """Trace the frontier. With `widely`, any node may go back to float."""
     announce("Allocating precision")
-    job, placement, steps = calibration.job, calibration.placement, calibration.steps
+    job, placement = calibration.job, calibration.placement
     graph, costs = placement.graph, calibration.costs
     ways = {node: each for node in graph.nodes if (each := _ways_of(calibration, node, widely=widely))}
-    grids, _ = fit_grids(placement, calibration.statistics, job.target, search="range-search" in steps)
+    grids, _ = fit_grids(placement, calibration.statistics, job.target, search="range-search" in calibration.steps)
     coded_outputs = {source_of(graph, name, ON_CODES) for name in graph.outputs if evaluator.export.io != "float"}
 
     measured = {(node, WEIGHT_ONLY.name): _USUAL_STORED_ERROR for node in placement.stored}
@@ -40,7 +40,7 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
         measured |= {(node, way.name): error for node, error in errors.items()}
     model = ErrorModel(placement, calibration.statistics, calibration.sensitivities, grids, coded_outputs, measured)
     has_known_speed = job.target.on_cpu_kernels and not job.fused_ops
-    return frontier(Problem(model, costs, ways), costs.of_source() if has_known_speed else None)
+    return frontier(Problem(model, costs, ways), calibration.source_costs.of_source() if has_known_speed else None)
 
 
 def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]:

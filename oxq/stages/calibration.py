@@ -61,6 +61,10 @@ class Calibration:
         faster = lowered(graph, job.target, job.calls[0], job.without).graph if self.sensitivities else None
         return CostModel(graph, job.calls[0], job.target.cpus, faster)
 
+    @cached_property
+    def source_costs(self) -> CostModel:
+        return CostModel(self.source, self.job.calls[0], self.job.target.cpus)
+
 
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
     """Find the tensors' ranges, and their sensitivities if those accuracy steps need them or `traced` asks for them."""
@@ -96,8 +100,7 @@ def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibratio
 
 def _slack_percent(calibration: Calibration) -> float:
     """Estimate by how much the rewrites make the model faster than a plain int8 one."""
-    job, source = calibration.job, calibration.source
-    plain_time = CostModel(source, job.calls[0], job.target.cpus).total(place(source).integer)
+    plain_time = calibration.source_costs.total(place(calibration.source).integer)
     time = calibration.costs.total(calibration.unguarded.integer)
     return 100 * float(np.mean(plain_time / np.maximum(time, 1) - 1))
 
