@@ -34,15 +34,12 @@ def frontier(problem: Problem, float_time: Array | None) -> Frontier:
     if float_time is None or float_time.min() < SHORTEST_CALL:
         return Frontier(problem, mixed, _best(mixed), float_time)
 
-    def beats_float(point: Point, margin: float) -> bool:
-        return bool((float_time >= (1 + margin) * point.time).all())
-
-    # A tie with float is enough for the default, since integers gain more on other CPUs. What costs more must win.
+    # The default need only match float on average, if it clearly loses on no CPU. What costs more must clearly win.
     default = _best(mixed)
-    cheap = mixed[: mixed.index(default) + 1] if beats_float(default, -USUAL_ERROR) else []
-    points = cheap + [
-        point for point in mixed[len(cheap) :] if beats_float(point, USUAL_ERROR) and point.integer_layers
-    ]
+    speedups = {point: float_time / point.time for point in mixed}
+    matches_float = speedups[default].mean() >= 1 and speedups[default].min() >= 1 - USUAL_ERROR
+    cheap = mixed[: mixed.index(default) + 1] if matches_float else []
+    points = cheap + [p for p in mixed[len(cheap) :] if p.integer_layers and speedups[p].min() >= 1 + USUAL_ERROR]
     in_float = _sweep(problem, problem.cheapest_in_float)
     points += [point for point in in_float if not points or point.error < points[-1].error or point is in_float[-1]]
     return Frontier(problem, points, default if cheap else _best(points), float_time)

@@ -15,7 +15,7 @@ from oxq.plan.codes import Limits, row_scales
 _LONGEST_PIECE = 2304
 _BLOCK = 64
 # Much of what a refit finds is chance, and it shrinks what noise covers. This share of it does best on new samples.
-_REFIT = np.float32(0.35)
+_REFIT = np.float32(0.45)
 # Making up for errors moves weights a little, and clipping a row's largest one costs far more than coarser steps.
 _ROOM = 1.03
 # Added to each input's power: shares of its own and of the mean, for each weight per position, and a floor.

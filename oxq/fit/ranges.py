@@ -15,7 +15,7 @@ _CLIPPED_AT = np.arange(64, 4, -1) / 64
 # With fewer independent values than this, the largest one seen says little about the largest to come.
 _WELL_SEEN = 2500
 # Clipped neighbours all err one way, so their errors add up faster than rounding's do.
-_CLIPPING_WEIGHT = 3
+_CLIPPING_WEIGHT = 10
 
 
 def _independent_values(stats: Stats) -> float:
