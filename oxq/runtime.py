@@ -25,6 +25,7 @@ from oxq import bulk
 from oxq.bulk.tensors import is_light, read_light
 from oxq.errors import OxqError, cause
 from oxq.files import silenced
+from oxq.fixed_noise import with_fixed_noise
 from oxq.fused import fused_ops_library
 
 VERSION: str = ort.__version__
@@ -88,6 +89,8 @@ class Session:
             options.optimized_model_filepath = str(dump)
         if dump and is_light(model):
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+        if not (dump or qnn or profile):
+            model = with_fixed_noise(model)
         self.what, self.arithmetic = what, arithmetic
         nodes = (*model.graph.node, *(node for function in model.functions for node in function.node))
         self._may_not_end = any(node.op_type in ("Loop", "If", "Scan") for node in nodes)
@@ -112,7 +115,10 @@ class Session:
 
     def profile(self) -> list[dict[str, Any]]:
         """Stop profiling, and give the events."""
-        return list(json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False))
+        try:
+            return list(json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False))
+        except json.JSONDecodeError as error:  # onnxruntime does not notice that its writing failed.
+            raise OSError(errno.ENOSPC, "there is no room for onnxruntime's profile") from error
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         if self._may_not_end and threading.current_thread() is threading.main_thread():

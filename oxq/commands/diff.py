@@ -109,6 +109,7 @@ def _compared(
     advice = "The culprits show where it is lost." if config.layers else "--layers shows where, and tries mends."
     warnings = [
         *limits.verdict_warnings(judgement.outputs, advice),
+        *limits.label_warnings(judgement.labels),
         *limits.speed_warnings(speed if timer is runtime else None),
         *limits.saturation_warnings(census.kernels),
         *census.faults,

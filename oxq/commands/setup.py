@@ -12,17 +12,19 @@ from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
 from oxq.data.samples import Samples
 from oxq.data.shapes import with_shapes, with_static_shapes
-from oxq.data.split import Split, split
+from oxq.data.split import LEAST_TO_SPLIT, MOST_CALLS, Split, split
 from oxq.errors import OxqError
 from oxq.fused import fused_ops_library
 from oxq.graph import Array
 from oxq.measure.conversion import check_conversion
 from oxq.measure.judging import Judge
 from oxq.measure.limits import has_fidelity_limits
+from oxq.measure.rare import rare_among
 from oxq.measure.reading import tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.models.runnable import reference_of
 from oxq.models.source import Source
+from oxq.progress import announce
 from oxq.targets import Target, target_of
 
 _TIMING_SECONDS = 0.15
@@ -57,11 +59,14 @@ def prepare(
         fused_ops_library()  # The alternatives are timed with it, so its lack must show before the search.
     source = with_shapes(source, config.input_shape) if target.whole_graph else source
     reference = reference_of(source)
-    reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels)
+    scans = not (config.samples or replays(config) or target.whole_graph)
+    reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels, scans=scans)
     # With every scale settled, made-up inputs need only show that the result runs.
     given = reader.given_or_generated(data, capped=True, anything=replays(config) or source.is_quantized)
     if replays(config) and given.generated:
         given = given[:_SMOKE_CALLS]
+    # The calls come in an order whose every start is spread over the whole.
+    given, others = (given[:MOST_CALLS], given[MOST_CALLS:]) if scans and not given.stream else (given, given[:0])
     evaluation = None if eval_data is None else reader.read(eval_data, capped=False)
     reference.run(given[0])
     notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
@@ -73,11 +78,16 @@ def prepare(
     else:
         is_searched = (bool(steps_of(config)) or has_fidelity_limits(config)) and not config.refit
         samples = split(given, evaluation, validating=is_searched)
+        if samples.test_source == "in-sample" and not (given.generated or source.is_quantized):
+            announce(f"{len(given)} calls are too few to prove a model faithful. That takes {LEAST_TO_SPLIT} or more")
     watch = Stopwatch(
         *timing_feed(samples.calibration[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS
     )
     files = (*source.files, *input_files(data, eval_data, labels, *config.plugin))
     judge = Judge(reference, tasks_of(source, reference, samples.calibration, config))
+    samples = samples.with_rare(rare_among(others, samples.calibration, reference, judge.tasks))
+    if (looked_at := given.size + others.size) < given.given and others:
+        notices.append(f"Only {looked_at} of the {given.given} samples were looked through for rare ones.")
     truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
     return Setup(config, target, source, judge, samples, truth, watch, list(dict.fromkeys(notices)), files)
 

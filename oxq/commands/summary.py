@@ -150,6 +150,7 @@ def _warnings(
     yield from decisions.warnings
     yield from proof.warnings
     yield from limits.verdict_warnings(judgement.outputs, _next_to_try(setup, judgement, frontier))
+    yield from limits.label_warnings(judgement.labels)
     if config.plan and limits.has_fidelity_limits(config) and setup.samples.test.generated:
         yield "The limits were not checked, since there are no real samples. Give some with --data."
     for name in decisions.provenance.options.get("without_rewrites", ()):
@@ -180,6 +181,8 @@ def _next_to_try(setup: Setup, judgement: Judgement, frontier: Sequence[Frontier
     config, worst = setup.config, judgement.worst
     if config.plan:
         return "Make a new plan, on samples like these."
+    if config.io != "float":
+        return f"First try it without --io {config.io}: one 8-bit scale may be too coarse for an input or an output."
     if config.fast:
         return "Leave out --fast."
     limit = "--min-agreement 97" if worst.agreement is not None else f"--min-sqnr {max(worst.sqnr_db, 0) + 10:.0f}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
@@ -35,6 +36,7 @@ from oxq.progress import track
 
 # Feeding an output back has been a wrong guess if it makes a state this large.
 _DIVERGED = 1e6
+_SCANNED_BYTES, _MOST_SCANNED, _USUAL_SIZE = 1 << 29, 20_000, 256
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class DataReader:
     labels: object = None
     #: Whether many small samples may share a call.
     in_blocks: bool = False
+    #: Whether to keep more calls than calibration takes, as many as float can run in a fair share of the time.
+    scans: bool = False
 
     def given_or_generated(self, data: DataLike | None, *, capped: bool, anything: bool = False) -> Samples:
         """`anything` lets inputs be made up even where they would mean nothing."""
@@ -122,6 +126,14 @@ class DataReader:
             samples = samples.mapped(lambda feed: feed | fixed)
         return streamed(samples, self.source, states, self.run, self.config.state) if states else samples
 
+    def _affordable_samples(self, inputs: Inputs) -> int:
+        """A call's time goes with the size of its inputs, or with that of the model. A free size is taken as usual."""
+        shapes = [
+            [size if isinstance(size, int) else _USUAL_SIZE for size in (k.shape or ())[1:]] for k in inputs.values()
+        ]
+        weight = max(4 * sum(map(math.prod, shapes)), self.source.size // 64, 1)
+        return min(_SCANNED_BYTES // weight, _MOST_SCANNED)
+
     def _rows(self, items: Iterator[Item], listing: Listing, splitter: RowSplitter) -> Iterator[Row]:
         if listing.photos:
             from oxq.data.photos import photo_rows  # Pillow is slow to import, and arrays do not need it.
@@ -143,6 +155,8 @@ class DataReader:
         config, batch = self.config, batch_size(splitter.inputs) or 1
         enough = config.samples or (MOST_FRAMES if is_stream else MOST_CALLS) * batch
         most = enough if capped or config.samples else None
+        if capped and self.scans and not is_stream:
+            most = max(enough, self._affordable_samples(splitter.inputs))
         if is_endless(data):
             splitter.notice(f"The dataset never ends, so its first {enough} samples were taken.")
             rows = islice(rows, enough)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oxq.data.samples import Samples
 
@@ -23,10 +23,15 @@ class Split:
     test: Samples
     #: "eval-data", "held-out" or "in-sample".
     test_source: str
+    #: Those of the calibration samples that were picked for a rare result or an extreme value.
+    rare: Samples | None = None
 
     @property
     def can_validate(self) -> bool:
         return self.validation.calls[0] not in self.calibration.calls
+
+    def with_rare(self, rare: Samples) -> Split:
+        return replace(self, calibration=self.calibration + rare, rare=rare) if rare else self
 
     @property
     def used(self) -> Samples:

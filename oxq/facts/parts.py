@@ -36,6 +36,8 @@ class OutputFidelity:
     #: Of an embedding: the worst sample's cosine, and the percent of samples whose nearest neighbour is the same.
     least_cosine: float | None = None
     neighbours_kept: float | None = None
+    #: Of a classifier: those that float chose for some sample. The verdict says nothing of the others.
+    classes_seen: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class LabelScore:
     metric: str
     float_value: float
     int8_value: float
+    #: Of an accuracy: the 95% interval of int8's less float's, in points.
+    change_interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ _DRAWS = 2000
 _MOST_UNITS = 200
 # As a multiple of the median error.
 _USUAL_SPREAD = 3
+#: In log-odds from a threshold: the edges of some bins, and their middles.
+EDGES = np.linspace(0, 2, 41) ** 2
+DISTANCES = (EDGES[1:] + EDGES[:-1]) / 2
 
 
 @dataclass(frozen=True)
@@ -71,4 +74,28 @@ def share_flipped(margins: Array, spreads: Array, flips: Array) -> Share:
     # Rivals share the leader's error, so all of them together flip less than they would each by itself.
     low = np.quantile(drawn(chances(margins[:, :2], np.append(tame, 0)), 0), 0.025)
     high = np.quantile(drawn(chances(margins, wild), 1), 0.975)
+    return Share(value, min(float(low), value), max(float(high), value))
+
+
+def share_crossed(margins: Array, totals: Array, spreads: Array, counted: tuple[Array, Array]) -> Share:
+    """The same for decisions that are made by a threshold, of which a sample has many.
+
+    For each sample that int8 was fitted to, `margins` counts float's scores at each of `DISTANCES` from the threshold,
+    and `totals` its decisions. `counted` has what each held-out sample lost, and of how much.
+    """
+    from scipy.special import ndtr
+
+    rng, (lost, judged) = np.random.default_rng(0), counted
+    size = np.concatenate([totals, judged]).mean()
+
+    def drawn(sizes: Array, unseen_loss: float) -> Array:
+        table = margins @ ndtr(-DISTANCES[:, None] / np.maximum(sizes, 1e-30))
+        by_margin, by_spread, by_count = (rng.exponential(size=(_DRAWS, n)) for n in (*table.shape, len(lost) + 1))
+        expected = ((by_margin @ table) * by_spread).sum(axis=1) / by_spread.sum(axis=1)
+        whole = by_margin @ totals + by_count @ np.append(judged, size)
+        return np.asarray((expected + by_count @ np.append(lost, unseen_loss)) / whole)
+
+    value = float(np.median(drawn(spreads, 0)))
+    low = np.quantile(drawn(np.append(spreads, 0), 0), 0.025)
+    high = np.quantile(drawn(np.append(spreads, 2 * spreads.max()), max(size, 1)), 0.975)
     return Share(value, min(float(low), value), max(float(high), value))

@@ -16,7 +16,7 @@ from oxq.measure.fidelity import Comparison, decibels
 from oxq.measure.intervals import Share
 from oxq.measure.labels import LabelScorer
 from oxq.measure.repeats import Repeats
-from oxq.measure.running import outputs_of, single_samples
+from oxq.measure.running import outputs_of, single_samples, viewed
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
@@ -55,6 +55,7 @@ class Judge:
         samples: Samples,
         *,
         fitted: Samples | None = None,
+        rare: Samples | None = None,
         margins: bool = False,
         doubt: str = "",
         scorer: LabelScorer | None = None,
@@ -62,7 +63,10 @@ class Judge:
         """Repeats of the `fitted` samples are no evidence. With `margins`, a classifier's margins on those count."""
         comparison, repeats, evidence = Comparison(), Repeats(), [Evidence(task) for task in self.tasks]
         if fitted:
-            self._note_fitted(fitted, repeats, [each for each in evidence if margins and each.takes_margins])
+            readings = [reading for each in evidence for reading in (each, *each.rivals)]
+            self._note_fitted(fitted, repeats, [each for each in readings if margins and each.takes_margins])
+        if rare:
+            self._note_rare(model, rare, evidence)
         results = zip(samples.calls, outputs_of(self.reference, samples), outputs_of(model, samples), strict=True)
         given = 0
         for call, expected, actual in track(results, "Comparing", len(samples)):
@@ -73,18 +77,18 @@ class Judge:
             if 2 * evidence[0].samples > given >= _LEAST_ALONE and self._adds_up(call, inputs, expected, actual):
                 given, new = given + call.samples, repeats.new_rows(inputs)
                 for each in evidence if new.any() else ():
-                    each.add(_rows(expected, new), _rows(actual, new), int(new.sum()))
+                    each.add({}, _rows(expected, new), _rows(actual, new), int(new.sum()))
                 continue
             for feed, want, got in single_samples(call, inputs, expected, actual):
-                given += 1
-                for each in evidence if repeats.is_new(feed) else ():
-                    each.add(want, got)
+                given, weight = given + 1, repeats.weight_of(feed)
+                for each in evidence if weight is not None else ():
+                    each.add(feed, want, got, weight or 0)
         doubt = _doubt(samples, repeats, evidence[0].samples, given) or doubt
         outputs = {output.name: output for output in comparison.outputs}
+        # Neighbouring frames rise and fall together.
+        run = round(evidence[0].samples ** (1 / 3)) or 1 if samples.stream else 1
         for each in evidence:
-            # Neighbouring frames rise and fall together.
-            shares = each.shares(round(each.samples ** (1 / 3)) or 1 if samples.stream else 1)
-            ruling = rule(each, shares, doubt)
+            shares, ruling = each.shares(run), rule(each, run, doubt)
             if samples.generated and ruling.verdict == DEGRADED:
                 ruling = Ruling(UNPROVEN, f"{doubt}. So far it looks poor: {ruling.reason}")
             elif not doubt and _is_a_kept_constant(each, evidence, outputs):
@@ -106,12 +110,14 @@ class Judge:
         # Rounded probabilities do not show how far their margins moved.
         is_coded = isinstance(model, Runnable) and bool(model.codings)
         margins = samples.test_source == "held-out" and not samples.test.stream and not is_coded
-        return self.judge(model, samples.test, fitted=samples.used, margins=margins, doubt=doubt, scorer=scorer)
+        fitted, rare = samples.used, samples.rare
+        return self.judge(model, samples.test, fitted=fitted, rare=rare, margins=margins, doubt=doubt, scorer=scorer)
 
     def _adds_up(self, call: Call, inputs: Feed, expected: Feed, actual: Feed) -> bool:
         """Whether a batch's losses are the sums of its samples', so that it can be judged at once."""
         arrays = [*inputs.values(), *expected.values(), *actual.values()]
-        if call.samples == 1 or not all(task.kind in ("classes", "values", "embedding") for task in self.tasks):
+        kinds = ("classes", "values", "embedding")
+        if call.samples == 1 or any(task.view or task.kind not in kinds for task in self.tasks):
             return False
         return all(y.shape[:1] == (call.samples,) and y.dtype.kind in "biuf" and np.isfinite(y).all() for y in arrays)
 
@@ -120,8 +126,15 @@ class Judge:
         results = outputs_of(self.reference, wanted)
         for call in fitted.calls:
             for feed, want in single_samples(call, _own_inputs(call, fitted), next(results, {})):
-                for each in classifiers if repeats.is_new(feed) and want else ():
-                    each.add_margins(want)
+                for each in classifiers if repeats.weight_of(feed) and want else ():
+                    each.add_margins(viewed(each.task, feed, want))
+        repeats.end_of_fitted()
+
+    def _note_rare(self, model: Executable, rare: Samples, evidence: list[Evidence]) -> None:
+        for call, *outputs in zip(rare.calls, outputs_of(self.reference, rare), outputs_of(model, rare), strict=True):
+            for feed, want, got in single_samples(call, call.read(), *outputs):
+                for each in evidence:
+                    each.add_rare(feed, want, got)
 
 
 def _rows(outputs: Feed, chosen: Array) -> Feed:
@@ -177,4 +190,6 @@ def _described(
         output = replace(output, agreement=kept, agreement_interval=(low, high), agreement_basis=basis)
     if evidence.vectors:
         output = replace(output, neighbours_kept=neighbours_kept(*map(np.array, zip(*evidence.vectors, strict=True))))
+    if evidence.is_classifier:
+        output = replace(output, classes_seen=evidence.classes_seen)
     return replace(output, parts=parts, least_cosine=evidence.least_cosine, distinct_samples=evidence.samples)

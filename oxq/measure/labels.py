@@ -22,16 +22,17 @@ class LabelScorer:
         self._labels = labels
         self._classifiers = {task.outputs[0] for task in tasks if isinstance(task, Classes)}
         self._done = 0
-        #: By output and metric: float's sum, and int8's.
+        #: By output and metric: float's sum, int8's, and the sum of the squares of their differences.
         self._sums: dict[tuple[str, str], Array] = {}
 
     def add(self, expected: Feed, actual: Feed, indices: Sequence[int]) -> None:
         if not self._sums:
-            self._sums = {subject: np.zeros(2) for subject in self._subjects(expected, len(indices))}
+            self._sums = {subject: np.zeros(3) for subject in self._subjects(expected, len(indices))}
         truth = self._labels[list(indices)]
         self._done += len(indices)
         for (name, metric), sums in self._sums.items():
-            sums += [_score(metric, outputs[name], truth) for outputs in (expected, actual)]
+            ours, theirs = (_scores(metric, outputs[name], truth) for outputs in (expected, actual))
+            sums += [ours.sum(), theirs.sum(), np.square(theirs - ours).sum()]
 
     @property
     def score(self) -> LabelScore:
@@ -42,8 +43,14 @@ class LabelScorer:
             return name in self._classifiers, True, of_float
 
         name, metric = max(self._sums, key=fit)
-        means = self._sums[name, metric] / self._done
-        return LabelScore(name, metric, *(100 * float(m) if metric == "accuracy" else math.sqrt(m) for m in means))
+        of_float, of_int8, changed = map(float, self._sums[name, metric] / self._done)
+        if metric == "rmse":
+            return LabelScore(name, metric, math.sqrt(of_float), math.sqrt(of_int8))
+        # As Agresti and Min do, with half a sample more in each cell, so that no change at all still leaves a doubt.
+        count = self._done + 2
+        change, changed = (of_int8 - of_float) * self._done / count, (changed * self._done + 1) / count
+        reach = 1.96 * math.sqrt((changed - change**2) / count)
+        return LabelScore(name, metric, 100 * of_float, 100 * of_int8, (100 * (change - reach), 100 * (change + reach)))
 
     def _subjects(self, outputs: Feed, samples: int) -> list[tuple[str, str]]:
         labels, subjects = self._labels, []
@@ -67,11 +74,11 @@ class LabelScorer:
         return subjects
 
 
-def _score(metric: str, y: Array, truth: Array) -> float:
+def _scores(metric: str, y: Array, truth: Array) -> Array:
     if metric == "rmse":
-        return float(np.square(y.reshape(truth.shape) - truth.astype(np.float64)).mean(axis=1).sum())
+        return np.asarray(np.square(y.reshape(truth.shape) - truth.astype(np.float64)).mean(axis=1))
     rows = y.reshape(len(truth), -1)
     chosen = rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0]
     if chosen.dtype.kind == "f":
         chosen = chosen > 0.5
-    return float((chosen == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0])).sum())
+    return np.asarray(chosen == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0]), float)

@@ -14,12 +14,14 @@ from oxq import bulk
 from oxq.config import Config, by_output
 from oxq.errors import OxqError
 from oxq.facts.commands import Verdict
-from oxq.facts.parts import Kernels, OutputFidelity, Speed
+from oxq.facts.parts import Kernels, LabelScore, OutputFidelity, Speed
 from oxq.measure.judging import Judgement
 from oxq.measure.verdict import DEGRADED, FAITHFUL
 
 # A smaller loss of speed is not worth a warning.
 _SLOWER = 0.97
+# Under this percent, labels that do not fit are likelier than so poor a model.
+_LEAST_LIKELY_ACCURACY = 25
 
 
 def verdict_of(judgement: Judgement) -> dict[str, Any]:
@@ -41,6 +43,14 @@ def verdict_warnings(outputs: Sequence[OutputFidelity], advice: str) -> Iterator
             f"Fidelity is poor{where}: {reason}. {advice}".strip()
             if verdict == DEGRADED
             else f"Fidelity is unproven{where}: {reason}."
+        )
+
+
+def label_warnings(score: LabelScore | None) -> Iterator[str]:
+    if score and score.metric == "accuracy" and score.float_value < _LEAST_LIKELY_ACCURACY:
+        yield (
+            f"Float itself gets only {score.float_value:.1f}% of the labels right. Check their order, and that their "
+            "classes are numbered as the model's are: a class that no sample has shifts the numbers of later names."
         )
 
 

@@ -13,6 +13,7 @@ from oxq.measure.running import finite, outputs_of, single_samples
 from oxq.measure.tasks import Task, read_tasks
 from oxq.measure.tasks.clues import Clues
 from oxq.measure.tasks.task import with_rank
+from oxq.measure.tasks.views import View, view_for
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
 
@@ -30,11 +31,16 @@ def tasks_of(source: Source, reference: Executable, samples: Samples, config: Co
         by_output(option, getattr(config, option), list(source.outputs))
     if isinstance(config.task, Mapping):
         names += [name for name in config.task if name in states and name not in names]
-    seen, graph = _glimpse(reference, samples), read_graph(inlined(source.proto))
-    outputs = [
-        Clues(name, _of_one_rank([y[name] for y in seen]), graph, bool(samples.stream), thresholds.get(name))
-        for name in names
-    ]
+    (feeds, seen), graph = _glimpse(reference, samples), read_graph(inlined(source.proto))
+
+    def clues_of(name: str) -> Clues:
+        values = _of_one_rank([y[name] for y in seen])
+        view = View() if samples.stream else view_for(feeds, values)
+        unpadded = list(map(View(view.mask).of, feeds, values))
+        added = list(map(view.of, feeds, values)) if view.baseline else []
+        return Clues(name, unpadded, graph, bool(samples.stream), thresholds.get(name), view, added)
+
+    outputs = list(map(clues_of, names))
     tasks = read_tasks(outputs, kinds)
     if config.min_agreement is not None and not any(task.criteria[0].unit == "decisions" for task in tasks):
         # Whoever asks for agreement takes a row of numbers for class scores.
@@ -50,11 +56,14 @@ def _of_one_rank(samples: list[Array]) -> list[Array]:
     return [with_rank(finite(y), max(other.ndim for other in samples)) for y in samples]
 
 
-def _glimpse(reference: Executable, samples: Samples) -> list[Feed]:
-    some, seen, size = samples[:: -(-len(samples) // _MOST_CALLS)], [], 0
+def _glimpse(reference: Executable, samples: Samples) -> tuple[list[Feed], list[Feed]]:
+    """Give the inputs of some single samples, and their outputs."""
+    some, feeds, seen, size = samples[:: -(-len(samples) // _MOST_CALLS)], [], [], 0
     for call, outputs in zip(some.calls, outputs_of(reference, some), strict=True):
-        seen += [sample for (sample,) in single_samples(call, outputs)]
+        for feed, sample in single_samples(call, call.read(), outputs):
+            feeds.append(feed)
+            seen.append(sample)
         size += sum(y.nbytes for y in outputs.values())
         if size > _MOST_BYTES:
             break
-    return seen
+    return feeds, seen

@@ -10,6 +10,7 @@ from oxq.graph import Array, Feed
 from oxq.measure.running import finite
 
 _BLOCKS = 256
+_NEAR = 2e-3
 # Only exact repeats are looked for past this many, since each sample is held against all those before it.
 _MOST_SKETCHES = 512
 
@@ -18,24 +19,29 @@ class Repeats:
     def __init__(self) -> None:
         self._digests: set[bytes] = set()
         self._sketches: dict[int, list[Array]] = {}
+        # How many of each length came from the samples that shaped the model.
+        self._fitted: dict[int, int] = {}
         #: Whether any sample's values differed from each other.
         self.has_texture = False
 
-    def is_new(self, feed: Feed) -> bool:
-        """Nearly equal floats count as equal."""
+    def end_of_fitted(self) -> None:
+        self._fitted = {length: len(sketches) for length, sketches in self._sketches.items()}
+
+    def weight_of(self, feed: Feed) -> int | None:
+        """1 for a new sample, and 0 for nearly an earlier one. None for an exact repeat, or nearly a fitted sample."""
         arrays = [x.astype(str) if x.dtype.hasobject else x for x in feed.values() if x.size]
         if not self._is_unseen(b"".join(x.tobytes() for x in arrays)):
-            return False
+            return None
         self.has_texture |= all(x.size <= 1 for x in arrays) or any((x != x.flat[0]).any() for x in arrays)
         if any(x.dtype.kind != "f" for x in arrays):
-            return True
+            return 1
         sketch = np.concatenate([np.zeros(0), *map(_sketch, arrays)])
         earlier = self._sketches.setdefault(len(sketch), [])
-        if earlier and _is_near(sketch, np.array(earlier)):
-            return False
+        if earlier and (near := _near(sketch, np.array(earlier))).size:
+            return None if near[0] < self._fitted.get(len(sketch), 0) else 0
         if len(earlier) < _MOST_SKETCHES:
             earlier.append(sketch)
-        return True
+        return 1
 
     def new_rows(self, feed: Feed) -> Array:
         """Which of a batch's rows are no exact repeats."""
@@ -59,11 +65,8 @@ def _sketch(x: Array) -> Array:
     return np.add.reduceat((flat - flat.mean()) * signs, np.arange(0, flat.size, -(-flat.size // _BLOCKS)))
 
 
-def _is_near(sketch: Array, others: Array) -> bool:
-    """Close as a whole, and in nearly every place that is not empty, so that one large constant hides nothing."""
-    spread = np.square(sketch - sketch.mean()).sum()
-    for other in others[np.square(others - sketch).sum(axis=1) <= 1e-4 * spread]:
-        sizes = np.maximum(np.abs(sketch), np.abs(other))
-        if np.count_nonzero(np.abs(sketch - other) > 0.02 * sizes) <= 0.15 * np.count_nonzero(sizes):
-            return True
-    return False
+def _near(sketch: Array, others: Array) -> Array:
+    """Find those that are close in every place, each by its own size, so that one large constant hides nothing."""
+    sizes = np.abs(sketch)
+    allowed = _NEAR * np.maximum(sizes, np.median(sizes) if sizes.size else 0)
+    return np.flatnonzero((np.abs(others - sketch) <= allowed).all(axis=1))

@@ -83,6 +83,11 @@ def comparable(task: Task, want: Feed, got: Feed) -> tuple[Feed, Feed | None]:
     return first, {name: finite(got[name]) for name in task.outputs}
 
 
+def viewed(task: Task, feed: Feed, outputs: Feed) -> Feed:
+    """Take out of the task's outputs what is no merit of the model."""
+    return {name: task.view.of(feed, outputs[name]) for name in task.outputs} if task.view else outputs
+
+
 def losses_of(task: Task, want: Feed, got: Feed) -> list[Loss]:
     first, second = comparable(task, want, got)
     if task.needs_equal_shapes and not first[task.outputs[0]].size:
@@ -95,9 +100,10 @@ def losses_of(task: Task, want: Feed, got: Feed) -> list[Loss]:
 def stand_ins(tasks: Sequence[Task], call: Call, want: Feed, got: Feed) -> Array:
     """Each task's noise and signal on one call."""
     sums = np.zeros((len(tasks), 2))
-    for pair in single_samples(call, want, got):
+    inputs = call.read() if any(task.view for task in tasks) else {}
+    for feed, *pair in single_samples(call, inputs, want, got):
         for index, task in enumerate(tasks):
-            first, second = comparable(task, *pair)
+            first, second = comparable(task, *(viewed(task, feed, side) for side in pair))
             if task.needs_equal_shapes and not first[task.outputs[0]].size:
                 continue
             noise, signal = task.stand_in(first, second or first)

@@ -21,6 +21,7 @@ _LEAST_ROUNDS = 5
 _MOST_BYTES = 2 << 30
 # Two sessions of one model differ by this much, for where their memory happens to lie.
 _LEAST_DOUBT = 1.02
+_MOST_RETRIES, _WIDEST_INTERVAL = 2, 1.3
 
 
 def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, int]:
@@ -79,8 +80,15 @@ class Stopwatch:
     seconds: float
 
     def speed(self, first: Executable, second: Executable) -> Speed:
-        """Of the second model, beside the first."""
+        """Time the second model beside the first. If the machine's load makes that meaningless, go on for longer."""
         times = race([first, second], self.feed, self.seconds)
+        for _ in range(_MOST_RETRIES if self.seconds else 0):
+            low, high = self._summed_up(times).speedup_interval
+            if high > _WIDEST_INTERVAL * low:
+                times = np.concatenate([times, race([first, second], self.feed, 4 * self.seconds)])
+        return self._summed_up(times)
+
+    def _summed_up(self, times: Array) -> Speed:
         float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
         # Whole rounds are drawn, so that a busy moment stays with both models.
         drawn = np.median(times[np.random.default_rng(0).integers(len(times), size=(400, len(times)))], axis=1)

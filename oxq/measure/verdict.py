@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from oxq.measure.evidence import Evidence
 from oxq.measure.fidelity import decibels
 from oxq.measure.intervals import Share
-from oxq.measure.tasks.classes import Classes
+from oxq.measure.parts import WorstPart
 from oxq.measure.tasks.task import Criterion
 
 FAITHFUL, UNPROVEN, DEGRADED = RANKS = ("faithful", "unproven", "degraded")
@@ -16,6 +16,8 @@ FAITHFUL, UNPROVEN, DEGRADED = RANKS = ("faithful", "unproven", "degraded")
 _LEAST_TO_PASS, _LEAST_TO_FAIL = 8, 3
 # "About": 94.5% still rounds to 95.
 _LEEWAY = 1.1
+# No class, label, channel or tail may lose more than this share of itself.
+_MOST_OF_A_PART = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,55 @@ class Ruling:
     reason: str = ""
 
 
-def rule(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruling:
-    """`doubt` says why these samples cannot prove a model good, if they cannot."""
+def rule(evidence: Evidence, run: int, doubt: str) -> Ruling:
+    """Rule under every reading that fits. `doubt` says why these samples cannot prove a model good, if they cannot.
+
+    Each `run` of samples counts as one.
+    """
+    ruling = _under_one_reading(evidence, evidence.shares(run), doubt)
+    for rival in evidence.rivals:
+        shares = rival.shares(run)
+        other, measured = _under_one_reading(rival, shares, doubt), _measured(rival, shares)
+        if evidence.only_choice is not None and ruling.verdict != DEGRADED and other.verdict == DEGRADED:
+            return other  # A constant would keep every choice too.
+        looks_good = other.verdict != DEGRADED and all(share.value <= each.good for each, share in measured)
+        if ruling.verdict == DEGRADED and looks_good and not evidence.broken:
+            return _disagreement(evidence, ruling, rival)
+        if ruling.verdict == FAITHFUL and other.verdict != FAITHFUL and not _is_passable(rival, measured):
+            return _disagreement(rival, other, evidence)
+    return ruling
+
+
+def _measured(evidence: Evidence, shares: Sequence[Share | None]) -> list[tuple[Criterion, Share]]:
+    return [(criterion, share) for criterion, share in zip(evidence.task.criteria, shares, strict=True) if share]
+
+
+def _is_passable(rival: Evidence, measured: Sequence[tuple[Criterion, Share]]) -> bool:
+    """Scores that keep their choices need only be tolerable as values."""
+    part = rival.parts.worst
+    is_whole = not part or part.least_lost <= _MOST_OF_A_PART
+    return is_whole and all(each.unit != "decisions" and share.value <= each.tolerable for each, share in measured)
+
+
+def _disagreement(worse: Evidence, ruling: Ruling, better: Evidence) -> Ruling:
+    options = " or ".join(dict.fromkeys(f"--task {each.task.kind}" for each in (worse, better)))
+    return Ruling(
+        UNPROVEN,
+        f"read as {better.task.reading}, it is close to float. Read as {worse.task.reading}, {ruling.reason}. "
+        f"Say how to read it, with {options}",
+    )
+
+
+def _under_one_reading(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruling:
     criteria, count = evidence.task.criteria, evidence.deciding_samples
-    measured = [(criterion, share) for criterion, share in zip(criteria, shares, strict=True) if share]
+    measured, part = _measured(evidence, shares), evidence.parts.worst
     if evidence.broken:
         return Ruling(DEGRADED, f"int8 gave NaN or infinity on {evidence.broken} samples where float did not")
     for criterion, share in measured:
         if share.low > criterion.good and count >= _LEAST_TO_FAIL:
-            is_guess = isinstance(evidence.task, Classes) and evidence.task.is_guess
-            hint = ". If these are not class scores, give --task values" if is_guess else ""
-            return Ruling(DEGRADED, _figure(criterion, share) + hint)
+            return Ruling(DEGRADED, _figure(criterion, share))
+    if part and part.least_lost > _MOST_OF_A_PART:
+        return Ruling(DEGRADED, _part_figure(evidence, part))
     if doubt:
         poor = [_figure(criterion, share) for criterion, share in measured if share.value > criterion.tolerable]
         return Ruling(UNPROVEN, f"{doubt}. So far it looks poor: {poor[0]}" if poor else doubt)
@@ -59,7 +99,16 @@ def rule(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruli
             return Ruling(
                 UNPROVEN, f"{_figure(criterion, share)}. {_what_would_settle(criterion, share, evidence.breadth)}"
             )
+    if part and part.least_lost > _MOST_OF_A_PART / 2:
+        return Ruling(UNPROVEN, f"{_part_figure(evidence, part)}. Give more such samples to oxq diff")
+    if (only := evidence.only_choice) is not None:
+        reason = f"no sample gave any class but {only}, so nothing is known of the others. Give samples of those"
+        return Ruling(UNPROVEN, f"{reason}, or --task values if the scores themselves are the result")
     return Ruling(FAITHFUL)
+
+
+def _part_figure(evidence: Evidence, part: WorstPart) -> str:
+    return f"{100 * part.lost:.0f}% of {evidence.task.part_name(part.index)} are lost, on {part.samples} samples"
 
 
 def _what_would_settle(criterion: Criterion, share: Share, count: int) -> str:

@@ -137,7 +137,7 @@ class CostModel:
         if node.op in ("Gemm", "MatMul"):
             layer = as_layer(self._graph, node)
             length = layer.in_channels if layer else self._graph.size(node.inputs[0], -1) or 1
-            amounts = {"gemm output": outputs, "gemm product": outputs * length}
+            amounts: dict[str, float] = {"gemm output": outputs, "gemm product": outputs * length}
             amounts["weight"] = layer.weights.size if layer else 0
         elif node.op == "ConvTranspose":
             # A product gives each input pixel's whole patch, and the patches are then added up one value at a time.

@@ -55,7 +55,7 @@ def summary(facts: QuantizeFacts | DiffFacts | InspectFacts) -> Iterator[Row]:
 
 def _report(report: QuantizeFacts) -> Iterator[Row]:
     yield "Verdict", wording.verdict(report)
-    yield from _few("Fidelity", [wording.fidelity(output, alone=len(report.outputs) == 1) for output in report.outputs])
+    yield from _few("Fidelity", [line for _, line in wording.fidelities(report.outputs)])
     if report.labels:
         yield wording.labels(report.labels)
     yield (
@@ -87,8 +87,8 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
 
 def _diff(diff: DiffFacts) -> Iterator[Row]:
     yield "Verdict", wording.verdict(diff)
-    for output in diff.outputs:
-        yield "Fidelity", wording.fidelity(output, alone=len(diff.outputs) == 1)
+    for output, line in wording.fidelities(diff.outputs):
+        yield "Fidelity", line
         if not output.is_text:
             yield "Fidelity", f"  largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
     if len(diff.outputs) > 1:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from oxq.facts.commands import ComparisonFacts
 from oxq.facts.layers import Trial
 from oxq.facts.parts import BudgetOutcome, FloatNode, Kernels, LabelScore, OutputFidelity, SampleUse, Size, Speed
 
-_LONGEST_NAME = 48
+_LONGEST_NAME, _MOST_UNSEEN, _MOST_ALIKE = 48, 5, 3
+# An interval whose ends are this many times apart says nothing.
+_WIDEST_SPEEDS = 2
 _QUIET_PATTERNS = ("layout", "relu", "pin")
 
 
@@ -86,12 +88,37 @@ def fidelity(output: OutputFidelity, *, alone: bool) -> str:
         f"{value:.1f} dB against the spread of {part}" for part, value in output.parts.items() if value < math.inf
     ]
     own = "" if alone or not output.verdict else f"{output.verdict}, "
-    return f"{short(output.name)}: {own}{', '.join(figures)}; read as {output.reading}"
+    return f"{short(output.name)}: {own}{', '.join(figures)}; read as {output.reading}{_unseen(output)}"
+
+
+def fidelities(outputs: Sequence[OutputFidelity]) -> Iterator[tuple[OutputFidelity, str]]:
+    """Give a line for each output. Many that are read and judged alike share that of their worst."""
+    kinds: dict[tuple[str, str | None], list[OutputFidelity]] = {}
+    for output in outputs:
+        kinds.setdefault((output.reading, output.verdict), []).append(output)
+    for alike in kinds.values():
+        if len(alike) <= _MOST_ALIKE:
+            yield from ((output, fidelity(output, alone=len(outputs) == 1)) for output in alike)
+        else:
+            worst = min(alike, key=lambda output: output.sqnr_db)
+            yield worst, f"the worst of {len(alike)} like outputs, {fidelity(worst, alone=False)}"
+
+
+def _unseen(output: OutputFidelity) -> str:
+    """Only classes below the highest one that was seen are known to exist."""
+    seen = output.classes_seen or [0]
+    if not (unseen := sorted(set(range(seen[-1])).difference(seen))):
+        return ""
+    if len(unseen) > _MOST_UNSEEN:
+        return f"; the samples gave only {len(seen)} classes"
+    return f"; no sample gave class {', '.join(map(str, unseen))}"
 
 
 def labels(score: LabelScore) -> tuple[str, str]:
-    if score.metric == "accuracy":
-        return "Accuracy", f"float {score.float_value:.2f}%, int8 {score.int8_value:.2f}%, of {short(score.output)}"
+    if score.change_interval:
+        figures = f"float {score.float_value:.2f}%, int8 {score.int8_value:.2f}%, of {short(score.output)}"
+        low, high = score.change_interval
+        return "Accuracy", f"{figures}; the change is from {low:+.1f} to {high:+.1f} points, at 95%"
     return "Label RMSE", f"float {score.float_value:.5g}, int8 {score.int8_value:.5g}, of {short(score.output)}"
 
 
@@ -119,6 +146,8 @@ def speed_change(speed: Speed, reference: str = "float") -> str:
     threads = "1 thread" if speed.threads == 1 else f"{speed.threads} threads"
     times = f"{speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms"
     low, high = speed.speedup_interval
+    if high > _WIDEST_SPEEDS * low:
+        return f"not known: the machine was too busy to time it ({threads}, batch {speed.batch}, {speed.cpu})"
     tie = ", a tie" if speed.is_tie else ""
     ratio = f"{speed.speedup:.2f}× {reference} ({low:.2f} to {high:.2f}{tie})"
     return f"{ratio}: {times} ({threads}, batch {speed.batch}, {speed.cpu})"

@@ -3,6 +3,8 @@
 Both models hand their input on, so a test chooses the outputs outright: the second half of each sample is int8's.
 """
 
+import re
+
 import numpy as np
 import pytest
 from graphs import Sketch
@@ -168,7 +170,7 @@ def test_labels_are_compared_as_they_are(rng, kind):
 
 def test_what_all_embeddings_share_hides_nothing(rng):
     want = 10 + rng.normal(size=(COUNT, 64))
-    close, far = (compared((want, want + rng.normal(0, error, want.shape), layer)) for error in (0.05, 0.5))
+    close, far = (compared((want, want + rng.normal(0, error, want.shape))) for error in (0.05, 0.5))
     assert (close.task, close.verdict, close.agreement) == ("embedding", "faithful", None)
     assert (far.verdict, far.outputs[0].least_cosine > 0.99) == ("degraded", True)
     assert far.outputs[0].neighbours_kept < close.outputs[0].neighbours_kept
@@ -245,7 +247,7 @@ def ladder_of_sizes(rng):
 
 
 def louder_vectors(rng):
-    return (want := rng.normal(size=(COUNT, 96))), 1.5 * want, layer
+    return (want := rng.normal(size=(COUNT, 96))), 1.5 * want
 
 
 def clipped_peaks(rng):
@@ -266,6 +268,24 @@ def a_choice_between_two_positive_logits(rng):
     return want, want[:, [1, 0, *range(2, 20)]], layer
 
 
+def one_dead_channel_of_many(rng):
+    return (want := rng.normal(size=(COUNT, 300, 6, 6))), want * (np.arange(300) != 7)[:, None, None]
+
+
+def tied_best_scores(rng):
+    return (want := rng.normal(size=(3000, 1))), np.minimum(want, 2.2)
+
+
+def one_lost_class_of_many(rng):
+    want = 9 * np.eye(100)[np.arange(1000) % 100] + rng.normal(size=(1000, 100))
+    return want, want - 20 * np.eye(100)[61], lambda s, y: s.Softmax(y)
+
+
+def one_dead_label_of_many(rng):
+    want = rng.choice([-6.0, 6.0], (COUNT, 60))
+    return want, want - 20 * np.eye(60)[9], sigmoid
+
+
 def keypoints_beside_boxes(rng):
     boxes, scores = detections(rng, 1)
     want = np.concatenate([centred(boxes), scores, rng.uniform(2, 600, (COUNT, 60, 6))], axis=2)
@@ -282,8 +302,10 @@ def keypoints_beside_boxes(rng):
         ladder_of_sizes,
         louder_vectors,
         clipped_peaks,
-        several_labels,
-        a_choice_between_two_positive_logits,
+        one_dead_channel_of_many,
+        tied_best_scores,
+        one_lost_class_of_many,
+        one_dead_label_of_many,
         keypoints_beside_boxes,
     ],
 )
@@ -291,6 +313,61 @@ def test_damage_that_a_plain_count_would_miss(rng, case):
     want, got, *ending = case(rng)
     assert compared((want, got, *ending)).verdict == "degraded"
     assert compared((want, want * rng.normal(1, 1e-4, want.shape), *ending)).verdict == "faithful"
+
+
+def forecast(rng):
+    want = rng.normal(0, 3, (300, 1)) + rng.normal(0, 0.05, (300, 12))
+    return want, want + rng.normal(0, 0.05, want.shape), layer
+
+
+def logits_of_a_round_width(rng):
+    return (want := rng.normal(size=(400, 128))), want + rng.normal(0, 0.14, want.shape), layer
+
+
+@pytest.mark.parametrize(
+    "case", [several_labels, a_choice_between_two_positive_logits, forecast, logits_of_a_round_width]
+)
+def test_readings_that_disagree_leave_it_to_the_user(rng, case):
+    outputs = case(rng)
+    found = compared(outputs)
+    kinds = re.findall(r"--task (\w+)", found.warnings[0])
+    assert (found.verdict, len(kinds)) == ("unproven", 2)
+    assert [compared(outputs, task=kind).verdict == "degraded" for kind in kinds] == [True, False]
+
+
+def test_a_constant_is_not_faithful_to_probabilities_that_never_change_their_choice(rng):
+    want = rng.normal(-4, 0.7, (300, 2)) * [0, 1]
+    constant, exact = (compared((want, got, lambda s, y: s.Softmax(y))) for got in (0 * want + [0, -4], want))
+    assert (constant.verdict, exact.verdict) == ("degraded", "unproven")
+    assert "no sample gave any class but 0" in exact.warnings[0]
+
+
+def test_blanks_are_no_decisions_and_a_moved_border_is_no_change(rng):
+    text = np.zeros((COUNT, 40), int)
+    text[:, ::8] = rng.integers(1, 9, (COUNT, 5))
+    longer, fewer = text + np.roll(text, 1, axis=1), text * (np.arange(40) != 8)
+    kept, lost = (
+        compared((9 * np.eye(9)[text], 9 * np.eye(9)[got], lambda s, y: s.Softmax(y))) for got in (longer, fewer)
+    )
+    assert (kept.agreement, lost.agreement, lost.verdict) == (100, 80, "degraded")
+
+
+def test_sound_is_judged_by_its_spectra_whatever_its_phase_and_length(rng):
+    def tones(delay=0, gain=1.0):
+        s = Sketch(1, "T")
+        later = s.Concat(s.Slice(s.x, [0], [delay], [1]), s.x, axis=1)
+        return s.model(s.Identity(s.Mul(later, gain), name="y"))
+
+    def clip(length):
+        time = np.arange(length)
+        notes = sum(
+            np.sin(rng.uniform(0.03, 0.5) * time) * np.sin(time / rng.uniform(900, 3000)) ** 2 for _ in range(4)
+        )
+        return {"x": np.float32(0.2 * notes * np.minimum(time / 2000, 1) ** 4)[None]}
+
+    feeds = [clip(length) for length in rng.integers(9000, 12000, 16)]
+    delayed, quiet = (oxq.diff(tones(), other, feeds) for other in (tones(delay=530, gain=-1.0), tones(gain=0.3)))
+    assert (delayed.task, delayed.verdict, quiet.verdict) == ("sound", "faithful", "degraded")
 
 
 def test_a_last_sample_of_another_length_or_rank():

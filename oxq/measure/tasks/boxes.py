@@ -17,6 +17,7 @@ from oxq.measure.tasks.task import (
     Marks,
     Outputs,
     Task,
+    by_label,
     guard,
     how_many,
     kept,
@@ -74,6 +75,27 @@ class Boxes(Task):
             ours, theirs = np.array(pairs).T
             extras = off_centre(a.extras[ours], b.extras[theirs], 0)
         return [(changed, 2 * len(pairs) + changed), extras]  # One less F1.
+
+    def parts(self, want: Outputs, got: Outputs) -> Array | None:
+        a, b = self.layout.read(want), self.layout.read(got)
+        if self.layout.form == "offsets":
+            fires = a.scores > self.threshold
+            return by_label(a.labels[fires].astype(int), ((b.scores <= self.threshold) | (a.labels != b.labels))[fires])
+        pairs, lost, _ = self._matched(a, b)
+        found = [*(index for index, _ in pairs), *lost]
+        return by_label(a.labels[found].astype(int), np.arange(len(found)) >= len(pairs))
+
+    def odds(self, outputs: Outputs) -> Array | None:
+        return None if self.layout.is_list else log_odds(self.layout.read(outputs).scores) - log_odds(self.threshold)
+
+    def margins(self, outputs: Outputs) -> Array | None:
+        odds = self.odds(outputs)
+        if odds is None or self.layout.form == "offsets":
+            return odds
+        return odds[replace(self, threshold=self.threshold / 10)._survivors(self.layout.read(outputs))]
+
+    def part_name(self, index: int) -> str:
+        return f"the boxes of class {index}"
 
     def _matched(self, a: Anchors, b: Anchors) -> tuple[list[tuple[int, int]], list[int], list[int]]:
         """The boxes that both models have, those that only float has, and those that only int8 has."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from itertools import groupby
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from oxq.measure.tasks.task import (
     Marks,
     Outputs,
     Task,
+    by_label,
     guard,
     how_many,
     kept,
@@ -33,10 +36,11 @@ from oxq.ops import AVERAGES, WEIGHT_OPS
 _RIVALS = 4
 #: Below this log-probability, float32 has no digits left.
 LEAST_SCORE = -80.0
-_MOST_WATCHED = 32
+# The share of the choices beyond which one class hides the others.
+_LOPSIDED = 0.9
 _FOREGROUND = guard("places outside the commonest class", 0.2, "decisions")
-# Bare scores may be a regression after all, and then their order says little. So may one number from 0 to 1.
-_SCORES, _PROBABILITY = guard("the scores", 0.04), guard("the probability", 0.15)
+# One number from 0 to 1 may be a regression after all.
+_PROBABILITY = guard("the probability", 0.15)
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ class Classes(Task):
     is_guess: bool = False
     #: The mean of a lone probability.
     centre: float | None = None
-    #: Classes that must not vanish, however rare they are.
-    watched: tuple[int, ...] = ()
+    #: One class is nearly always chosen.
+    is_lopsided: bool = False
+    #: The background is a sequence's blank, so that only the run of the other classes is a result.
+    has_blanks: bool = False
     #: Of labels: the output whose scores they are chosen by.
     twin: str | None = None
 
@@ -62,18 +68,18 @@ class Classes(Task):
 
     @property
     def reading(self) -> str:
+        if self.has_blanks:
+            return f"a sequence of classes, without class {self.background}, from {self.form}"
         return f"classes{' for each place' if self.is_dense else ''}, from {self.form}"
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
         criteria = [kept("top classes")]
-        if self.background is not None:
+        if self.background is not None and not self.has_blanks:
             criteria.append(_FOREGROUND)
-        if self.is_guess:
-            criteria.append(_SCORES)
         if self.centre is not None:
             criteria.append(_PROBABILITY)
-        return (*criteria, *(guard(f"choices of class {label}", 0.5, "decisions") for label in self.watched))
+        return tuple(criteria)
 
     def decisions(self, y: Array) -> Array:
         if not self.has_scores:
@@ -99,15 +105,17 @@ class Classes(Task):
         first, second = self.pair(want, got)
         a, b = self.decisions(first), self.decisions(second)
         losses: list[Loss] = [(how_many(a != b), a.size)]
-        if self.background is not None:
+        if self.has_blanks:
+            losses = [_edits(a, b, self.background)]
+        elif self.background is not None:
             losses.append((losses[0][0], how_many((a != self.background) | (b != self.background))))
-        if self.is_guess:
-            exact = self.scores(first)
-            losses.append((power(exact - self.scores(second)), power(exact - exact.mean(axis=1, keepdims=True))))
         if self.centre is not None:
             losses.append(off_centre(first, second, self.centre))
-        missed = a[a != b]
-        return losses + [(how_many(missed == label), how_many(a == label)) for label in self.watched]
+        return losses
+
+    def parts(self, want: Outputs, got: Outputs) -> Array | None:
+        a, b = map(self.decisions, self.pair(want, got))
+        return by_label(np.asarray(a), np.asarray(a != b))
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         if not self.has_scores:
@@ -146,20 +154,30 @@ class Classes(Task):
         return Marks(np.where(a != b, LOST, np.where(a == (self.background or 0), 0, KEPT)))
 
 
+def _edits(want: Array, got: Array, blank: int | None) -> Loss:
+    """Compare two rows of choices as CTC decodes them: with each run as one, and without the blanks."""
+    changed = total = 0
+    for rows in zip(as_rows(want, -1), as_rows(got, -1), strict=True):
+        a, b = ([label for label, _ in groupby(row.tolist()) if label != blank] for row in rows)
+        steps = [] if a == b else SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
+        changed += sum(max(end - start, to - at) for step, start, end, at, to in steps if step != "equal")
+        total += max(len(a), len(b))
+    return min(changed, total), total
+
+
 def _classes(clues: Clues, form: str, axis: int = -1, *, is_guess: bool = False) -> Classes:
     task = Classes((clues.name,), form, axis, is_guess=is_guess)
     decisions = [task.decisions(y).ravel() for y in clues.samples if y.size]
     if not decisions or decisions[0].dtype.kind not in "biu":
         return task
     labels, counts = np.unique(np.concatenate(decisions), return_counts=True)
-    count = clues.shape[axis] if form in ("logits", "probabilities") else max(int(labels.max()) + 1, 2)
-    watched = range(count) if count <= _MOST_WATCHED else ()
     centre = float(clues.values.mean()) if form == "probability" else None
     if all(each.size == 1 for each in decisions):
-        return replace(task, watched=tuple(watched), centre=centre)
+        return replace(task, centre=centre, is_lopsided=bool(counts.max() >= _LOPSIDED * counts.sum()))
     background = int(labels[counts.argmax()]) if 2 * counts.max() > counts.sum() else None
-    watched = watched or labels[np.argsort(-counts)][:_MOST_WATCHED].tolist()
-    return replace(task, is_dense=True, background=background, watched=tuple(watched), centre=centre)
+    is_sequence = len(clues.shape) == 3 and clues.shape[0] == 1 and axis == -1 and task.has_scores
+    has_blanks = is_sequence and background in (0, clues.shape[-1] - 1) and clues.shape[-1] > 2
+    return replace(task, is_dense=True, background=background, centre=centre, has_blanks=has_blanks)
 
 
 def with_twins(tasks: Sequence[Task], outputs: Sequence[Clues]) -> Iterator[Task]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from oxq.graph import Array, Graph
+from oxq.measure.tasks.views import View
 from oxq.ops import REARRANGEMENTS, source_of
 from oxq.ops.qdq import DQ, Q
 
@@ -24,6 +25,9 @@ class Clues:
     is_stream: bool = False
     #: As a probability, if the user gave one.
     threshold: float | None = None
+    #: The samples have no padding any more, but still hold its baseline, which `added` is without.
+    view: View = field(default_factory=View)
+    added: list[Array] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,6 +68,12 @@ class Clues:
 
     def _is_constant(self, tensor: str) -> bool:
         return source_of(self.graph, tensor, _PASSED) in self.graph.constants
+
+    @property
+    def is_residual(self) -> bool:
+        """Whether the graph itself adds the baseline to a correction."""
+        node = self.graph.producer(source_of(self.graph, self.name, _PASSED), "Add", "Sub")
+        return bool(node and self.view.baseline in (source_of(self.graph, name, _PASSED) for name in node.inputs))
 
     def follows(self, *ops: str) -> bool:
         return any(node.op in ops for node in self.graph.between((), [self.name]))

@@ -87,11 +87,15 @@ def as_embedding(clues: Clues) -> Embedding:
     return Embedding((clues.name,), vectors.mean(axis=0, dtype=np.float64) if len(vectors) > 3 else np.zeros(width))
 
 
+def is_named_so(clues: Clues) -> bool:
+    return clues.is_called("embed", "feat", "hidden", "pool")
+
+
 def recognise(clues: Clues) -> Embedding | None:
     width, long_axes = _width(clues), sum(size > 1 for size in clues.shape[1:])
     if not clues.is_real or width < _LEAST_WIDTH or long_axes > 2 or any(y.size % width for y in clues.samples):
         return None
-    if clues.is_called("embed", "feat", "hidden", "pool") or clues.last_op in _NORMS:
+    if is_named_so(clues) or clues.last_op in _NORMS:
         return as_embedding(clues)
     if long_axes > 1 or clues.is_called("logit", "class", "score", "prob"):
         return None

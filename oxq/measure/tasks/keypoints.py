@@ -63,6 +63,13 @@ class Keypoints(Task):
         fates = self._fates(want, got)[0]
         return [(how_many(fates > KEPT), how_many(fates)), self.stand_in(want, got)]
 
+    def parts(self, want: Outputs, got: Outputs) -> Array:
+        fates = self._fates(want, got)[0].reshape(len(want[self.outputs[0]]), -1)
+        return np.array([(fates == LOST).sum(axis=0), np.isin(fates, (KEPT, LOST)).sum(axis=0)], float)
+
+    def part_name(self, index: int) -> str:
+        return f"the peaks of map {index}"
+
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
         a, b = self.pair(want, got)
         nearness = (np.maximum(a, b) / self.threshold).clip(0, 1)

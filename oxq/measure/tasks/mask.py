@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oxq.graph import Array
-from oxq.measure.tasks.clues import Clues
+from oxq.measure.tasks.clues import Clues, as_rows
 from oxq.measure.tasks.task import (
     KEPT,
     LOST,
@@ -39,18 +39,13 @@ class Mask(Task):
     channel_axis: int
     #: Its mean, if it might be a bounded quantity after all.
     centre: float | None
-    #: Bare logits that look like several labels may be those of one choice, so the top one must be kept too.
-    may_choose: bool = False
 
     @property
     def reading(self) -> str:
-        mask = f"a mask, on where {'the sigmoid of its logits' if self.is_logits else 'it'} is over {self.threshold:g}"
-        return f"{mask}, or else classes" if self.may_choose else mask
+        return f"a mask, on where {'the sigmoid of its logits' if self.is_logits else 'it'} is over {self.threshold:g}"
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        if self.may_choose:
-            return kept("positives"), kept("top classes")
         return (kept("positives"),) if self.centre is None else (kept("positives"), guard("the probabilities", 0.15))
 
     def _is_on(self, y: Array) -> Array:
@@ -60,13 +55,23 @@ class Mask(Task):
         first, second = self.pair(want, got)
         a, b = self._is_on(first), self._is_on(second)
         changed = how_many(a != b), how_many(a | b)
-        if self.may_choose:
-            return [changed, (how_many(first.argmax(-1) != second.argmax(-1)), len(first))]
         return [changed] if self.centre is None else [changed, off_centre(first, second, self.centre)]
 
+    def parts(self, want: Outputs, got: Outputs) -> Array | None:
+        a, b = map(self._is_on, self.pair(want, got))
+        if a.ndim < 2:
+            return None
+        return np.array([as_rows(flags, self.channel_axis).sum(axis=0) for flags in (a & ~b, a)], float)
+
+    def odds(self, outputs: Outputs) -> Array:
+        y = outputs[self.outputs[0]]
+        return np.ravel((y if self.is_logits else log_odds(y)) - log_odds(self.threshold))
+
+    def part_name(self, index: int) -> str:
+        return f"the positives of label {index}"
+
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        a, b = (y if self.is_logits else log_odds(y) for y in self.pair(want, got))
-        return near_threshold(a - log_odds(self.threshold), b - log_odds(self.threshold))
+        return near_threshold(self.odds(want), self.odds(got))
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
         y = want[self.outputs[0]]
@@ -103,7 +108,7 @@ def recognise(clues: Clues) -> Mask | None:
         return replace(as_mask(clues), centre=float(values.mean())) if is_mask and clues.makes_up_its_mind else None
     if len(clues.shape) == 2 and np.median(values) < -2:
         are_several_on = np.mean((clues.rows(1) > 0).sum(axis=1) > 1) > 0.3 and np.mean(values > 0) < 0.35
-        return replace(as_mask(clues), may_choose=True) if are_several_on else None
+        return as_mask(clues) if are_several_on else None
     # Logits lie in two heaps, well away from zero.
     typical = np.median(np.abs(values))
     is_two_sided = values.min() < -2 < 2 < values.max() and typical > 2 and np.mean(np.abs(values) < typical / 4) < 0.08

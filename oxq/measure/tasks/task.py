@@ -11,10 +11,13 @@ from typing import ClassVar
 import numpy as np
 
 from oxq.graph import Array
+from oxq.measure.tasks.views import View
 
 Outputs = Mapping[str, Array]
 #: What was lost, and out of how much.
 Loss = tuple[float, float]
+# A larger whole number is a quantity or an id, and no class.
+_MOST_LABELS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class Task(ABC):
     outputs: tuple[str, ...]
     #: Of each output. One that a Squeeze has left with fewer axes gets them back in front.
     ranks: tuple[int, ...] = field(default=(), kw_only=True)
+    #: Other readings that fit the same outputs. A verdict must hold under them too.
+    rivals: tuple[Task, ...] = field(default=(), kw_only=True)
+    #: What is taken out of the output before it is judged.
+    view: View = field(default=View(), kw_only=True)
 
     @property
     @abstractmethod
@@ -84,6 +91,21 @@ class Task(ABC):
         """Random weights, whose product with a small error has about the stand-in's noise as its mean square."""
         return {name: noise_like(y, rng) for name, y in want.items()}
 
+    def parts(self, want: Outputs, got: Outputs) -> Array | None:
+        """For each class, label, channel or tail: what was lost, and of how much, as two rows. None may vanish."""
+        return None
+
+    def odds(self, outputs: Outputs) -> Array | None:
+        """For a task with a threshold: how far each score lies above it, in log-odds."""
+        return None
+
+    def margins(self, outputs: Outputs) -> Array | None:
+        """The `odds` of those scores whose crossing would change a decision."""
+        return self.odds(outputs)
+
+    def part_name(self, index: int) -> str:
+        return f"the choices of class {index}"
+
     def change(self, want: Outputs, got: Outputs) -> str:
         lost, total = self.losses(want, got)[0]
         return f"{lost:g} of {total:g} {self.criteria[0].subject} changed"
@@ -106,6 +128,14 @@ class Task(ABC):
 
 def how_many(flags: Array) -> float:
     return float(np.count_nonzero(flags))
+
+
+def by_label(labels: Array, is_lost: Array) -> Array | None:
+    """Count the decisions of each label, as `Task.parts` gives them."""
+    if labels.dtype.kind not in "biu" or labels.min(initial=0) < 0 or labels.max(initial=0) > _MOST_LABELS:
+        return None
+    labels = labels.ravel().astype(np.intp)
+    return np.array([np.bincount(labels, is_lost.ravel()), np.bincount(labels)], float)
 
 
 def power(values: Array) -> float:

@@ -8,14 +8,14 @@ import numpy as np
 
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues, as_rows
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, noise_like, power
+from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, noise_like, power
 
 # An error of a tenth of the spread is 20 dB, and one of a fifth is 14.
 _GOOD, _TOLERABLE = 0.01, 0.04
 # Columns whose sizes differ by more than this ratio belong to different parts.
 _GAP, _FEW_COLUMNS, _MOST_COLUMNS = 8, 16, 512
 # In deviations. What lies further out is often the point of an output, and is the first to be clipped.
-_RARE = 4
+_TAILS = np.array([2.5, -2.5, 3.5, -3.5])
 _LEAST_SAMPLES = 8
 
 
@@ -33,49 +33,72 @@ class Values(Task):
     #: The axis along which its parts lie, and its length.
     axis: int
     length: int
-    parts: tuple[Part, ...]
+    groups: tuple[Part, ...]
     #: What all samples share, which is no signal: for each element if the shape is fixed, or else each column.
     centre: Array
     #: About that, for each channel.
     deviation: Array
+    channel_axis: int
 
     @property
     def reading(self) -> str:
-        return "values" if len(self.parts) == 1 else f"values, in {len(self.parts)} parts of different sizes"
+        what = f"what it adds to {self.view.baseline!r}" if self.view.baseline else "values"
+        return what if len(self.groups) == 1 else f"{what}, in {len(self.groups)} parts of different sizes"
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        parts = (Criterion(part.name, _GOOD, _TOLERABLE, "power") for part in self.parts)
-        return (*parts, guard("the rare large values", _TOLERABLE))
+        return tuple(Criterion(part.name, _GOOD, _TOLERABLE, "power") for part in self.groups)
 
     @property
     def mixes_scales(self) -> bool:
-        return len(self.parts) > 1
+        return len(self.groups) > 1
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         a, b = self.pair(want, got)
-        fits = self.centre.ndim == a.ndim and all(n in (1, m) for n, m in zip(self.centre.shape, a.shape, strict=True))
         has_parts = self.mixes_scales and a.shape[self.axis] == self.length
-        signal, error = a - (self.centre if fits else self.centre.mean()), a - b.astype(np.float64)
+        signal, error = a - (self.centre if self._fits(a) else self.centre.mean()), a - b.astype(np.float64)
         losses = []
-        for part in self.parts:
+        for part in self.groups:
             own, off = (as_rows(y, self.axis)[:, part.columns] if has_parts else y for y in (signal, error))
             losses.append((power(off), power(own)))
-        scale = self.deviation if fits else self.deviation.max()
-        is_rare = np.abs(signal) > _RARE * scale
-        return [*losses, (power((error / scale)[is_rare]), power((signal / scale)[is_rare]))]
+        return losses
+
+    def parts(self, want: Outputs, got: Outputs) -> Array | None:
+        """For each channel: its error against its spread, and how much of each tail beyond its start is lost."""
+        if not (first := want[self.outputs[0]]).ndim or not self._fits(first):
+            return None
+        a, b = ((y - self.centre) / self.deviation for y in self.pair(want, got))
+        a, b = (as_rows(y, self.channel_axis).reshape(-1, self.deviation.size) for y in (a, b))
+        rows, channels = np.nonzero(np.maximum(np.abs(a), np.abs(b)) > _TAILS[0])
+        lost: list[Array] = [np.square(a - b).mean(axis=0)]
+        totals: list[Array] = [np.ones(a.shape[1])]
+        for start in _TAILS:
+            beyond = (np.maximum(np.sign(start) * (y[rows, channels] - start), 0) for y in (a, b))
+            ours, theirs = (np.bincount(channels, each, a.shape[1]) for each in beyond)
+            lost.append(ours - theirs)
+            totals.append(ours)
+        return np.array([np.concatenate(lost), np.concatenate(totals)])
+
+    def part_name(self, index: int) -> str:
+        tail, channel = divmod(index, self.deviation.size)
+        what = ("the values", "the highest values", "the lowest values")[tail and 2 - tail % 2]
+        return f"{what} of channel {channel}" if self.deviation.size > 1 else what
+
+    def _fits(self, y: Array) -> bool:
+        shape = self.centre.shape
+        return len(shape) == y.ndim and all(size in (1, own) for size, own in zip(shape, y.shape, strict=True))
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        losses = np.array(self.losses(want, got)[:-1])
-        noise, signal = np.mean(losses / [[part.spread] for part in self.parts], axis=0)
+        losses = np.array(self.losses(want, got))
+        noise, signal = np.mean(losses / [[part.spread] for part in self.groups], axis=0)
         return float(noise), float(signal)
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
         probe = noise_like(want[self.outputs[0]], rng)
         if not (self.mixes_scales and probe.shape[self.axis] == self.length):
-            return {self.outputs[0]: probe / np.sqrt(self.parts[0].spread)}
-        for part in self.parts:
-            np.moveaxis(probe, self.axis, 0)[part.columns] /= np.sqrt(len(self.parts) * part.spread)
+            return {self.outputs[0]: probe / np.sqrt(self.groups[0].spread)}
+        for part in self.groups:
+            np.moveaxis(probe, self.axis, 0)[part.columns] /= np.sqrt(len(self.groups) * part.spread)
         return {self.outputs[0]: probe}
 
     def change(self, want: Outputs, got: Outputs) -> str:
@@ -97,9 +120,10 @@ def as_values(clues: Clues) -> Values:
         table = np.concatenate([as_rows(y, axis) for y in centred])
         if len(groups := _by_size(table, clues.rows(axis))) > 1:
             parts = tuple(_part(_named(columns), columns, table[:, columns], len(samples)) for columns in groups)
-            return Values((clues.name,), axis, length, parts, centre, deviation)
+            return Values((clues.name,), axis, length, parts, centre, deviation, clues.channel_axis)
     whole = np.concatenate([y.ravel() for y in centred])
-    return Values((clues.name,), 0, 0, (_part("the values", slice(None), whole, len(samples)),), centre, deviation)
+    parts = (_part("the values", slice(None), whole, len(samples)),)
+    return Values((clues.name,), 0, 0, parts, centre, deviation, clues.channel_axis)
 
 
 def _centre(samples: list[Array], fixed: list[int]) -> Array:
