@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.graph import Grid, Node
-from oxq.graph.layers import as_layer, to_rows
-from oxq.noise import NEGLIGIBLE, activation_error, step_for, weight_error
+from oxq.graph import Array, Grid, Node
+from oxq.graph.grid import TOP_CODE
+from oxq.graph.layers import Layer, as_layer, to_rows
+from oxq.noise import NEGLIGIBLE, activation_error, rounding_variance, step_for, weight_error
 from oxq.plan import Placement
-from oxq.plan.codes import Limits, row_scales
+from oxq.plan.codes import Limits, row_scales, smoothing_gains
 from oxq.plan.pins import is_settled
 from oxq.sensitivity import Sensitivities
 
@@ -51,14 +52,35 @@ class ErrorModel:
 
     def of_weights(self, node: Node) -> float:
         """The error from rounding a layer's weights to 8 bits."""
+        if not (known := self._smoothed(node)):
+            return 0.0
+        layer, gains, sensitivity = known
+        weights = layer.weights / layer.by_input(gains) if node.spec.fused else layer.weights
+        steps = row_scales(to_rows(weights), Limits(paired=not (layer.is_depthwise or node.spec.fused)))
+        variance = self.statistics[layer.x].variance * np.square(gains)
+        power_by_group = variance.reshape(layer.groups, -1).sum(axis=1) * layer.weights[0, 0].size
+        return weight_error(sensitivity, steps, np.repeat(power_by_group, layer.out_channels // layer.groups))
+
+    def of_pixels(self, node: Node) -> float:
+        """The error from rounding each pixel that a layer reads on a grid of its own."""
+        if not (known := self._smoothed(node)):
+            return 0.0
+        layer, gains, sensitivity = known
+        # The extremes of n normal values lie about sqrt(2 ln n) deviations to either side.
+        power = np.mean(self.statistics[layer.x].power * np.square(gains))
+        step = 2 * np.sqrt(2 * np.log(1 + layer.weights[0].size) * power) / TOP_CODE
+        passed_on = np.square(to_rows(layer.weights / layer.by_input(gains))).sum(axis=1)
+        return float(rounding_variance(step) * (sensitivity @ passed_on))
+
+    def _smoothed(self, node: Node) -> tuple[Layer, Array, Array] | None:
+        """Give a layer, the gains of its input, and the sensitivity of its result. None if the samples show none."""
         layer, sensitivity = as_layer(self.placement.graph, node), self.sensitivities.get(node.output)
         stats = self.statistics.get(node.input(0))
         if not layer or not sensitivity or not stats or len(stats.low) != layer.in_channels:
-            return 0.0
-        steps = row_scales(to_rows(layer.weights), Limits(paired=not layer.is_depthwise))
-        power_by_group = stats.variance.reshape(layer.groups, -1).sum(axis=1) * layer.weights[0, 0].size
-        input_power = np.repeat(power_by_group, layer.out_channels // layer.groups)
-        return weight_error(np.resize(sensitivity.by_channel, len(steps)), steps, input_power)
+            return None
+        is_smoothed = node.spec.fused and layer.groups == 1
+        gains = smoothing_gains(layer, stats.power) if is_smoothed else np.ones(layer.in_channels)
+        return layer, gains, np.resize(sensitivity.by_channel, layer.out_channels)
 
     def _rounded_to(self, tensor: str, step: float) -> float:
         if tensor not in self.sensitivities:

@@ -46,7 +46,9 @@ class Problem:
         choices = [(node, way) for node, each in ways.items() for way in each]
         edges = list(consequences(errors, costs, ways))
         layers = {node for node, each in ways.items() if each[0].multiplies_in_integers and is_layer(node)}
-        rationed = layers | {node for node in ways if _is_conv_in_float(graph, node)}
+        # In a block, a float layer needs no conversions and stays in its kernel, so only its time counts against it.
+        stock = {node for node in layers if not node.spec.fused}
+        rationed = stock | {node for node in ways if _is_conv_in_float(graph, node)}
         floating = [(node, way) for node, way in choices if node in rationed and not way.multiplies_in_integers]
         self._program = Program(choices, [edge.conditions for edge in edges], floating, max(len(layers) // _ONE_IN, 1))
         self._has_edges_to_weigh = any(each[0].reads_codes and len(each) > 1 for each in ways.values())
@@ -65,14 +67,14 @@ class Problem:
 
         self._is_integer = per_variable([way.multiplies_in_integers for _, way in choices])
         self._is_layer = per_variable([node in layers for node, _ in choices])
-        is_floating = [node in layers and not way.multiplies_in_integers for node, way in choices]
+        is_floating = [node in stock and not way.multiplies_in_integers for node, way in choices]
         layer_percents = 100 * per_variable(is_floating, of_excess=EXCESS_COST) / max(len(layers), 1)
         weights = {node: weight_count(graph, node) for node in ways}
         exact = per_variable([weights[node] * (way.weight_bits > 8) for node, way in choices])
         self._weight_percents = 100 * exact / max(sum(weights.values()), 1)
         # Where the time cannot be estimated, every node counts the same.
         leaves_codes = per_variable([not way.gives_codes and way is not DYNAMIC for _, way in choices])
-        is_short = total_time.min(initial=np.inf) < SHORTEST_CALL
+        is_short = total_time.min(initial=np.inf) < SHORTEST_CALL and not errors.placement.fused_layers
         work_percents = 100 * leaves_codes / max(len(ways), 1) if is_short else self._time_percents
         self._costs = work_percents + layer_percents + self._weight_percents
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from oxq.allocate.errors import ErrorModel
 from oxq.graph import Graph, Node
@@ -12,6 +13,7 @@ from oxq.graph.layers import as_layer
 from oxq.graph.nested import holds_products
 from oxq.ops import ON_CODES, RESHAPES, source_of
 from oxq.ops.cost import CostModel, Work
+from oxq.patterns.block_stages import can_round_pixels
 from oxq.plan import Placement
 from oxq.plan.placement import DYNAMIC_REASON
 from oxq.rewrites.lower.float_result import can_be_gemm
@@ -99,18 +101,31 @@ DYNAMIC = Way(
     multiplies_in_integers=True,
     needs_cpu_kernels=True,
 )
+BY_PIXEL = Way(
+    "dynamic by pixel",
+    lambda placement, costs, node: node.spec.fused and can_round_pixels(placement.graph, node),
+    lambda errors, node: errors.of_weights(node) + errors.of_pixels(node),
+    partial(CostModel.in_block, integer=True),
+    {"stored": True, "by_pixel": True},
+    multiplies_in_integers=True,
+    needs_cpu_kernels=True,
+)
 WEIGHT_ONLY = Way(
-    "weight-only", _can_store_weights, ErrorModel.of_weights, CostModel.in_float, {"stored": True, "dynamic": False}
+    "weight-only",
+    _can_store_weights,
+    ErrorModel.of_weights,
+    CostModel.in_float,
+    {"stored": True, "dynamic": False, "by_pixel": False},
 )
 FLOAT = Way(
     "float",
     lambda placement, costs, node: not node.pin,
     lambda errors, node: 0.0,
     CostModel.in_float,
-    {"stored": False, "dynamic": False},
+    {"stored": False, "dynamic": False, "by_pixel": False},
     weight_bits=32,
 )
-WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, WEIGHT_ONLY, FLOAT)
+WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, BY_PIXEL, WEIGHT_ONLY, FLOAT)
 
 Assignment = Mapping[Node, Way]
 
@@ -120,6 +135,8 @@ def present_way(placement: Placement, node: Node) -> Way:
         return STATIC
     if node in placement.dynamic:
         return DYNAMIC
+    if node.spec.by_pixel:
+        return BY_PIXEL
     return WEIGHT_ONLY if node in placement.stored else FLOAT
 
 

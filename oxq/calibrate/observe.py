@@ -38,7 +38,10 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
     # The gate of a swish spans 0 to 1, which needs no looking.
     gates = {gated.gate.output: gated.x for node in placement.integer if (gated := self_gate(graph, node))}
-    probes = {name: seen_through(graph, name) for name in (*placement.quantized, *outputs) if name not in gates}
+    in_blocks = {layer.x: 1 for layer in placement.fused_layers if detailed}
+    axes |= in_blocks
+    watched = (*placement.quantized, *in_blocks, *outputs)
+    probes = {name: seen_through(graph, name) for name in watched if name not in gates}
     axes = {probe: axes[name] for name, probe in probes.items() if name in axes}
     sizes = measured_counts(graph, calls[0])
     stops = stops_of(dict.fromkeys(probes.values()), sizes)

@@ -108,6 +108,11 @@ class Stats:
         count, _, total, squares = self._detail.moments
         return np.asarray(np.maximum(squares - total**2 / np.maximum(count, 1), 0) / np.maximum(count, 1))
 
+    @property
+    def power(self) -> Array:
+        count, _, _, squares = self._detail.moments
+        return np.asarray(squares / np.maximum(count, 1))
+
     def distribution(self) -> tuple[Array, Array]:
         """Typical values, and how often each was met."""
         tails = self._detail.tails

@@ -30,6 +30,10 @@ HELP = {
     "io": ("float|uint8|int8", "The type of the inputs and outputs. With --mean and --std, the input is raw pixels."),
     "integer_lstm": ("", "Run LSTMs in integers, with an op that only onnxruntime has."),
     "fused_ops": ("", "Write activations and gates as functions that oxq's library runs faster. See oxq fused-ops."),
+    "fused_blocks": (
+        "",
+        "Write whole blocks as functions that oxq's library runs as one kernel each. Best for mobile networks.",
+    ),
     "fast": ("", "Ranges only, for quick iteration."),
     "skip": ("STEP", f"Leave out an accuracy step: {', '.join(STEPS)}."),
     "point": ("N", "Take this point of the frontier, from 1, the fastest. The page and the JSON list the points."),

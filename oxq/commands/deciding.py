@@ -6,7 +6,7 @@ import numpy as np
 
 from oxq.commands.recognition import MarkedGraph, recognise
 from oxq.commands.setup import Setup
-from oxq.config import STEPS, deciding_options
+from oxq.config import STEPS, deciding_options, uses_library
 from oxq.data.pixels import pixels_of
 from oxq.data.streams import matched_states
 from oxq.emit.export import Exporter
@@ -64,7 +64,7 @@ def exporter_of(setup: Setup, decisions: Decisions) -> Exporter:
     provenance = decisions.provenance
     float_outputs = tuple(provenance.options.get("float_outputs", ()))
     return Exporter(
-        setup.source.proto, setup.config.io, provenance.input_codings, float_outputs, setup.config.fused_ops
+        setup.source.proto, setup.config.io, provenance.input_codings, float_outputs, uses_library(setup.config)
     )
 
 

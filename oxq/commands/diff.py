@@ -100,6 +100,8 @@ def _compared(
     announce("Timing")
     timer = runtime if runtime.runs_here and runtime.can_be_timed else ONNXRUNTIME
     speed = watch.speed(*(timer.load(source.proto, source.name, config.threads) for source in sources))
+    # Blocks are written for the library, and without it only keep up with float.
+    deployed = ways.fused.speed if ways.fused and ways.fused.blocks and ways.fused.speed else speed
     if timer is not runtime:
         notices.append(f"The speeds are those of onnxruntime on this CPU. They say nothing about {runtime.name}.")
     float_kernels, census = (
@@ -110,7 +112,7 @@ def _compared(
     warnings = [
         *limits.verdict_warnings(judgement.outputs, advice),
         *limits.label_warnings(judgement.labels),
-        *limits.speed_warnings(speed if timer is runtime else None),
+        *limits.speed_warnings(deployed if timer is runtime else None),
         *limits.saturation_warnings(census.kernels),
         *census.faults,
         *ways.warnings,
@@ -132,7 +134,7 @@ def _compared(
         kernels=census.kernels,
         target=config.target,
         proof=runtime.basis,
-        shortfalls=_shortfalls(judgement, speed, sources, config),
+        shortfalls=_shortfalls(judgement, deployed, sources, config),
         warnings=warnings,
         notices=notices,
     )

@@ -51,14 +51,15 @@ def _inspected(source: Source, config: Config) -> Inspection:
     def made_up() -> Samples:
         return generate_samples(source, config, anything=True, count=2)
 
+    is_quantized = source.is_quantized or has_fused_ops(source.proto)
     ends = Inspection(
-        quantized=source.is_quantized,
+        quantized=is_quantized,
         inputs=_described(fed_inputs(source.proto)),
         outputs=_described(list(source.proto.graph.output)),
         float_nodes=[],
         notices=check_conversion(source, reference, made_up()) if source.original else [],
     )
-    if source.is_quantized:
+    if is_quantized:
         return _with_fused_ops(_of_quantized(ends, source, config), source, made_up)
     marked = recognise(source, float_graph(source, config), config, lambda: made_up()[0])
     placement = place(suited(marked.graph, target_of(config), {}))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from oxq.config import Config, replays, steps_of
+from oxq.config import Config, replays, steps_of, uses_library
 from oxq.data.forms import DataLike, input_files
 from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
@@ -55,7 +55,7 @@ def prepare(
     target = target_of(config)
     if config.refit and data is None:
         raise OxqError("--refit fits the scales and weights anew, so it needs samples. Give them with --data.")
-    if config.fused_ops and config.tune:
+    if uses_library(config) and config.tune:
         fused_ops_library()  # The alternatives are timed with it, so its lack must show before the search.
     source = with_shapes(source, config.input_shape) if target.whole_graph else source
     reference = reference_of(source)

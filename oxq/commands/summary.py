@@ -13,12 +13,13 @@ from oxq import bulk
 from oxq.commands.advice import with_layers
 from oxq.commands.deciding import exporter_of
 from oxq.commands.setup import Setup
-from oxq.config import replays
+from oxq.config import replays, uses_library
 from oxq.emit.export import Exporter
-from oxq.facts.parts import BudgetOutcome, FloatNode, FrontierPoint, SampleUse, Size
+from oxq.facts.parts import BudgetOutcome, FloatNode, FrontierPoint, FusedRun, SampleUse, Size
 from oxq.fit.rounding import nearest_weights
 from oxq.fit.sequential import refinable_layers
 from oxq.graph.integer_io import read_codings
+from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
 from oxq.measure import limits
 from oxq.measure.fused import both_ways
@@ -85,7 +86,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         tuning=outcome.tuning,
         frontier=list(outcome.frontier),
         warnings=[
-            *_warnings(setup, decisions, proof, judgement, use, outcome.frontier),
+            *_warnings(setup, decisions, proof, judgement, use, outcome.frontier, ways.fused),
             *ways.warnings,
             *_size_warnings(setup.source, model),
         ],
@@ -137,10 +138,11 @@ def _warnings(
     judgement: Judgement,
     use: SampleUse,
     frontier: Sequence[FrontierPoint],
+    fused: FusedRun | None,
 ) -> Iterator[str]:
     config, plan = setup.config, decisions.plan
     yield from _generated_warnings(use, decisions.provenance.from_generated_data)
-    if not plan.placement.integer and not plan.placement.stored:
+    if not (plan.placement.integer or plan.placement.stored or plan.placement.fused_layers):
         yield "Nothing in this model could be quantized, so the result is " + (
             "as it was." if setup.source.is_quantized else "still float."
         )
@@ -161,8 +163,9 @@ def _warnings(
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
     is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
     advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
-    advice = "That is without the library of fused ops." if config.fused_ops else advice
-    yield from limits.speed_warnings(proof.speed, advice, "the original" if setup.source.is_quantized else "float")
+    speed = fused.speed if fused and fused.blocks else proof.speed
+    advice = "That is without the library of fused ops." if uses_library(config) and speed is proof.speed else advice
+    yield from limits.speed_warnings(speed, advice, "the original" if setup.source.is_quantized else "float")
     if not proof.warnings:
         yield from limits.saturation_warnings(proof.kernels)
 
@@ -218,14 +221,20 @@ def _import_notices(setup: Setup) -> Iterator[str]:
 
 
 def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterator[str]:
-    if setup.config.fused_ops and not model.functions:
+    config, graph = setup.config, plan.graph
+    if config.fused_blocks and not any(node.spec.fused for node in graph.nodes):
+        yield "--fused-blocks made no block: this model has none that would be faster than onnxruntime's own kernels."
+    elif config.fused_ops and not model.functions:
         yield "--fused-ops changed nothing: no activation, gate or Resize here is a kernel between 8-bit tensors."
-    runs = fusable(plan) if plan.target.on_cpu_kernels else []
-    nodes = [node for run in runs if run.op != "Blend" for node in run.nodes]  # That gains far less.
-    if not nodes or setup.config.fused_ops:
+    if uses_library(config) or not plan.target.on_cpu_kernels:
         return
-    costs = CostModel(plan.graph, setup.watch.feed, plan.target.cpus)
-    if costs.percent(map(costs.in_integers, nodes), costs.total(plan.placement.integer)) >= _WORTH_FUSING:
+    layers = filter(None, (as_layer(graph, node) for node in graph.nodes if not node.spec.weights))
+    if any(layer.is_depthwise and len(layer.kernel) == 2 and min(layer.kernel) > 1 for layer in layers):
+        yield "With oxq's library, --fused-blocks makes a mobile network like this one faster and more faithful."
+        return
+    nodes = [node for run in fusable(plan) if run.op != "Blend" for node in run.nodes]  # That gains far less.
+    costs = CostModel(graph, setup.watch.feed, plan.target.cpus) if nodes else None
+    if costs and costs.percent(map(costs.in_integers, nodes), costs.total(plan.placement.integer)) >= _WORTH_FUSING:
         yield "Activations and gates take much of this model's time. --fused-ops makes them faster."
 
 

@@ -20,6 +20,7 @@ from oxq.config.options import (
     about,
     replays,
     uses_16_bits,
+    uses_library,
 )
 from oxq.errors import OxqError, did_you_mean
 
@@ -40,6 +41,7 @@ __all__ = [
     "stated_options",
     "steps_of",
     "uses_16_bits",
+    "uses_library",
 ]
 
 ConfigLike = Config | str | os.PathLike[str]

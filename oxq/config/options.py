@@ -154,6 +154,7 @@ class Config:
     io: str = _option("float", ("float", "uint8", "int8"), _QUANTIZE, decides=True)
     integer_lstm: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     fused_ops: bool = _option(False, FLAG, _QUANTIZE, decides=True)
+    fused_blocks: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     fast: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     skip: Sequence[str] = _option((), _STEPS, _QUANTIZE, decides=True)
     point: int | None = _option(None, COUNT, _QUANTIZE, decides=True)
@@ -201,14 +202,19 @@ class Config:
             raise OxqError("int8 inputs and outputs need opset 14 or later. Raise --opset, or use --io uint8.")
         if self.integer_lstm and self.target not in TARGET_NAMES[:3]:
             raise OxqError(f"integer_lstm uses an op of onnxruntime's own, which --target {self.target} lacks.")
-        if self.fused_ops and (self.target not in TARGET_NAMES[:3] or self.activation_bits == 16):
-            raise OxqError("fused_ops are 8-bit kernels for onnxruntime's CPU targets: cpu, vnni and arm64.")
+        if uses_library(self) and (self.target not in TARGET_NAMES[:3] or self.activation_bits == 16):
+            raise OxqError("fused_ops and fused_blocks need 8 bits and one of the CPU targets: cpu, vnni or arm64.")
         if uses_16_bits(self) and (self.opset or 21) < 21:
             raise OxqError("16-bit activations need opset 21 or later. Raise --opset.")
 
 
 def uses_16_bits(config: Config) -> bool:
     return config.activation_bits == 16 or any(override.precision == "16-bit" for override in config.overrides)
+
+
+def uses_library(config: Config) -> bool:
+    """With fused blocks, the activations and gates that lie outside them become fused ops."""
+    return config.fused_ops or config.fused_blocks
 
 
 def replays(config: Config) -> bool:

@@ -9,9 +9,12 @@ import numpy as np
 import onnx
 
 from oxq.emit import write
-from oxq.emit.fused import attach, fuse
+from oxq.emit.blocks import fuse_blocks
+from oxq.emit.functions import attach
+from oxq.emit.fused import fuse
 from oxq.emit.interface import make_interface_integer
 from oxq.emit.writer import Writer
+from oxq.fused import DOMAIN
 from oxq.graph import Builder, Graph, integer_io, lineage
 from oxq.graph.integer_io import Coding, write_codings
 from oxq.graph.protos import fed_inputs, write_model
@@ -38,8 +41,9 @@ class Exporter:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
+        calls = fuse_blocks(writer)
         lineages = {} if stamp is None else _lineages(writer, codings)
-        calls = fuse(writer) if self.fused_ops else []
+        calls += fuse(writer) if self.fused_ops else []
         model = _compact(writer.graph, plan.target)
         attach(model, calls)
         _copy_description(self.original, model)
@@ -69,7 +73,8 @@ def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.L
                 found[name] = known
             elif codes in written and grid_of(writer.graph, quantizer_of(writer.graph, codes)) == plan.grids[name]:
                 found[codes] = known
-    return found
+    blocks = [node.output for node in writer.graph.nodes if node.op == f"{DOMAIN}:Block"]
+    return found | {name: writer.graph.lineage[name] for name in blocks if name in writer.graph.lineage}
 
 
 def _compact(graph: Graph, target: Target) -> onnx.ModelProto:

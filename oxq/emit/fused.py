@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from oxq.emit.functions import FusedCall, as_function
 from oxq.emit.writer import Writer
 from oxq.fused import DOMAIN
 from oxq.graph import Array, Builder, Graph, Grid, Node, TensorType
-from oxq.graph.protos import write_model, write_node
+from oxq.graph.protos import write_model
 from oxq.ops import source_of
 from oxq.ops.qdq import DQ, Q, grid_of
 from oxq.plan.fusable import Fusable, fusable
 from oxq.runtime import Session
 
-# Functions of one name are told apart by an overload, which came with this version.
-_LEAST_IR = 10
 # A larger ratio saturates every product but zero, just as this one does.
 _MOST_RATIO = 256
 _MOST_WEIGHT, _MOST_SUM_RATIO = 32767, 32
 
 
-@dataclass(frozen=True)
-class FusedCall:
-    function: onnx.FunctionProto
-    #: onnxruntime cannot infer its shape through a kernel of ours, and needs it to run the next Conv channels-last.
-    result: onnx.ValueInfoProto
-
-
 def fuse(writer: Writer) -> list[FusedCall]:
-    """Replace each run by a call. `attach` gives the written model their functions."""
+    """Replace each run by a call."""
     graph, calls = writer.graph, list[FusedCall]()
     for run in fusable(writer.plan):
         sources = [writer.coded.get(name, "") for name in (run.x, run.gate) if name]
@@ -50,21 +40,13 @@ def fuse(writer: Writer) -> list[FusedCall]:
         called = graph.fresh(f"{build.stem}/fused") if run.channels_first else result
         build.op(f"{DOMAIN}:{run.op}", *codes, *parameters, out=called)
         graph.types[called], graph.opsets[DOMAIN] = TensorType(np.dtype(np.uint8), tuple(shape)), 1
+        node = graph.producer(called)
+        assert node is not None
         if run.channels_first:
             build.channels_first(called, out=result)
-        function = _function(body, run.op, str(len(calls)), len(codes) + len(parameters))
-        calls.append(FusedCall(function, helper.make_tensor_value_info(called, onnx.TensorProto.UINT8, shape)))
+        function = as_function(body, run.op, [*body.inputs, *[""] * len(parameters)])
+        calls.append(FusedCall(node.name, function, graph.types[called]))
     return calls
-
-
-def attach(model: onnx.ModelProto, calls: list[FusedCall]) -> None:
-    by_result = {call.result.name: call for call in calls}
-    for node in model.graph.node:
-        if call := by_result.get(node.output[0]):
-            node.overload = call.function.overload
-            model.functions.append(call.function)
-            model.graph.value_info.append(call.result)
-            model.ir_version = max(model.ir_version, _LEAST_IR)
 
 
 def _body(graph: Graph, sources: list[str], result: str, rank: int, run: Fusable) -> Graph | None:
@@ -163,24 +145,3 @@ def _product(body: Graph, product: Node) -> Array:
     assert y is not None
     ratio = np.float32(a.scale) * np.float32(b.scale) / np.float32(y.scale)
     return np.array([a.zero_point, b.zero_point, y.zero_point, min(ratio, _MOST_RATIO)], np.float32)
-
-
-def _function(body: Graph, op: str, overload: str, operands: int) -> onnx.FunctionProto:
-    """With short names, and its constants inside. It ignores the operands that are there for the kernel."""
-    nodes = body.nodes
-    constants = list(dict.fromkeys(name for node in nodes for name in node.reads if name in body.constants))
-    tensors = [*body.inputs, *constants, *(node.output for node in nodes)]
-    short = {"": "", **{name: f"t{index}" for index, name in enumerate(tensors)}}
-    protos = [
-        helper.make_node("Constant", [], [short[name]], value=numpy_helper.from_array(np.asarray(body.constants[name])))
-        for name in constants
-    ]
-    protos += [
-        write_node(
-            replace(node, name="", inputs=tuple(map(short.__getitem__, node.inputs)), outputs=(short[node.output],))
-        )
-        for node in nodes
-    ]
-    inputs = [short[name] for name in body.inputs] + [f"kernel{index}" for index in range(len(body.inputs), operands)]
-    opsets = [helper.make_opsetid("", body.opset)]
-    return helper.make_function(DOMAIN, op, inputs, [short[body.outputs[0]]], protos, opsets, overload=overload)

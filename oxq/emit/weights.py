@@ -23,7 +23,8 @@ def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]
     if not grid:
         rows = len(codes) if node.op == "Gather" else len(weights.scales)
         scales, offsets = (np.resize(v, rows).reshape(column) for v in (weights.scales, -zeros.astype(np.float32)))
-        return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias.astype(np.float32)}
+        gains = {} if weights.gains is None else {"gains": weights.gains.reshape(column[:-1])}
+        return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias.astype(np.float32), **gains}
     shape = () if len(weights.scales) == 1 else (-1,)
     # The kernels add the bias as it is, so its scale must be exactly this product.
     bias_scales = np.float32(grid.scale) * weights.scales
@@ -86,7 +87,10 @@ def write_stored(writer: Writer, node: Node) -> None:
     if node.op == "Gather":
         build.op("Mul", steps, read("scales"), out=node.output)
         return
-    operands = [build.op("Mul", steps, names["scales"]), *([names["bias"]] if weights.bias.any() else [])]
+    values = build.op("Mul", steps, names["scales"])
+    if "gains" in names:
+        values = build.op("Mul", values, names["gains"])
+    operands = [values, *([names["bias"]] if weights.bias.any() else [])]
     build.op(node.op, writer.real(node.inputs[0]), *operands, out=node.output, **node.attrs)
 
 

@@ -69,7 +69,7 @@ class Speed:
 
 @dataclass(frozen=True)
 class FusedRun:
-    """A model with fused ops, run with their library. The report's other figures are those without it."""
+    """A model with fused ops, run with their library. The report's speed and kernels are those without it."""
 
     #: How many of the library's kernels run.
     kernels: int
@@ -78,6 +78,10 @@ class FusedRun:
     speed: Speed | None = None
     sqnr_db: float | None = None
     verdict: str | None = None
+    #: Among the kernels: the blocks, their dense layers, and those of them that multiply in integers.
+    blocks: int = 0
+    dense_layers: int = 0
+    integer_layers: int = 0
 
 
 @dataclass(frozen=True)

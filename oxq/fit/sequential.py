@@ -19,7 +19,7 @@ from oxq.graph import Array, Feed, Graph, Grid
 from oxq.graph.layers import Layer, as_layer, from_rows, to_rows
 from oxq.ops.sizes import measured_counts
 from oxq.plan import Plan, Weights
-from oxq.plan.codes import Limits
+from oxq.plan.codes import Limits, smoothing_gains
 from oxq.plan.windows import windows
 from oxq.progress import track
 from oxq.runtime import in_parallel, return_freed_memory
@@ -49,6 +49,7 @@ class _Inputs:
 
 def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> Plan:
     """`rounding` refits and rounds the weights; `bias` matches each layer's mean output to float's."""
+    plan = _with_unit_gains(plan) if rounding else plan
     graph, target, writer, seen = plan.graph, plan.target, write(plan), windows(plan.graph)
     layers = refinable_layers(plan)
     names = [writer.coded.get(layer.x, layer.x) for layer in layers]
@@ -72,7 +73,7 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
         biased = bias and bool(layer.bias.any())
         if rounding and layer.node not in plan.placement.sharing:
             limits = limits_of(graph, layer.node, plan.placement, target)
-            weights[output] = _rounded(layer, inputs, limits, centred=biased)
+            weights[output] = _rounded(layer, inputs, limits, centred=biased, smoothed=_takes_gains(layer))
         if biased:
             weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, seen[output]))
         replace_weights(writer, layer.node, weights[output])
@@ -84,6 +85,20 @@ def refinable_layers(plan: Plan) -> list[Layer]:
     """Weights that a quantized model came with stay as they are."""
     nodes = [node for node in plan.graph.nodes if node.output in plan.weights and not node.spec.weights]
     return [layer for node in nodes if (layer := as_layer(plan.graph, node))]
+
+
+def _takes_gains(layer: Layer) -> bool:
+    return layer.node.spec.fused and layer.groups == 1
+
+
+def _with_unit_gains(plan: Plan) -> Plan:
+    """The layers are written before their gains are known, and must have a place for them."""
+    ones = {
+        layer.node.output: np.ones(layer.in_channels, np.float32)
+        for layer in refinable_layers(plan)
+        if _takes_gains(layer)
+    }
+    return replace(plan, weights={name: replace(each, gains=ones.get(name)) for name, each in plan.weights.items()})
 
 
 def _affordable(stretches: list[Stretch], sizes: Mapping[str, int]) -> int:
@@ -121,13 +136,17 @@ def _grouped(layer: Layer, weights: Array) -> Array:
     return to_rows(weights).reshape(layer.groups, -1, weights[0].size)
 
 
-def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool) -> Weights:
-    rough, drift = inputs.rough, inputs.drift
+def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool, smoothed: bool) -> Weights:
+    rough, drift, weights, gains = inputs.rough, inputs.drift, layer.weights, None
+    if smoothed:
+        gains = smoothing_gains(layer, np.square(rough).reshape(-1, layer.in_channels).mean(axis=0))
+        rough, drift = (x * np.resize(gains, x.shape[2]) for x in (rough, drift))
+        weights = weights / layer.by_input(gains)
     if centred:
         rough, drift = (x - inputs.trust * x.mean(axis=1, keepdims=True) for x in (rough, drift))
-    codes, scales = gptq(_grouped(layer, layer.weights), rough, drift, inputs.evidence, limits)
+    codes, scales = gptq(_grouped(layer, weights), rough, drift, inputs.evidence, limits)
     kept_scales = scales[:1] if limits.per_tensor else scales
-    return Weights(bulk.kept(from_rows(codes, layer.weights.shape)), kept_scales, layer.bias)
+    return Weights(bulk.kept(from_rows(codes, layer.weights.shape)), kept_scales, layer.bias, gains=gains)
 
 
 def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Response | None) -> Weights:
@@ -138,5 +157,8 @@ def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Respon
         x, drift = inputs.rough.mean(axis=1, keepdims=True), inputs.drift.mean(axis=1, keepdims=True)
     bias = layer.bias.reshape(layer.groups, 1, -1)
     exact = (x + drift) @ _grouped(layer, layer.weights).transpose(0, 2, 1) + bias
-    rough = x @ _grouped(layer, weights.codes * layer.by_output(weights.scales)).transpose(0, 2, 1) + bias
+    values = weights.codes * layer.by_output(weights.scales)
+    if weights.gains is not None:
+        values = values * layer.by_input(weights.gains)
+    rough = x @ _grouped(layer, values).transpose(0, 2, 1) + bias
     return replace(weights, bias=layer.bias + inputs.trust * bias_shift(exact, rough, response))

@@ -32,7 +32,7 @@ PLATFORMS = {
 }
 _FOLDER = Path(__file__).parent
 # A fused multiply-add would round once where the other CPUs round twice.
-_FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-fPIC", "-shared", "-s")
+_FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fvisibility=hidden", "-fPIC", "-shared", "-s")
 _INSTALL = 'In a clone of oxq, run: pip install ".[fused]"'
 
 
@@ -41,7 +41,7 @@ def fused_ops_library() -> Path:
 
     The first call builds it into the user's cache, with the compiler in `CC` or else that of the `fused` extra.
     """
-    sources = b"".join(file.read_bytes() for file in sorted(_FOLDER.glob("*.[ch]")))
+    sources = b"".join(file.read_bytes() for file in sorted(_FOLDER.rglob("*.[ch]")))
     key = hashlib.sha256(sources + repr((_FLAGS, platform.machine(), platform.libc_ver()[0])).encode()).hexdigest()
     suffix = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
     path = user_cache_path("oxq") / f"fused-ops-{key[:16]}.{suffix}"
@@ -58,8 +58,8 @@ def build(target: str | None = None) -> bytes:
     """The library for this machine, or for one of `PLATFORMS`."""
     compiler = _compiler(target)
     with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
-        library = Path(folder, "oxq-fused-ops")
-        command = [*compiler, *_FLAGS, *map(str, sorted(_FOLDER.glob("*.c"))), "-o", str(library)]
+        library = Path(folder, "oxq-fused-ops.so")  # Without a suffix, MinGW would add one.
+        command = [*compiler, *_FLAGS, *map(str, sorted(_FOLDER.rglob("*.c"))), "-o", str(library)]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         except OSError as error:
@@ -73,7 +73,7 @@ def _compiler(target: str | None) -> list[str]:
     if target is not None and target not in PLATFORMS:
         raise OxqError(f"The platform is {target!r}. Expected one of: {', '.join(PLATFORMS)}.")
     if not target and (given := os.environ.get("CC", "").strip()):
-        return shlex.split(given, posix=os.name == "posix")
+        return [word.strip('"') for word in shlex.split(given, posix=os.name == "posix")]  # Windows keeps the quotes.
     if not find_spec("ziglang"):
         other_way = "" if target else ", or CC set to gcc or clang"
         raise OxqError(f"Building the fused ops takes the fused extra{other_way}. {_INSTALL}")

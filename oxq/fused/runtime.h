@@ -6,11 +6,11 @@
 #include <stdint.h>
 
 enum { API_VERSION = 17, INVALID_ARGUMENT = 2 };
-enum { FLOAT = 1, UINT8 = 2, INT32 = 6 };  // As ONNX numbers them.
 
 typedef struct Status Status;  // NULL means success.
 typedef struct Context Context;
 typedef struct Domain Domain;
+typedef struct KernelInfo KernelInfo;
 typedef struct SessionOptions SessionOptions;
 typedef struct TypeAndShape TypeAndShape;
 typedef struct Value Value;
@@ -36,11 +36,20 @@ typedef struct {
     BETWEEN(65, 90);
     Status *(*KernelContext_GetInput)(const Context *, size_t, const Value **);
     Status *(*KernelContext_GetOutput)(Context *, size_t, const int64_t *, size_t, Value **);
-    BETWEEN(91, 99);
+    BETWEEN(91, 93);
+    void (*ReleaseStatus)(Status *);
+    BETWEEN(93, 99);
     void (*ReleaseTensorTypeAndShapeInfo)(TypeAndShape *);
     BETWEEN(99, 101);
     void (*ReleaseCustomOpDomain)(Domain *);
-    BETWEEN(101, 274);
+    BETWEEN(101, 162);
+    Status *(*KernelInfoGetAttributeArray_float)(const KernelInfo *, const char *name, float *, size_t *count);
+    Status *(*KernelInfoGetAttributeArray_int64)(const KernelInfo *, const char *name, int64_t *, size_t *count);
+    BETWEEN(163, 230);
+    Status *(*KernelInfo_GetInputCount)(const KernelInfo *, size_t *);
+    BETWEEN(230, 249);
+    Status *(*KernelInfoGetConstantInput_tensor)(const KernelInfo *, size_t, int *is_constant, const Value **);
+    BETWEEN(249, 274);
     Status *(*KernelContext_ParallelFor)(const Context *, void (*)(void *, size_t), size_t total, size_t batches, void *);
 } Api;
 
@@ -66,7 +75,7 @@ struct CustomOp {
     int (*GetVariadicInputHomogeneity)(const CustomOp *);
     int (*GetVariadicOutputMinArity)(const CustomOp *);
     int (*GetVariadicOutputHomogeneity)(const CustomOp *);
-    Status *(*CreateKernelV2)(const CustomOp *, const Api *, const void *info, void **kernel);
+    Status *(*CreateKernelV2)(const CustomOp *, const Api *, const KernelInfo *, void **kernel);
     Status *(*KernelComputeV2)(void *kernel, Context *);
     void *InferOutputShapeFn;
     int (*GetStartVersion)(const CustomOp *);

@@ -49,6 +49,10 @@ class Spec:
     dynamic: bool = False
     #: A pointwise Conv that is to be lowered to an integer Gemm, whose result need not be rounded.
     float_result: bool = False
+    #: It is part of a block, which the library runs as one kernel.
+    fused: bool = False
+    #: There, a dense layer multiplies in integers, with a scale for each pixel that is found at run time.
+    by_pixel: bool = False
     bits: int = 8
     per_tensor: bool = False
     #: "min-max", "percentile" or "search"; empty to follow the accuracy steps.

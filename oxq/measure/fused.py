@@ -16,8 +16,9 @@ from oxq.measure.verdict import RANKS
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import Arithmetic, optimized
 
-# The kernels give the codes that their functions do, but for a rare tie.
-_MOST_GAP_DB = 1.0
+# Fused ops give the codes that their functions do, but for a rare tie. Only a block's kernel rounds its pixels.
+_MOST_GAP_DB, _LEAST_BLOCK_DB = 1.0, 25.0
+_DENSE_STAGES = ("expand", "squeeze", "excite", "project")
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,26 @@ def has_fused_ops(model: onnx.ModelProto) -> bool:
     return any(function.domain == DOMAIN for function in model.functions)
 
 
-def timed_with_library(model: onnx.ModelProto, what: str, watch: Stopwatch) -> tuple[FusedRun | None, list[str]]:
-    """With a warning in its place, if there is no library."""
+def library_fault() -> str:
+    """Say why the library cannot be built, if it cannot."""
     try:
         fused_ops_library()
     except OxqError as error:
-        return None, [f"The model was run only without its library of fused ops. {error}"]
-    kernels = sum(node.domain == DOMAIN for node in optimized(model, what, fused=True).graph.node)
+        return str(error)
+    return ""
+
+
+def timed_with_library(model: onnx.ModelProto, what: str, watch: Stopwatch) -> tuple[FusedRun | None, list[str]]:
+    """With a warning in its place, if there is no library."""
+    if fault := library_fault():
+        return None, [f"The model was run only without its library of fused ops. {fault}"]
+    kernels = [node for node in optimized(model, what, fused=True).graph.node if node.domain == DOMAIN]
+    blocks = [node for node in kernels if node.op_type == "Block"]
+    dense = [each.ints[-1] for node in blocks for each in node.attribute if each.name in _DENSE_STAGES]
     pair = [Runnable(model, what, threads=watch.threads, fused=fused) for fused in (False, True)]
-    return FusedRun(kernels, watch.speed(*pair)), []
+    return FusedRun(
+        len(kernels), watch.speed(*pair), blocks=len(blocks), dense_layers=len(dense), integer_layers=sum(dense)
+    ), []
 
 
 def both_ways(
@@ -60,7 +72,9 @@ def both_ways(
     speed = watch.speed(
         Runnable(original, "the model", threads=watch.threads), Runnable(model, what, threads=watch.threads, fused=True)
     )
-    if found.sqnr_db < stock.sqnr_db - _MOST_GAP_DB:
+    is_good_enough = run.blocks and found.worst.verdict == stock.worst.verdict and found.sqnr_db >= _LEAST_BLOCK_DB
+    if found.sqnr_db < stock.sqnr_db - _MOST_GAP_DB and not is_good_enough:
         warnings = [f"With its library the model gives {found.sqnr_db:.1f} dB, and without it {stock.sqnr_db:.1f}."]
-    worse = max(stock, found, key=lambda each: RANKS.index(each.worst.verdict or ""))
+    in_order = (found, stock) if run.blocks else (stock, found)
+    worse = max(in_order, key=lambda each: RANKS.index(each.worst.verdict or ""))
     return BothWays(worse, replace(run, speed=speed, sqnr_db=found.sqnr_db, verdict=found.worst.verdict), warnings)

@@ -98,6 +98,8 @@ class CostModel:
         return {"kernel": 1, "weight": layer.weights.size} | {kind: pixels * each for kind, each in work.items()}
 
     def in_float(self, node: Node) -> Work:
+        if node.spec.fused:
+            return self.in_block(node, integer=False)
         layer = as_layer(self._graph, node)
         if (gated := self_gate(self._graph, node)) and gated.gate.op == "Sigmoid" and len(gated.nodes) == 2:
             return {}  # A swish is one kernel.
@@ -107,6 +109,31 @@ class CostModel:
         outputs = self.elements(node.output) / layer.out_channels * _round_up(layer.out_channels, _FLOAT_BLOCK)
         products = outputs * layer.weights[0].size
         return {"kernel": 1, "float weight": layer.weights.size, f"{path} output": outputs, f"{path} product": products}
+
+    def in_block(self, node: Node, *, integer: bool) -> Work:
+        """Of a node in the library's Block kernel. With `integer`, a dense layer multiplies in integers."""
+        layer, channels = as_layer(self._graph, node), self._graph.size(node.output, 1) or 1
+        pixels = self.elements(node.output) / channels
+        outputs = pixels * _round_up(channels, _FLOAT_BLOCK)
+        if not layer:
+            is_free = node.op in (*RESHAPES, *CLAMPS, "Transpose", "Pad") or self_gate(self._graph, node)
+            values = max(outputs, self.elements(node.inputs[0]))
+            return {} if is_free else {"block curve" if node.op == "Sigmoid" else "block pass": values}
+        length = layer.weights[0].size
+        if layer.groups > 1:
+            return {"block pass": self.elements(layer.x), "block depthwise product": outputs * length}
+        if not integer:
+            return {
+                "block weight": 4 * layer.weights.size,
+                "block float output": outputs,
+                "block float product": outputs * length,
+            }
+        rounding = {"block pixel": pixels * math.prod(layer.kernel), "block rounding": pixels * length}
+        return rounding | {
+            "block weight": layer.weights.size,
+            "block output": outputs,
+            "block product": outputs * length,
+        }
 
     def as_gemm(self, node: Node) -> Work:
         """Of a pointwise Conv that runs as an integer Gemm, whose float result is then laid out as a picture."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from oxq.graph import Array
 from oxq.graph.grid import LEAST_SCALE
-from oxq.graph.layers import TOP_PAIR
+from oxq.graph.layers import TOP_PAIR, Layer
+
+_QUIETEST = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,18 @@ def round_rows(rows: Array, scales: Array, limits: Limits) -> Array:
         first = codes[:, 0:even:2]
         codes[:, 1:even:2] = np.clip(codes[:, 1:even:2], -TOP_PAIR - first, TOP_PAIR - first)
     return codes.astype(np.int8)
+
+
+def smoothing_gains(layer: Layer, power: Array) -> Array:
+    """Give a factor for each input channel, by which the input is multiplied and the weights divided.
+
+    As in SmoothQuant, they meet halfway. `power` is each channel's mean square.
+    """
+    squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).mean(axis=2)
+    columns = np.mean(squares / (squares.mean(axis=1, keepdims=True) + LEAST_SCALE**2), axis=0)
+    # A channel that was nearly silent in the samples may be louder on others.
+    columns, power = (
+        each + _QUIETEST * np.median(each) + 1e-6 * each.mean() + LEAST_SCALE**2 for each in (columns, power)
+    )
+    gains = (columns / power) ** 0.25
+    return np.asarray(gains / np.median(gains), np.float32)

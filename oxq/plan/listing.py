@@ -39,7 +39,7 @@ def float_nodes(placement: Placement, target: Target) -> list[FloatNode]:
     reasons = {
         node: reason if target.on_cpu_kernels else _on_another_runtime(placement, node, target)
         for node, reason in placement.reasons.items()
-        if node.held or node.op not in (*RESHAPES, "Transpose")
+        if not node.spec.fused and (node.held or node.op not in (*RESHAPES, "Transpose"))
         if node not in placement.dynamic or node.op not in (*WEIGHT_OPS, "LSTM")
     }
     if target.on_cpu_kernels:

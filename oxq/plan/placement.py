@@ -41,6 +41,10 @@ class Placement:
         """Those of the `stored` that take and give floats, and multiply in integers."""
         return frozenset(node for node in self.stored if node.spec.dynamic)
 
+    @cached_property
+    def fused_layers(self) -> list[Layer]:
+        return [layer for node in self.graph.nodes if node.spec.fused and (layer := as_layer(self.graph, node))]
+
     @property
     def integer_layers(self) -> int:
         return sum(node.op in WEIGHT_OPS for node in self.integer | self.dynamic)

@@ -28,6 +28,8 @@ class Weights:
     bias: Array
     #: With these, they are stored as uint8. Without, as int8.
     zero_points: Array | None = None
+    #: A further scale for each input channel, which a block's kernel applies to the input.
+    gains: Array | None = None
 
     def reading(self, grid: Grid) -> Weights:
         """These weights, with coarser steps in any row whose accumulator could overflow on that input."""

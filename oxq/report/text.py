@@ -68,12 +68,16 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     yield "Size", wording.size_change(report.size)
     if report.target != "cpu":
         yield "Target", f"{report.target}: {report.proof}"
-    yield "Kernels", wording.kernel_counts(report.kernels)
+    without = "without the library: " if report.fused else ""
+    yield "Kernels", without + wording.kernel_counts(report.kernels)
     yield from _few("Float", wording.by_reason(report.float_nodes) or ["nothing stays float"])
     if report.samples.calibrated or report.steps:
         yield "Steps", ", ".join(report.steps) or "plain ranges"
     if report.speed:
-        yield "Speed", wording.speed_change(report.speed, "the original" if "pin" in report.patterns else "float")
+        yield (
+            "Speed",
+            without + wording.speed_change(report.speed, "the original" if "pin" in report.patterns else "float"),
+        )
     yield from _fused(report)
     for name, coding in report.io.items():
         scale, zero_point = (", ".join(f"{value:.6g}" for value in v) for v in (coding.scale, coding.zero_point))
@@ -125,6 +129,9 @@ def _fused(facts: Facts) -> Iterator[Row]:
     if run := facts.fused:
         outcome = f": {run.verdict}, {wording.decibels(run.sqnr_db)}" if run.sqnr_db is not None else ""
         yield "Fused ops", f"{run.kernels} kernels with the library{outcome}"
+        if run.blocks:
+            layers = f"{run.integer_layers} of their {run.dense_layers} dense layers multiply in integers"
+            yield "Fused ops", f"{run.blocks} of them are blocks, and {layers}"
         if run.speed:
             yield "Fused ops", wording.speed_change(run.speed)
         yield "Fused ops", wording.speed_change(run.over_stock, "the same file without it")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from oxq.allocate import ErrorModel, Frontier, Problem, assigned, frontier
@@ -11,6 +12,7 @@ from oxq.data.samples import Samples
 from oxq.fit import fit
 from oxq.fit.grids import fit_grids
 from oxq.graph import Node
+from oxq.graph.layers import as_layer
 from oxq.noise import NEGLIGIBLE
 from oxq.ops import ON_CODES, source_of
 from oxq.plan import place
@@ -32,15 +34,18 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
     grids, _ = fit_grids(placement, calibration.statistics, job.target, search="range-search" in calibration.steps)
     coded_outputs = {source_of(graph, name, ON_CODES) for name in graph.outputs if evaluator.export.io != "float"}
 
-    measured = {(node, WEIGHT_ONLY.name): _USUAL_STORED_ERROR for node in placement.stored}
+    measured = {(node, WEIGHT_ONLY.name): _USUAL_STORED_ERROR for node in placement.stored if not node.spec.fused}
     for way in (WEIGHT_ONLY, DYNAMIC):
         unseen = [node for node in ways if way in ways[node] and node not in placement.integer]
-        unseen = [node for node in unseen if way is not present_way(placement, node)]
+        unseen = [node for node in unseen if way is not present_way(placement, node) and not node.spec.fused]
         errors = _measured(calibration, evaluator, samples[:_MEASURING_CALLS], unseen, way)
         measured |= {(node, way.name): error for node, error in errors.items()}
     model = ErrorModel(placement, calibration.statistics, calibration.sensitivities, grids, coded_outputs, measured)
-    has_known_speed = job.target.on_cpu_kernels and not job.fused_ops
-    return frontier(Problem(model, costs, ways), calibration.source_costs.of_source() if has_known_speed else None)
+    problem = Problem(model, costs, ways)
+    float_time = calibration.source_costs.of_source() if job.target.on_cpu_kernels else None
+    if placement.fused_layers:  # Their float products are faster than stock float too, so no point is dropped.
+        return replace(frontier(problem, None), float_time=float_time)
+    return frontier(problem, None if job.fused_ops else float_time)
 
 
 def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]:
@@ -48,6 +53,9 @@ def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]
     placement, target = calibration.placement, calibration.job.target
     present, spec = present_way(placement, node), node.spec
     ways = [way for way in WAYS if way.applies(placement, calibration.costs, node)]
+    if spec.fused:
+        may_change = widely or "floats" in calibration.steps
+        return [way for way in ways if may_change or way is present] if as_layer(placement.graph, node) else []
     if present is FLOAT:
         # TensorRT takes an int8 constant only as a layer's weights.
         may_store = WEIGHT_ONLY in ways and not _must_stay_exact(calibration, node) and not target.symmetric

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from oxq.allocate import Frontier, Point
-from oxq.config import Config, steps_of
+from oxq.config import Config, steps_of, uses_library
 from oxq.data.split import Split
 from oxq.facts.parts import FrontierPoint
 from oxq.fit import fit
@@ -95,7 +95,7 @@ def candidates_for(
     steps = steps_of(config, generated=samples.calibration.generated)
     must_rank = limits.has_limits(config) or config.tune or config.point is not None
     calls = evaluator.inside(samples.calibration, graph)
-    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, config.fused_ops)
+    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, uses_library(config), config.fused_blocks)
     plain = calibrated(graph, job, steps, traced=must_rank)
     if steps:
         plain_plan = fit(plain.placement, plain.statistics, job.target)

@@ -11,6 +11,7 @@ from oxq.data.samples import Samples
 from oxq.emit.export import Exporter
 from oxq.graph import Array, Graph
 from oxq.measure.divergence import load_on
+from oxq.measure.fused import has_fused_ops, library_fault
 from oxq.measure.judging import Judge
 from oxq.measure.running import stand_in_errors
 from oxq.models.runnable import Executable, Runnable
@@ -31,7 +32,9 @@ class Evaluator:
         return samples.mapped(partial(as_pinned, graph, self.export.inputs)) if self.export.inputs else samples
 
     def load(self, model: onnx.ModelProto) -> Runnable:
-        return Runnable(model, "the int8 model", arithmetic=self.target.arithmetic)
+        """Blocks round their pixels only in the library, so that is how they are judged."""
+        fused = has_fused_ops(model) and not library_fault()
+        return Runnable(model, "the int8 model", arithmetic=self.target.arithmetic, fused=fused)
 
     def load_as_reported(self, model: onnx.ModelProto) -> Executable:
         return self.load(model) if self.target.on_cpu_kernels else load_on(self.target.runtime, model, "the int8 model")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from oxq.allocate import Point
-from oxq.config import Config
+from oxq.config import Config, uses_library
 from oxq.facts.parts import Tuning
 from oxq.graph import Feed
 from oxq.measure.timing import cpu_name, race, speedups
@@ -39,14 +39,14 @@ def tune(
     candidates: Candidates, start: Point, budget: Budget, feed: Feed, config: Config
 ) -> tuple[Point, Candidate, Tuning]:
     """Race sketches of the alternatives, with unfitted weights. Only the winner is then fitted in full."""
-    calibration, export = candidates.calibration, replace(candidates.evaluator.export, fused_ops=config.fused_ops)
+    calibration, export = candidates.calibration, replace(candidates.evaluator.export, fused_ops=uses_library(config))
 
     def built(alternative: _Alternative, steps: frozenset[str]) -> Candidate:
         job = replace(calibration.job, without=calibration.job.without | alternative.without)
         return candidates.build(replace(calibration, job=job, steps=steps), alternative.point, _REASON)
 
     def loaded(candidate: Candidate) -> Runnable:
-        return Runnable(export(candidate.plan), "an alternative", threads=config.threads, fused=config.fused_ops)
+        return Runnable(export(candidate.plan), "an alternative", threads=config.threads, fused=uses_library(config))
 
     default, best = candidates.built(start), _Alternative(start)
     champion = loaded(default)

@@ -37,10 +37,11 @@ def estimate_sensitivities(placement: Placement, tasks: Sequence[Task], calls: S
 
     A tensor is missing if it reaches no output, or never had finite gradients.
     """
-    if not placement.quantized:
+    if not placement.quantized and not placement.fused_layers:
         return {}
     graph, groups = placement.graph, channel_groups(placement)
-    results = dict.fromkeys((layer.node.output for group in groups for layer in group.readers), 1)
+    layers = [*(layer for group in groups for layer in group.readers), *placement.fused_layers]
+    results = {layer.node.output: 1 for layer in layers}
     axes = results | {name: axis for group in groups for name, axis in group.axes.items()}
 
     def summary(name: str, values: Array, gradients: Array) -> tuple[Array, float]:

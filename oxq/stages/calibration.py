@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from oxq.allocate.blocks import with_fused_blocks
 from oxq.allocate.guard import destroyed, keep_destroyed_in_float
 from oxq.calibrate import Statistics, observe
 from oxq.equalize import Equalization, equalize
@@ -36,6 +37,7 @@ class Job:
     without: frozenset[str] = frozenset()
     #: Whether the library of fused ops will run the result, which the cost model does not know.
     fused_ops: bool = False
+    fused_blocks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,8 @@ class Calibration:
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
     """Find the tensors' ranges, and their sensitivities if those accuracy steps need them or `traced` asks for them."""
     graph, rewrites = prepared(source, job.target, job.without)
+    if job.fused_blocks:
+        graph = with_fused_blocks(graph, CostModel(graph, job.calls[0], job.target.cpus))
     traced = traced or bool(steps & _NEED_GRADIENTS)
     calibration = _observed(source, graph, job, rewrites, detailed=traced or "range-search" in steps)
     if not traced:

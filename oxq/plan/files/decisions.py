@@ -10,10 +10,12 @@ from oxq.graph import Graph, Grid, Need, Node
 from oxq.graph.layers import as_layer
 from oxq.graph.operands import blends
 from oxq.ops import ON_CODES
+from oxq.patterns.block_stages import can_round_pixels
 from oxq.plan import Placement, Plan, place
 from oxq.plan.derived import derived_grid
 from oxq.plan.files.formats import NodeDecision, PlanFile, TensorDecision
 from oxq.plan.placement import can_be_dynamic
+from oxq.targets import Target
 
 
 def node_decisions(plan: Plan) -> dict[str, NodeDecision]:
@@ -28,9 +30,10 @@ def node_decisions(plan: Plan) -> dict[str, NodeDecision]:
 def _decision(placement: Placement, node: Node) -> NodeDecision:
     if node in placement.integer:
         return NodeDecision(node.op, "integer")
-    if node in placement.dynamic:
-        return NodeDecision(node.op, "dynamic", placement.reasons[node])
-    return NodeDecision(node.op, "weights" if node in placement.stored else "float", placement.reasons[node])
+    reason, fused = placement.reasons[node], node.spec.fused
+    if node in placement.dynamic or node.spec.by_pixel:
+        return NodeDecision(node.op, "dynamic", reason, fused)
+    return NodeDecision(node.op, "weights" if node in placement.stored else "float", reason, fused)
 
 
 def tensor_decisions(plan: Plan, *, integer_outputs: bool) -> dict[str, TensorDecision]:
@@ -61,11 +64,7 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
         if decision and decision.precision == "integer":
             graph.specify(node, need=Need.ALWAYS, truncates=file.format == 1 and blends(node))
         elif decision:
-            is_dynamic = decision.precision == "dynamic"
-            if is_dynamic and not (can_be_dynamic(graph, node) and stored.target.on_cpu_kernels):
-                raise OxqError(f"In the plan {where}, {node.op} {node.name!r} cannot have the precision dynamic.")
-            marked = graph.specify(node, stored=is_dynamic or decision.precision == "weights", dynamic=is_dynamic)
-            graph.update(marked, held=decision.reason or "the plan says so")
+            _hold(graph, node, decision, stored.target, where)
         elif node in stored.placement.integer and not node.pin:
             raise OxqError(f"The plan {where} has no entry for the node {node.name!r}. Put it back, with a precision.")
     placement = place(graph)
@@ -83,7 +82,24 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
             "edit: make a new plan, with an override for it."
         )
     weights = {node.output: stored.weights[node.output] for node in holders if node.output in stored.weights}
+    for node in holders:
+        if node.output in weights and weights[node.output].gains is not None and not node.spec.fused:
+            raise OxqError(
+                f"In the plan {where}, {node.name!r} was fitted for a block. Keep it fused, or make it float."
+            )
     return replace(stored, placement=placement, grids=grids, weights=weights)
+
+
+def _hold(graph: Graph, node: Node, decision: NodeDecision, target: Target, where: str) -> None:
+    is_dynamic, fused = decision.precision == "dynamic", decision.fused
+    can_be = can_round_pixels(graph, node) if fused else can_be_dynamic(graph, node)
+    if is_dynamic and not (can_be and target.on_cpu_kernels):
+        raise OxqError(f"In the plan {where}, {node.op} {node.name!r} cannot have the precision dynamic.")
+    stored = is_dynamic or decision.precision == "weights"
+    marked = graph.specify(
+        node, stored=stored, dynamic=is_dynamic and not fused, by_pixel=is_dynamic and fused, fused=fused
+    )
+    graph.update(marked, held=decision.reason or "the plan says so")
 
 
 def _has_weights(graph: Graph, placement: Placement, node: Node) -> bool:

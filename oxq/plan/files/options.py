@@ -28,7 +28,7 @@ def with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) -
             )
     if (config.patterns or config.plugin) and "patterns" not in made_with:
         raise OxqError(f"The plan {path} was made without patterns of your own, so they would have no effect.")
-    names = ["target", "io", "fused_ops", *(name for name in _ABOUT_JUDGING if name not in given)]
+    names = ["target", "io", "fused_ops", "fused_blocks", *(name for name in _ABOUT_JUDGING if name not in given)]
     if not config.refit:
         shapes, span = {**file.made.input_shapes, **config.input_shape}, config.input_range or file.made.input_range
         return replace(config, **_taken(made_with, names), input_shape=shapes, input_range=span)

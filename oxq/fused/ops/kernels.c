@@ -1,5 +1,7 @@
 #include "kernels.h"
 
+#include "../cpu.h"
+
 static void look_up_scalar(const uint8_t *x, const uint8_t table[256], uint8_t *y, size_t count) {
     for (size_t i = 0; i < count; i++) y[i] = table[x[i]];
 }
@@ -18,7 +20,6 @@ static void add_scalar(const uint8_t *a, const uint8_t *b, Sum s, uint8_t *y, si
 }
 
 #if defined(__x86_64__)
-#include <cpuid.h>
 #include <immintrin.h>
 
 #define AVX2 __attribute__((target("avx2")))
@@ -134,15 +135,7 @@ static const Kernels KERNELS[] = {
     {0},
 };
 
-// The CPU must have the instructions, and the system must save their registers.
-const Kernels *fastest_kernels(void) {
-    unsigned a, b, c, d, saved;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE)) return KERNELS + 2;
-    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || (saved & 0x6) != 0x6) return KERNELS + 2;
-    if (!(b & bit_AVX512BW) || !(c & bit_AVX512VBMI) || (saved & 0xE0) != 0xE0) return KERNELS + 1;
-    return KERNELS;
-}
+const Kernels *fastest_kernels(void) { return KERNELS + (cpu_features().vbmi ? 0 : cpu_features().avx2 ? 1 : 2); }
 
 #elif defined(__aarch64__)
 #include <arm_neon.h>

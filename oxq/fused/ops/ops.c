@@ -5,8 +5,6 @@
 // Elements that are worked on at once, so that what one loop hands to the next stays in the first cache.
 enum { BLOCK = 4096 };
 
-static size_t least(size_t a, size_t b) { return a < b ? a : b; }
-
 static size_t channels_of(const Tensor *x) { return x->rank ? (size_t)x->shape[x->rank - 1] : 1; }
 
 static int is_code(float value) { return value >= 0 && value <= 255 && value == (int)value; }

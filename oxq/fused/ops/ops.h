@@ -1,15 +1,10 @@
 // The fused ops. Each takes codes with their channels last, and gives codes.
 #pragma once
 
+#include "../tensor.h"
 #include "kernels.h"
 
-enum { MOST_INPUTS = 5, MOST_RANK = 8 };
-
-typedef struct {
-    const void *data;
-    size_t rank, count;
-    int64_t shape[MOST_RANK];
-} Tensor;
+enum { MOST_INPUTS = 5 };
 
 typedef struct {
     const Kernels *kernels;

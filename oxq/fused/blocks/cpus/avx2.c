@@ -1,0 +1,51 @@
+// x86 with AVX2: two products of 16-bit values in each lane. Its products of bytes would saturate.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+enum { LANES = 8, DEPTH = 2, LOW_CODE = -2047, HIGH_CODE = 2047, RUN = 5 };
+#define TARGET __attribute__((target("avx2,fma")))
+#include "../loops/vectors.h"
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Floats lower(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+INLINE Floats higher(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Floats reciprocal(Floats x) { return _mm256_rcp_ps(x); }
+
+INLINE float highest(Floats x) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_max_ss(half, _mm_movehdup_ps(half))[0];
+}
+
+INLINE float lowest(Floats x) { return -highest(-x); }
+
+INLINE Floats load_part(const float *from, size_t count) {
+    return _mm256_maskload_ps(from, (__m256i)((Integers){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count));
+}
+
+// A masked store is very slow on AMD's CPUs.
+INLINE void store_part(float *to, Floats x, size_t count) {
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (count & 4) _mm_storeu_ps(to, rest), to += 4, rest = _mm256_extractf128_ps(x, 1);
+    if (count & 2) _mm_storel_pi((__m64 *)to, rest), to += 2, rest = _mm_movehl_ps(rest, rest);
+    if (count & 1) *to = rest[0];
+}
+
+INLINE void store_codes(void *to, Floats x) {
+    __m256i whole = _mm256_cvtps_epi32(x);
+    _mm_storeu_si128(to, _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1)));
+}
+
+INLINE Floats in_register(Floats x) {
+    __asm__("" : "+x"(x));
+    return x;
+}
+
+INLINE Integers dot(Integers sums, Integers codes, Integers weights) {
+    return (Integers)in_register((Floats)_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16((__m256i)codes, (__m256i)weights)));
+}
+
+#include "../loops/loops.h"
+
+const Loops AVX2_LOOPS = LOOPS("avx2");
+#endif

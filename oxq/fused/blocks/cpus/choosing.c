@@ -1,0 +1,20 @@
+// Finds which loops this CPU can run.
+#include "../../cpu.h"
+#include "../call.h"
+
+extern const Loops AVX512_LOOPS, AVX2_LOOPS, NEON_DOT_LOOPS, NEON_LOOPS, PLAIN_LOOPS;
+
+const Loops *const *available_loops(void) {
+#if defined(__x86_64__)
+    static const Loops *const all[] = {&AVX512_LOOPS, &AVX2_LOOPS, &PLAIN_LOOPS, NULL};
+    return all + (cpu_features().vnni ? 0 : cpu_features().avx2 ? 1 : 2);
+#elif defined(__aarch64__)
+    static const Loops *const all[] = {&NEON_DOT_LOOPS, &NEON_LOOPS, &PLAIN_LOOPS, NULL};
+    return all + (cpu_features().dot_product ? 0 : 1);
+#else
+    static const Loops *const all[] = {&PLAIN_LOOPS, NULL};
+    return all;
+#endif
+}
+
+const char *name_of_loops(const Loops *loops) { return loops->name; }

@@ -1,0 +1,25 @@
+// What Arm's two sets of loops share: all but the product of four bytes in each lane.
+#pragma once
+
+#include <arm_neon.h>
+
+enum { LANES = 4, DEPTH = 4, LOW_CODE = -127, HIGH_CODE = 127, RUN = 8 };
+#include "../loops/vectors.h"
+#include "parts.h"
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+INLINE Floats lower(Floats a, Floats b) { return vminq_f32(a, b); }
+INLINE Floats higher(Floats a, Floats b) { return vmaxq_f32(a, b); }
+INLINE float lowest(Floats x) { return vminvq_f32(x); }
+INLINE float highest(Floats x) { return vmaxvq_f32(x); }
+INLINE Floats in_register(Floats x) { return x; }
+
+INLINE Floats reciprocal(Floats x) {
+    Floats estimate = vrecpeq_f32(x);
+    return estimate * (Floats)vrecpsq_f32(x, estimate);
+}
+
+INLINE void store_codes(void *to, Floats x) {
+    int16x4_t words = vqmovn_s32(vcvtnq_s32_f32(x));
+    *(Step *)to = vget_lane_s32(vreinterpret_s32_s8(vqmovn_s16(vcombine_s16(words, words))), 0);
+}

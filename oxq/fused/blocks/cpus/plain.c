@@ -1,0 +1,30 @@
+// Any CPU, with whatever the compiler makes of vectors of four.
+enum { LANES = 4, DEPTH = 1, LOW_CODE = -2047, HIGH_CODE = 2047, RUN = 4 };
+#define TARGET
+#include "../loops/vectors.h"
+#include "parts.h"
+
+INLINE Floats choose(Integers mask, Floats a, Floats b) { return (Floats)((mask & (Integers)a) | (~mask & (Integers)b)); }
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+INLINE Floats lower(Floats a, Floats b) { return choose(a < b, a, b); }
+INLINE Floats higher(Floats a, Floats b) { return choose(a > b, a, b); }
+INLINE Floats reciprocal(Floats x) { return 1 / x; }
+INLINE Floats in_register(Floats x) { return x; }
+INLINE Integers dot(Integers sums, Integers codes, Integers weights) { return sums + codes * weights; }
+
+INLINE float highest(Floats x) {
+    x = higher(x, (Floats){x[2], x[3], x[0], x[1]});
+    return x[0] > x[1] ? x[0] : x[1];
+}
+
+INLINE float lowest(Floats x) { return -highest(-x); }
+
+// The bounds also catch a NaN, whose conversion is undefined.
+INLINE void store_codes(void *to, Floats x) {
+    Floats bounded = lower(higher(x, splat(LOW_CODE)), splat(HIGH_CODE));
+    store(to, (Floats)__builtin_convertvector((bounded + 0x1.8p23f) - 0x1.8p23f, Integers));
+}
+
+#include "../loops/loops.h"
+
+const Loops PLAIN_LOOPS = LOOPS("plain");

@@ -1,0 +1,27 @@
+// The vector types that the loops are written over. A CPU's file defines these first:
+//
+//     LANES, DEPTH      floats in a vector, and integer products in each of its lanes
+//     LOW_CODE, HIGH_CODE   the range that a pixel's values are rounded to
+//     RUN               the most pixels that a product takes at once
+//     TARGET            the attribute that allows its instructions
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "../call.h"
+
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define FUNCTION static __attribute__((noinline)) TARGET
+// A loop of a constant length, unrolled so that its arrays stay in registers.
+#define EACH(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef float StoredFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Step __attribute__((may_alias));
+
+INLINE Floats load(const float *from) { return *(const StoredFloats *)from; }
+INLINE void store(float *to, Floats values) { *(StoredFloats *)to = values; }
+INLINE Floats splat(float value) { return value - (Floats){0}; }
+INLINE Floats to_floats(Integers values) { return __builtin_convertvector(values, Floats); }
