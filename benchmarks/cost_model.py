@@ -36,7 +36,7 @@ from oxq.stages import Job, build, calibrated
 from oxq.targets import TARGETS
 
 NETWORKS = 300
-KINDS = list(WITHOUT_VNNI)
+KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith("block")]  # blocks.py fits the others.
 # A busy machine only ever adds time, and can stay busy for a while. So the least of several passes is taken.
 PROFILED_CALLS, PASSES = 4, 3
 #: Kernels, and the starts of the kinds of work that only they do.

@@ -66,10 +66,13 @@ class ErrorModel:
         if not (known := self._smoothed(node)):
             return 0.0
         layer, gains, sensitivity = known
+        stats = self.statistics[layer.x]
         # The extremes of n normal values lie about sqrt(2 ln n) deviations to either side.
-        power = np.mean(self.statistics[layer.x].power * np.square(gains))
+        power = np.mean(stats.power * np.square(gains))
         step = 2 * np.sqrt(2 * np.log(1 + layer.weights[0].size) * power) / TOP_CODE
-        passed_on = np.square(to_rows(layer.weights / layer.by_input(gains))).sum(axis=1)
+        # Where no value is negative, zero is a code, and so has no error.
+        rounded = stats.active_share if stats.range[0] >= 0 else np.ones(len(gains))
+        passed_on = to_rows(np.square(layer.weights) * layer.by_input(rounded / np.square(gains))).sum(axis=1)
         return float(rounding_variance(step) * (sensitivity @ passed_on))
 
     def _smoothed(self, node: Node) -> tuple[Layer, Array, Array] | None:

@@ -30,8 +30,9 @@ def _call(writer: Writer, block: FusedBlock) -> FusedCall:
     graph, attrs = writer.graph, _attributes(writer.plan.graph, block)
     build, is_picture = Builder(graph, *reversed(block.nodes)), graph.rank(block.x) == 4
     weights = [name for layer in block.layers for name in _weights(writer, build, layer)]
-    function = _function(graph, block, weights, sorted(attrs))
-    operands = [build.channels_last(name) if is_picture else name for name in block.operands]
+    turns = [is_picture and "channels_first" not in attrs, *[is_picture] * len(block.operands[1:])]
+    function = _function(graph, block, turns, weights, sorted(attrs))
+    operands = [build.channels_last(name) if turn else name for name, turn in zip(block.operands, turns, strict=True)]
     called = graph.fresh(f"{build.stem}/block") if is_picture else block.output
     sizes = [graph.size(block.output, axis) for axis in ((0, 2, 3, 1) if is_picture else (0, 1))]
     build.op(f"{DOMAIN}:Block", *operands, *weights, out=called, **attrs)
@@ -45,6 +46,10 @@ def _call(writer: Writer, block: FusedBlock) -> FusedCall:
 
 def _attributes(graph: Graph, block: FusedBlock) -> dict[str, Any]:
     attrs: dict[str, Any] = {"channels": [graph.size(block.x, 1)]}
+    # A stem copies its input in any case, and can change its layout on the way.
+    is_stem = block.x in graph.inputs and block.operands.count(block.x) == 1 and "expand" in block.stages
+    if is_stem and max(block.layers[0].kernel, default=1) > 1:
+        attrs["channels_first"] = [1]
     for name, stage in block.stages.items():
         attrs[name] = [*stage.settings, *([int(stage.layer.node.spec.by_pixel)] if stage.layer else [])]
         if stage.activation:
@@ -61,19 +66,23 @@ def _weights(writer: Writer, build: Builder, layer: Layer) -> list[str]:
     return [*map(build.constant, (names["codes"], names["scales"], names.get("gains", one), bias))]
 
 
-def _function(graph: Graph, block: FusedBlock, weights: list[str], attributes: list[str]) -> onnx.FunctionProto:
+def _function(
+    graph: Graph, block: FusedBlock, turns: list[bool], weights: list[str], attributes: list[str]
+) -> onnx.FunctionProto:
     """The body is the nodes as they were written. Once it is inlined, its Transposes cancel."""
     body, operands = graph.blank(), block.operands
     body.outputs = [block.output]
     for node in graph.between(operands, body.outputs):
         body.add(node)
+    build, sources = Builder(body), []
+    for name, turn in zip(operands, turns, strict=True):
+        sources.append(body.fresh("x") if turn else name)
+        if turn:
+            build.op("Transpose", sources[-1], perm=[0, 3, 1, 2], out=name)
     if graph.rank(block.x) == 4:
-        build, turned = Builder(body), {name: body.fresh("x") for name in operands}
-        for name, source in turned.items():
-            build.op("Transpose", source, perm=[0, 3, 1, 2], out=name)
-        operands, body.outputs = [turned[name] for name in operands], [body.fresh("y")]
+        body.outputs = [body.fresh("y")]
         build.op("Transpose", block.output, perm=[0, 2, 3, 1], out=body.outputs[0])
-    return as_function(body, "Block", [*operands, *weights], attributes)
+    return as_function(body, "Block", [*sources, *weights], attributes)
 
 
 def _cancel_transposes(graph: Graph, node: Node) -> bool:

@@ -40,8 +40,8 @@ class Exporter:
     def __call__(self, plan: Plan, stamp: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
-        codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         calls = fuse_blocks(writer)
+        codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         lineages = {} if stamp is None else _lineages(writer, codings)
         calls += fuse(writer) if self.fused_ops else []
         model = _compact(writer.graph, plan.target)

@@ -43,16 +43,17 @@ _FITTED = {
     "float pool": (0.0703, 0.0883),
     "float copy": (0.135, 0.139),
     "float transpose": (0.166, 0.194),
-    "block weight": (0.015, 0.012),
-    "block pixel": (3, 3),
-    "block rounding": (0.06, 0.05),
-    "block output": (0.06, 0.04),
-    "block product": (0.009, 0.0025),
-    "block float output": (0.03, 0.02),
-    "block float product": (0.018, 0.009),
-    "block depthwise product": (0.02, 0.01),
-    "block curve": (0.2, 0.08),
-    "block pass": (0.06, 0.04),
+    # The library's Block kernel, by `benchmarks/blocks.py`.
+    "block weight": (0.0152, 0.0137),
+    "block pixel": (1.77, 2.42),
+    "block rounding": (0.0783, 0.15),
+    "block output": (0.245, 0.21),
+    "block product": (0.0115, 0.00271),
+    "block float output": (0.0693, 0.182),
+    "block float product": (0.0219, 0.015),
+    "block depthwise product": (0.0209, 0.0191),
+    "block curve": (0.248, 0.15),
+    "block pass": (0, 0),
 }
 WITHOUT_VNNI: Rates = {kind: rates[0] for kind, rates in _FITTED.items()}
 WITH_VNNI: Rates = {kind: rates[1] for kind, rates in _FITTED.items()}

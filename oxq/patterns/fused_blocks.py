@@ -11,6 +11,8 @@ from oxq.ops import RESHAPES
 from oxq.patterns import block_stages
 from oxq.patterns.block_stages import Stage
 
+_FILTERS = {"depthwise": block_stages.depthwise, "max_pool": block_stages.max_pool, "resize": block_stages.resize}
+
 
 @dataclass(frozen=True, eq=False)
 class FusedBlock:
@@ -62,11 +64,9 @@ def _grown(graph: Graph, x: str, first: Node, free: set[Node]) -> FusedBlock:
         return stage is not None
 
     take("expand", following(block_stages.dense))
-    is_filtered = (
-        take("depthwise", following(block_stages.depthwise))
-        or take("max_pool", following(block_stages.max_pool))
-        or take("resize", following(block_stages.resize))
-    )
+    for name, find in _FILTERS.items():
+        if take(name, following(find)):
+            break
     excited = _squeeze_excite(graph, block.output, free)
     if excited and (not graph.is_exposed(block.output) if block.stages else first is excited["squeeze"].nodes[0]):
         block.stages.update(excited)
@@ -75,7 +75,7 @@ def _grown(graph: Graph, x: str, first: Node, free: set[Node]) -> FusedBlock:
     else:
         take("gate", following(block_stages.gate))
     project = following(block_stages.pointwise) if block.stages else None
-    if project and (is_filtered or not _expands_for_next_block(graph, project, free)):
+    if project and not _expands_for_next_block(graph, project, free):
         take("project", project)
     if block.stages:
         take("skip", following(block_stages.skip))
@@ -86,6 +86,9 @@ def _grown(graph: Graph, x: str, first: Node, free: set[Node]) -> FusedBlock:
 
 
 def _expands_for_next_block(graph: Graph, stage: Stage, free: set[Node]) -> bool:
+    """The tensors between blocks go through memory, so a block ends where they are narrow."""
+    if not stage.layer or stage.layer.out_channels <= stage.layer.in_channels:
+        return False
     result = block_stages.with_activation(graph, stage, free).nodes[-1].output
     reader = block_stages.only_reader(graph, result)
     return reader is not None and block_stages.depthwise(graph, reader, result) is not None

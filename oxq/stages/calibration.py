@@ -17,6 +17,7 @@ from oxq.errors import OxqError
 from oxq.graph import Feed, Graph
 from oxq.measure.tasks import Task
 from oxq.ops.cost import CostModel
+from oxq.ops.rates import WITH_VNNI, Rates
 from oxq.plan import Placement, place
 from oxq.rewrites.suiting import lowered, prepared
 from oxq.sensitivity import Sensitivities, estimate_sensitivities
@@ -57,15 +58,20 @@ class Calibration:
     #: Why there are no sensitivities, if onnxruntime could not compute the gradients.
     untraced: str = ""
 
+    @property
+    def _cpus(self) -> tuple[Rates, ...]:
+        """Without VNNI a block rounds to 12 bits, which costs no fidelity. So the trade is made for the other CPU."""
+        return (WITH_VNNI,) if self.placement.fused_layers else self.job.target.cpus
+
     @cached_property
     def costs(self) -> CostModel:
         job, graph = self.job, self.placement.graph
         faster = lowered(graph, job.target, job.calls[0], job.without).graph if self.sensitivities else None
-        return CostModel(graph, job.calls[0], job.target.cpus, faster)
+        return CostModel(graph, job.calls[0], self._cpus, faster)
 
     @cached_property
     def source_costs(self) -> CostModel:
-        return CostModel(self.source, self.job.calls[0], self.job.target.cpus)
+        return CostModel(self.source, self.job.calls[0], self._cpus)
 
 
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:

@@ -1,20 +1,13 @@
 """Each kind of CPU's kernels against numpy, at odd sizes."""
 
 import itertools
-import os
 import platform
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from building import SANITIZED, answer, built, compiler_for, emulator_for
 
-import oxq
-
-SOURCES = Path(oxq.__file__).parent / "fused"
-ZIG = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
 SHAPES = [(1, 1), (1, 31), (3, 33), (2, 5, 7), (1, 9, 11, 67), (3, 40, 41, 3), (2, 3, 4096), (2, 2, 5003), (1, 130, 64)]
 
 
@@ -54,34 +47,18 @@ def calls():
 
 
 def paths_that_agree(folder, compiler, emulator=()):
-    needed = [program for program in (compiler[0], *emulator[:1]) if not shutil.which(program)]
-    if needed and not os.environ.get("CI"):
-        pytest.skip(f"needs {needed[0]}")
-    files = [SOURCES / "kernels.c", SOURCES / "ops.c", Path(__file__).with_name("driver.c")]
-    subprocess.run([*compiler, "-O2", "-ffp-contract=off", f"-I{SOURCES}", *files, "-o", folder / "driver"], check=True)
     given, cases = b"", list(calls())
     for op, inputs, y in cases:
         given += np.array([op, y.size // 3], np.int64).tobytes()
         given += b"".join(np.array([x.ndim, *x.shape], np.int64).tobytes() + x.tobytes() for x in inputs)
-    done = subprocess.run([*emulator, folder / "driver"], input=given, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr
-    names, _, results = done.stdout.partition(b"\n")
-    expected = np.concatenate([np.tile(y.ravel(), len(names.split())) for _, _, y in cases])
+    names, results = answer([*emulator, built("ops", compiler, folder)], given)
+    expected = np.concatenate([np.tile(y.ravel(), len(names)) for _, _, y in cases])
     np.testing.assert_array_equal(np.frombuffer(results, np.uint8), expected)
-    return names.decode().split()
-
-
-def compiler_for(machine):
-    """zig takes a minute to build a static C library of its own, so the system's is used."""
-    if machine == platform.machine():
-        return ["gcc"]
-    if not Path(f"/usr/{machine}-linux-gnu").exists() and not os.environ.get("CI"):
-        pytest.skip(f"needs the C library of {machine}")
-    return [*ZIG, "-target", f"{machine}-linux-gnu.2.28"]
+    return names
 
 
 def test_this_cpu_under_sanitizers(tmp_path):
-    found = paths_that_agree(tmp_path, ["gcc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])
+    found = paths_that_agree(tmp_path, SANITIZED)
     if platform.system() == "Linux":
         assert ("avx512" in found) == ("avx512vbmi" in Path("/proc/cpuinfo").read_text())
 
@@ -95,9 +72,4 @@ def test_this_cpu_under_sanitizers(tmp_path):
     ],
 )
 def test_emulated_cpus(machine, cpu, paths, tmp_path):
-    assert (
-        paths_that_agree(
-            tmp_path, compiler_for(machine), [f"qemu-{machine}", "-cpu", cpu, "-L", f"/usr/{machine}-linux-gnu"]
-        )
-        == paths
-    )
+    assert paths_that_agree(tmp_path, compiler_for(machine), emulator_for(machine, cpu)) == paths

@@ -98,14 +98,20 @@ def test_every_command_runs_it_both_ways(fused):
     samples = np.load(SAMPLES)[40:60]
     diff, inspection = oxq.diff(FIXTURE, fused.model, samples, layers=True), oxq.inspect(fused.model)
     assert (
-        fused.report.fused.kernels == diff.fused.kernels == inspection.fused.kernels == len(fused.model.functions) > 3
+        fused.report.fused.kernels == diff.fused.kernels == inspection.fused.kernels >= len(fused.model.functions) > 3
     )
     assert diff.fused.sqnr_db == pytest.approx(diff.sqnr_db, abs=0.1)
     assert all("the same file without it" in str(facts) for facts in (fused.report, diff, inspection))
     plain = oxq.quantize(FIXTURE, np.load(SAMPLES)[:40], fast=True, io="uint8")
     rows = oxq.diff(FIXTURE, plain.model, samples, layers=True).layers.rows
     assert [row.name for row in diff.layers.rows] == [row.name for row in rows]
-    assert "--fused-ops" in " ".join(plain.report.notices) and "--fused-ops" not in " ".join(fused.report.notices)
+    assert "--fused-" not in " ".join(fused.report.notices)
+
+
+def test_the_default_says_where_fused_ops_would_help():
+    s = Sketch("N", 8, 24, 24)
+    model = s.model(s.conv(s.swish(s.conv(s.x, 8, 32)), 32, 16))
+    assert "--fused-ops" in " ".join(oxq.quantize(model, s.feeds(8), fast=True).report.notices)
 
 
 def test_a_library_that_gave_other_results_would_decide_the_verdict():

@@ -22,10 +22,10 @@ typedef struct {
     size_t start, end;
 } Range;
 
-// A code stands for origin + step * code.
+// For each pixel: a code stands for origin + step * code.
 typedef struct {
-    float step, origin;
-} Grid;
+    float *steps, *origins;
+} Grids;
 
 // A place between two pixels.
 typedef struct {
@@ -36,9 +36,9 @@ typedef struct {
 // A thread's own memory.
 typedef struct {
     float *padded;  // The input's rows, with zeros around them.
-    float *patch;   // What one pixel of a Conv reads.
+    float *patches; // What a few pixels of a Conv read.
     char *rows;     // What a product reads, if it must be encoded or gathered.
-    Grid *grids;
+    Grids grids;
     float *ring;    // For each vector of a group, the last few rows that the filter reads.
     float *middle;  // A band, where the whole middle is not needed at once.
 } Scratch;

@@ -45,6 +45,7 @@ struct Block {
     Layer expand, filter, squeeze, excite, project;
     FilterKind filter_kind;
     ResizeKind resize_kind;  // A Resize's factors are the strides of `filter`.
+    bool reads_planes;       // Its input has its channels first.
     bool takes_gate, takes_skip, gives_mean;
     Activation after_skip;
 };

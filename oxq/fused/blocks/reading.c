@@ -138,6 +138,9 @@ static const char *read_stages(const Node *node, Block *block) {
     block->inputs = (size_t)channels;
     if (has(node, "expand")) CHECK(read_layer(&reader, "expand", block->inputs, &block->expand));
     block->middle = block->expand.outputs ? block->expand.outputs : block->inputs;
+    block->reads_planes = has(node, "channels_first");
+    if (block->reads_planes && (!block->expand.outputs || is_pointwise(&block->expand)))
+        return "With channels_first, oxq.Block must start with a Conv that is not pointwise";
     CHECK(read_filter(&reader));
     if (has(node, "squeeze") || has(node, "excite")) {
         CHECK(read_pointwise(&reader, "squeeze", block->middle, &block->squeeze));

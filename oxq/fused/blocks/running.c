@@ -7,10 +7,7 @@
 #include "memory.h"
 
 // What a band of rows may hold, so that it stays in a core's second cache.
-#ifndef BAND
-#define BAND 256
-#endif
-enum { BAND_BYTES = BAND << 10 };
+enum { BAND_BYTES = 512 << 10 };
 enum { LEAST_TASKS = 4, MOST_WORKERS = 16, CHUNK_PIXELS = 32 };
 // Fewer multiplications than this take less time than waking a thread.
 enum { WORTH_SHARING = 1 << 19 };
@@ -56,7 +53,7 @@ static Pixels in_planes(const Block *block, float *data, size_t pixels) {
 
 static size_t bytes_in_planes(const Block *block, size_t pixels) { return (pixels | 1) * padded(block->middle) * sizeof(float); }
 
-// Takes the next part of `memory`. Without any, it only counts.
+// Takes the next part of `memory`, with room for a vector that runs past its end. Without any memory, it only counts.
 static void *carve(char *memory, size_t *used, size_t bytes) {
     void *part = memory ? memory + *used : NULL;
     *used += rounded_up(bytes, ALIGNMENT) + ALIGNMENT;
@@ -74,9 +71,10 @@ static size_t lay_out_scratch(const Job *job, char *memory, Scratch *scratch) {
     if (block->expand.is_integer) row_bytes = most(row_bytes, pixels * encoded_bytes(&block->expand) / block->loops->depth);
     size_t ring_pixels = GROUP * span_of(call->filter.down) * call->filter.padded_width;
     scratch->padded = carve(memory, &used, input_rows * call->expand.padded_width * block->inputs * sizeof(float));
-    scratch->patch = carve(memory, &used, encoded_bytes(&block->expand));
+    scratch->patches = carve(memory, &used, MOST_LANES * encoded_bytes(&block->expand));
     scratch->rows = carve(memory, &used, row_bytes);
-    scratch->grids = carve(memory, &used, most(pixels, job->chunk) * sizeof(Grid));
+    scratch->grids.steps = carve(memory, &used, most(pixels, job->chunk) * sizeof(float));
+    scratch->grids.origins = carve(memory, &used, most(pixels, job->chunk) * sizeof(float));
     scratch->ring = carve(memory, &used, ring_pixels * block->loops->lanes * sizeof(float));
     scratch->middle = carve(memory, &used, job->is_streamed ? bytes_in_planes(block, job->band_rows * call->filter.out_width) : 0);
     return used;

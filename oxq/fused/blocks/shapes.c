@@ -34,14 +34,16 @@ const char *measure(const Block *block, const Tensor *operands, Call *call) {
     for (size_t index = 0; index < operand_count(block); index++)
         if (operands[index].type != FLOAT || (x->rank != 2 && x->rank != 4) || operands[index].rank != x->rank)
             return "oxq.Block takes floats: pictures with their channels last, or rows";
-    if (channels_of(x) != (int64_t)block->inputs) return "The input of oxq.Block has other channels than its weights read";
+    if ((block->reads_planes ? x->shape[1] : channels_of(x)) != (int64_t)block->inputs)
+        return "The input of oxq.Block has other channels than its weights read";
     bool are_rows = x->rank == 2;
     bool mixes_pixels = block->expand.outputs && !is_pointwise(&block->expand);
     if (are_rows && (mixes_pixels || block->filter_kind || block->excite.outputs || block->takes_gate || block->gives_mean))
         return "Only pointwise layers of oxq.Block can read rows";
 
     // Rows are taken as the pixels of one narrow picture.
-    size_t height = are_rows ? most((size_t)x->shape[0], 1) : (size_t)x->shape[1], width = are_rows ? 1 : (size_t)x->shape[2];
+    const int64_t *sides = x->shape + 1 + block->reads_planes;
+    size_t height = are_rows ? most((size_t)x->shape[0], 1) : (size_t)sides[0], width = are_rows ? 1 : (size_t)sides[1];
     *call = (Call){block};
     if (fits(height, width)) call->expand = sweep_of(&block->expand, false, height, width);
     height = call->expand.out_height, width = call->expand.out_width;

@@ -11,13 +11,10 @@ INLINE Floats lower(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats higher(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats reciprocal(Floats x) { return _mm256_rcp_ps(x); }
 
-INLINE float highest(Floats x) {
-    __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
-    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
-    return _mm_max_ss(half, _mm_movehdup_ps(half))[0];
-}
-
-INLINE float lowest(Floats x) { return -highest(-x); }
+// A shuffle works on each half apart.
+INLINE Floats in_order(Floats x) { return (Floats)_mm256_permute4x64_pd((__m256d)x, _MM_SHUFFLE(3, 1, 2, 0)); }
+INLINE Floats even_lanes(Floats a, Floats b) { return in_order(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0))); }
+INLINE Floats odd_lanes(Floats a, Floats b) { return in_order(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1))); }
 
 INLINE Floats load_part(const float *from, size_t count) {
     return _mm256_maskload_ps(from, (__m256i)((Integers){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count));

@@ -9,8 +9,9 @@ enum { LANES = 16, DEPTH = 4, LOW_CODE = 0, HIGH_CODE = 255, RUN = 8 };
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Floats lower(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats higher(Floats a, Floats b) { return _mm512_max_ps(a, b); }
-INLINE float lowest(Floats x) { return _mm512_reduce_min_ps(x); }
-INLINE float highest(Floats x) { return _mm512_reduce_max_ps(x); }
+#define EVEN ((Integers){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30})
+INLINE Floats even_lanes(Floats a, Floats b) { return _mm512_permutex2var_ps(a, (__m512i)EVEN, b); }
+INLINE Floats odd_lanes(Floats a, Floats b) { return _mm512_permutex2var_ps(a, (__m512i)(EVEN + 1), b); }
 INLINE Floats reciprocal(Floats x) { return _mm512_rcp14_ps(x); }
 INLINE Floats load_part(const float *from, size_t count) { return _mm512_maskz_loadu_ps((1u << count) - 1, from); }
 INLINE void store_part(float *to, Floats x, size_t count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, x); }

@@ -11,13 +11,8 @@ INLINE Floats higher(Floats a, Floats b) { return choose(a > b, a, b); }
 INLINE Floats reciprocal(Floats x) { return 1 / x; }
 INLINE Floats in_register(Floats x) { return x; }
 INLINE Integers dot(Integers sums, Integers codes, Integers weights) { return sums + codes * weights; }
-
-INLINE float highest(Floats x) {
-    x = higher(x, (Floats){x[2], x[3], x[0], x[1]});
-    return x[0] > x[1] ? x[0] : x[1];
-}
-
-INLINE float lowest(Floats x) { return -highest(-x); }
+INLINE Floats even_lanes(Floats a, Floats b) { return (Floats){a[0], a[2], b[0], b[2]}; }
+INLINE Floats odd_lanes(Floats a, Floats b) { return (Floats){a[1], a[3], b[1], b[3]}; }
 
 // The bounds also catch a NaN, whose conversion is undefined.
 INLINE void store_codes(void *to, Floats x) {

@@ -17,6 +17,19 @@ INLINE Operand windows_of(const Call *call, size_t first, size_t row, const Scra
     };
 }
 
+INLINE void interleave(const float *planes, size_t plane_size, size_t channels, size_t width, float *restrict to) {
+    for (size_t column = 0; column < width; column++)
+        for (size_t channel = 0; channel < channels; channel++) to[column * channels + channel] = planes[channel * plane_size + column];
+}
+
+INLINE void copy_row(const Call *call, size_t row, float *to) {
+    size_t width = call->expand.width, plane_size = call->expand.height * width, channels = call->x.channels;
+    if (!call->block->reads_planes) memcpy(to, from_pixel(call->x, row * width).data, width * channels * sizeof(float));
+    // For a known number of colours, the compiler uses vectors.
+    else if (channels == 3) interleave(call->x.data + row * width, plane_size, 3, width, to);
+    else interleave(call->x.data + row * width, plane_size, channels, width, to);
+}
+
 INLINE void pad_input(const Call *call, Range rows, float *to) {
     const Sweep *sweep = &call->expand;
     size_t pixel_bytes = call->x.channels * sizeof(float);
@@ -28,7 +41,7 @@ INLINE void pad_input(const Call *call, Range rows, float *to) {
         }
         memset(to, 0, sweep->across.before * pixel_bytes);
         float *inside = to + sweep->across.before * call->x.channels;
-        memcpy(inside, from_pixel(call->x, (row - sweep->down.before) * sweep->width).data, sweep->width * pixel_bytes);
+        copy_row(call, row - sweep->down.before, inside);
         memset(inside + sweep->width * call->x.channels, 0, sweep->across.after * pixel_bytes);
     }
 }
@@ -54,9 +67,10 @@ FUNCTION void prepare(const Call *call, Range middle_rows, const Scratch *scratc
     pad_input(call, rows, scratch->padded);
     for (size_t row = rows.start, done = 0; layer->is_integer && row < rows.end; row++) {
         Operand x = windows_of(call, rows.start, row, scratch);
-        for (size_t pixel = 0; pixel < width; pixel++, done++) {
-            copy_patch(&x, pixel, scratch->patch);
-            encode((Pixels){scratch->patch, length, length, LANES}, layer->gains, 1, scratch->rows + done * encoded_stride(length), scratch->grids + done);
+        for (size_t pixel = 0, count; pixel < width; pixel += count, done += count) {
+            count = least(width - pixel, LANES);
+            for (size_t index = 0; index < count; index++) copy_patch(&x, pixel + index, scratch->patches + index * length);
+            encode((Pixels){scratch->patches, length, length, LANES}, layer->gains, count, scratch->rows + done * encoded_stride(length), from_grid(scratch->grids, done));
         }
     }
 }
@@ -66,8 +80,8 @@ INLINE void expand_row(const Call *call, size_t first, size_t row, Range vectors
     const Layer *layer = &call->block->expand;
     size_t width = call->expand.out_width, stride = encoded_stride(layer->inputs * taps_of(layer)), done = (row - first) * width;
     Operand x;
-    if (layer->is_integer) x = in_one_piece(scratch->rows + done * stride, scratch->grids + done, stride / 4, layer->steps);
-    else if (is_pointwise(layer)) x = in_one_piece(from_pixel(call->x, row * width).data, NULL, layer->inputs, layer->steps);
+    if (layer->is_integer) x = in_one_piece(scratch->rows + done * stride, from_grid(scratch->grids, done), stride / 4, layer->steps);
+    else if (is_pointwise(layer)) x = in_one_piece(from_pixel(call->x, row * width).data, (Grids){0}, layer->inputs, layer->steps);
     else x = windows_of(call, first, row, scratch);
     multiply(layer, &x, width, vectors, to);
 }

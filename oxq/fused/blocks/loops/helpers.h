@@ -1,6 +1,6 @@
 // Helpers that follow from those of a CPU, which are:
 //
-//     multiply_add, lower, higher, lowest, highest, reciprocal, load_part, store_part, store_codes, dot
+//     multiply_add, lower, higher, even_lanes, odd_lanes, in_register, reciprocal, load_part, store_part, store_codes, dot
 #pragma once
 
 // It works for up to a whole vector, and reads zeros for the rest.

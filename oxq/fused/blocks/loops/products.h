@@ -4,12 +4,12 @@
 // What each pixel's product reads, in steps of 32 bits: pieces, which lie along and across the rows of a picture.
 typedef struct {
     const Step *data;
-    const Grid *grids;
+    Grids grids;
     size_t stride;
     size_t rows, row_stride, pieces, piece_stride, length;
 } Operand;
 
-INLINE Operand in_one_piece(const void *data, const Grid *grids, size_t stride, size_t length) {
+INLINE Operand in_one_piece(const void *data, Grids grids, size_t stride, size_t length) {
     return (Operand){data, grids, stride, 1, 0, 1, 0, length};
 }
 
@@ -40,8 +40,8 @@ INLINE void multiply_tile(bool is_integer, int run, int width, const Layer *laye
         if (is_integer) {
             Floats scale = load(layer->scales + first), total = load(layer->sums + first), bias = load(layer->bias + first);
             EACH(p, run) {
-                Grid grid = x->grids[pixel + p];
-                sums[p][v] = multiply_add(multiply_add(to_floats((Integers)sums[p][v]), splat(grid.step), total * grid.origin), scale, bias);
+                Floats step = splat(x->grids.steps[pixel + p]), origin = splat(x->grids.origins[pixel + p]);
+                sums[p][v] = multiply_add(multiply_add(to_floats((Integers)sums[p][v]), step, total * origin), scale, bias);
             }
         }
         float *to = vector_of(y, vector + v) + pixel * y.pixel_stride;
@@ -76,13 +76,13 @@ INLINE void multiply(const Layer *layer, const Operand *x, size_t count, Range v
 }
 
 FUNCTION void apply(const Layer *layer, Pixels from, const float *factors, size_t count, Range vectors, Pixels to, const Scratch *scratch) {
-    Operand x = in_one_piece(from.data, NULL, from.pixel_stride, layer->steps);
+    Operand x = in_one_piece(from.data, (Grids){0}, from.pixel_stride, layer->steps);
     if (layer->is_integer) {
         encode(from, factors, count, scratch->rows, scratch->grids);
         x = in_one_piece(scratch->rows, scratch->grids, encoded_stride(from.channels) / 4, layer->steps);
     } else if (factors || (from.vector_stride != LANES && from.channels % LANES && from.channels > LANES)) {
         gather(from, factors, count, (float *)scratch->rows);
-        x = in_one_piece(scratch->rows, NULL, rounded_up(from.channels, LANES), layer->steps);
+        x = in_one_piece(scratch->rows, (Grids){0}, rounded_up(from.channels, LANES), layer->steps);
     } else if (from.vector_stride != LANES && from.channels > LANES) {
         x.pieces = from.channels / LANES, x.piece_stride = from.vector_stride, x.length = LANES;
     }

@@ -1,0 +1,54 @@
+"""Build a driver around the library's C files, for this CPU or an emulated one, and run it."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import oxq
+
+SOURCES = Path(oxq.__file__).parent / "fused"
+ZIG = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
+SANITIZED = ["gcc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+def require(is_there, what):
+    if not is_there and not os.environ.get("CI"):
+        pytest.skip(f"needs {what}")
+
+
+def compiler_for(machine):
+    """zig takes a minute to build a static C library of its own, so the system's is used."""
+    if machine == platform.machine():
+        return ["gcc"]
+    require(Path(f"/usr/{machine}-linux-gnu").exists(), f"the C library of {machine}")
+    return [*ZIG, "-target", f"{machine}-linux-gnu.2.28"]
+
+
+def emulator_for(machine, cpu):
+    require(shutil.which(f"qemu-{machine}"), "qemu")
+    return [f"qemu-{machine}", "-cpu", cpu, "-L", f"/usr/{machine}-linux-gnu"]
+
+
+def built(part, compiler, folder):
+    """`part` is "ops" or "blocks"."""
+    require(shutil.which(compiler[0]), compiler[0])
+    files = [file for file in (SOURCES / part).rglob("*.c") if file.name != "offer.c"]
+    files += [SOURCES / "cpu.c", Path(__file__).with_name(f"{part}_driver.c")]
+    subprocess.run(
+        [*compiler, "-O1", "-ffp-contract=off", f"-I{SOURCES / part}", *files, "-o", folder / part], check=True
+    )
+    return folder / part
+
+
+def answer(command, given):
+    """The names of the paths that ran, and the bytes after them."""
+    settings = os.environ | {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256"}
+    done = subprocess.run(command, input=given, capture_output=True, check=False, env=settings)
+    assert done.returncode == 0, done.stderr.decode()[:3000]
+    names, _, results = done.stdout.partition(b"\n")
+    return names.decode().split(), results

@@ -1,0 +1,112 @@
+"""Models with fused blocks, through the public API."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from block_networks import NETWORKS, efficient, inverted, sketch_of
+from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels, session
+
+import oxq
+
+
+def both_ways(source, model, feeds):
+    return min(decibels(collect(source, feeds), collect(model, feeds, fused=fused)) for fused in (False, True))
+
+
+@pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network.__name__)
+def test_nothing_lies_between_the_blocks_and_any_size_is_right(network):
+    s, source = sketch_of(network)
+    result = oxq.quantize(source, s.feeds(12, N=2, H=20, W=24), fused_blocks=True)
+    onnx.checker.check_model(result.model, full_check=True)
+    found = kernels(result.model, fused=True)
+    assert found.pop("Block") == result.report.fused.blocks == NETWORKS[network]
+    assert found.keys() <= {"Transpose", "Flatten", "Reshape"} and found.total() <= 2
+    for height, width in ((20, 24), (5, 9), (41, 16)):
+        assert both_ways(source, result.model, s.feeds(2, N=3, H=height, W=width)) > 33
+    (loud,) = s.feeds(1, H=20, W=20)
+    assert both_ways(source, result.model, [{"x": 1000 * loud["x"]}]) > 20
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    s, source = sketch_of(efficient)
+    feeds = s.feeds(40, N=1, H=24, W=24)
+    return source, feeds, oxq.quantize(source, feeds, fused_blocks=True, point=1)
+
+
+def test_a_sample_depends_on_neither_its_batch_nor_the_threads(fitted):
+    model, x = fitted[2].model, np.float32(np.random.default_rng(0).normal(size=(4, 3, 120, 100)))
+    x[1], x[2] = 50 * x[1], np.nan
+    whole, shared = collect(model, [{"x": x}], fused=True)[0], session(model, fused=True, intra_op_num_threads=3)
+    with ThreadPoolExecutor(3) as pool:
+        alone = list(pool.map(lambda index: shared.run(None, {"x": x[index][None]})[0][0], [0, 1, 3] * 8))
+    np.testing.assert_array_equal(alone, whole[[0, 1, 3] * 8])
+    assert shared.run(None, {"x": x[:0]})[0].shape == (0, 150)
+
+
+def test_a_plan_replays_refits_and_takes_edits(fitted, tmp_path):
+    (source, feeds, result), path = fitted, tmp_path / "plan.json"
+    result.save_plan(path)
+    assert oxq.quantize(source, plan=path).model.graph == result.model.graph
+    integer = result.report.fused.integer_layers
+    assert oxq.quantize(source, feeds, plan=path, refit=True).report.fused.integer_layers == integer > 0
+    plan = json.loads(path.read_text())
+    next(node for node in plan["nodes"].values() if node["precision"] == "dynamic")["precision"] = "float"
+    path.write_text(json.dumps(plan))
+    assert oxq.quantize(source, plan=path).report.fused.integer_layers == integer - 1
+
+
+def test_diff_and_inspect_run_it_with_the_library(fitted):
+    source, feeds, result = fitted
+    diff, inspection = oxq.diff(source, result.model, feeds[:12], layers=True), oxq.inspect(result.model)
+    assert diff.fused.blocks == inspection.fused.blocks == NETWORKS[efficient]
+    assert len(diff.layers.rows) >= NETWORKS[efficient] - 1 and min(row.sqnr_db for row in diff.layers.rows) > 25
+    assert "6 of them are blocks" in str(inspection)
+
+
+def test_a_budget_is_met_with_the_library(fitted):
+    source, feeds, fastest = fitted
+    least = fastest.report.fused.sqnr_db + 6
+    model = oxq.quantize(source, feeds, fused_blocks=True, min_sqnr=least, point=1).model
+    assert both_ways(source, model, feeds) > least
+
+
+def test_a_layer_that_is_kept_float_and_a_tensor_that_is_read_elsewhere_stay_outside():
+    s = Sketch("N", 16, 12, 12)
+    hidden = s.Relu(s.conv(s.x, 16, 64))
+    y = s.Conv(s.Relu(s.conv(hidden, 64, 64, 3, group=64)), s.filters(16, 64, 1, 1), name="last")
+    source = s.model(y, hidden)
+    model = oxq.quantize(source, s.feeds(8), fused_blocks=True, keep_float=["last"]).model
+    found = kernels(model, fused=True)
+    assert (found["Block"], found["Conv"]) == (2, 1)
+    feeds = s.feeds(2)
+    assert decibels(collect(source, feeds, 1), collect(model, feeds, 1, fused=True)) > 35
+
+
+def test_gains_keep_quiet_channels_that_matter():
+    s, loud = Sketch("N", 64, 8, 8), np.geomspace(0.01, 10, 64).reshape(-1, 1, 1)
+    source = s.model(s.Conv(s.x, s.filters(64, 64, 1, 1) / loud))
+    feeds = [{"x": np.float32(feed["x"] * loud)} for feed in s.feeds(20)]
+    result = oxq.quantize(source, feeds[:16], fused_blocks=True, skip=["floats"])
+    assert result.report.fused.integer_layers == 1 and both_ways(source, result.model, feeds[16:]) > 33
+
+
+def test_what_fits_no_block_is_quantized_as_usual():
+    s = Sketch("N", 32, 14, 14)
+    y = inverted(s, s.x, 32, 96, 32, 3, s.Relu)
+    for _ in range(3):
+        y = s.Relu(s.conv(y, 32, 32, 3, group=2))
+    result = oxq.quantize(s.model(y), s.feeds(8), fused_blocks=True, fast=True)
+    assert kernels(result.model, fused=True)["QLinearConv"] == 3
+    s = Sketch("N", 8, 40)
+    result = oxq.quantize(s.model(s.conv(s.x, 8, 16, 3, rank=1)), s.feeds(8), fused_blocks=True, fast=True)
+    assert "made no block" in " ".join(result.report.notices) and result.report.kernels.integer == 1
+
+
+def test_the_default_says_where_blocks_would_help(fixture_result):
+    assert "--fused-blocks" in " ".join(fixture_result.report.notices)
+    result = oxq.quantize(FIXTURE, np.load(SAMPLES)[:40], fused_blocks=True, io="uint8")
+    assert result.report.fused.sqnr_db > 25 and "--fused-blocks" not in " ".join(result.report.notices)
