@@ -28,7 +28,7 @@ from oxq.ops.rates import WITH_VNNI, WITHOUT_VNNI
 from oxq.plan import place
 from oxq.targets import TARGETS
 
-KINDS = [kind for kind in WITH_VNNI if kind.startswith("block")]
+KINDS = [kind for kind in WITH_VNNI if kind.startswith("block ")]
 REPEATS, RANDOM_NETWORKS, PASSES = 4, 120, 5
 #: Side, channels, and channels in the middle: three stages of EfficientNet-B0.
 SHOWN = [(56, 24, 144), (14, 112, 672), (7, 192, 1152)]

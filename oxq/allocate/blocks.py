@@ -13,6 +13,7 @@ from oxq.graph.layers import as_layer
 from oxq.graph.spec import Spec
 from oxq.ops.cost import CostModel, Work
 from oxq.ops.rates import USUAL_ERROR
+from oxq.patterns.block_stages import can_round_pixels
 from oxq.patterns.fused_blocks import find_fused_blocks
 from oxq.plan import Placement, place
 
@@ -25,7 +26,7 @@ def with_fused_blocks(graph: Graph, costs: CostModel) -> Graph:
     blocks = find_fused_blocks(graph, {node for node in graph.nodes if _may_join(placement, node)})
     for nodes in _worth_their_time(placement, costs, [block.nodes for block in blocks]):
         for node in nodes:
-            marked.update(marked.specify(node, fused=True), held=_REASON)
+            marked.update(marked.specify(node, fused=True, smoothed=can_round_pixels(graph, node)), held=_REASON)
     fused = place(marked)
     for layer in fused.fused_layers:
         ways = [way for way in WAYS if way.applies(fused, costs, layer.node)]

@@ -21,6 +21,8 @@ from oxq.ops.rates import SHORTEST_CALL
 
 # One layer in this many, and at least one, may be float at the usual price.
 _ONE_IN = 10
+# Four more bits gain 24 dB. At this price they are bought only for the layers that need them far more than the rest.
+_WIDENING = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Point:
     assignment: Assignment
     error: float
     #: Three percentages, added up: its time over that of the most integer assignment, the layers that it leaves in
-    #: float, and the weights that it leaves in float. Whoever quantizes wants speed, integer kernels and a small file.
+    #: float, and the weights that have more bits than were asked. Whoever quantizes wants all three to be low.
     cost: float
     #: Nanoseconds on each of the target's CPUs.
     time: Array
@@ -70,11 +72,18 @@ class Problem:
         is_floating = [node in stock and not way.multiplies_in_integers for node, way in choices]
         layer_percents = 100 * per_variable(is_floating, of_excess=EXCESS_COST) / max(len(layers), 1)
         weights = {node: weight_count(graph, node) for node in ways}
-        exact = per_variable([weights[node] * (way.weight_bits > 8) for node, way in choices])
-        self._weight_percents = 100 * exact / max(sum(weights.values()), 1)
+        all_weights = max(sum(weights.values()), 1)
+        self._float_weights = (
+            per_variable([weights[node] * (way.weight_bits > 8) for node, way in choices]) / all_weights
+        )
+        in_four = {node: weights[node] for node in ways if node.spec.weight_bits == 4}
+        # A tied table needs its 8 bits anyway.
+        apart = {node: count for node, count in in_four.items() if not errors.placement.is_tied(node)}
+        widened = per_variable([apart.get(node, 0) * (way.weight_bits > 4) for node, way in choices])
+        self._weight_percents = 100 * (self._float_weights + _WIDENING * widened / max(sum(apart.values()), 1))
         # Where the time cannot be estimated, every node counts the same.
         leaves_codes = per_variable([not way.gives_codes and way is not DYNAMIC for _, way in choices])
-        is_short = total_time.min(initial=np.inf) < SHORTEST_CALL and not errors.placement.fused_layers
+        is_short = total_time.min(initial=np.inf) < SHORTEST_CALL and not errors.placement.run_time_layers
         work_percents = 100 * leaves_codes / max(len(ways), 1) if is_short else self._time_percents
         self._costs = work_percents + layer_percents + self._weight_percents
 
@@ -86,7 +95,7 @@ class Problem:
             cost=float(values @ self._costs),
             time=values @ self._times + self._fixed_time,
             integer_layers=round(values @ (self._is_layer * self._is_integer)),
-            float_weights=float(values @ self._weight_percents) / 100,
+            float_weights=float(values @ self._float_weights),
         )
 
     def cheapest(self, error_weight: float) -> Point:

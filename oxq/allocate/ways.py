@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from oxq.allocate.errors import ErrorModel
 from oxq.graph import Graph, Node
@@ -32,7 +33,7 @@ class Way:
     error: Callable[[ErrorModel, Node], float]
     work: Callable[[CostModel, Node], Work]
     #: The changes to the node's spec, which tell lowering and `emit` how to write it.
-    spec: Mapping[str, bool] = field(default_factory=dict)
+    spec: Mapping[str, Any] = field(default_factory=dict)
     #: Whether it takes its input as codes on a fixed grid, and whether it gives such codes.
     reads_codes: bool = False
     gives_codes: bool = False
@@ -53,6 +54,8 @@ def _can_give_floats(placement: Placement, costs: CostModel, node: Node) -> bool
 def _can_be_dynamic(placement: Placement, costs: CostModel, node: Node) -> bool:
     """Take a subgraph with products, or a Gemm between float ops that reads tokens which the model computes."""
     graph = placement.graph
+    if node.spec.block_size:
+        return False
     if node in placement.stored:
         return node in placement.dynamic or (not node.held and holds_products(graph, node))
     layer = as_layer(graph, node)
@@ -64,6 +67,8 @@ def _can_be_dynamic(placement: Placement, costs: CostModel, node: Node) -> bool:
 
 
 def _can_store_weights(placement: Placement, costs: CostModel, node: Node) -> bool:
+    if node.spec.block_size:
+        return False
     if layer := as_layer(placement.graph, node):
         return layer.weights.size >= _LEAST_STORED or node in placement.stored
     return node in placement.stored or bool(large_constants(placement.graph, node))
@@ -71,6 +76,30 @@ def _can_store_weights(placement: Placement, costs: CostModel, node: Node) -> bo
 
 def _dynamic_error(errors: ErrorModel, node: Node) -> float:
     return errors.of_weights(node) + errors.of_dynamic_input(node)
+
+
+def _run_time_error(errors: ErrorModel, node: Node, **changes: Any) -> float:
+    spec = replace(node.spec, **changes)
+    return errors.of_weights(node, spec) + errors.of_input(node, spec)
+
+
+def _blockwise(bits: int, size: int) -> Way:
+    def applies(placement: Placement, costs: CostModel, node: Node) -> bool:
+        layer = as_layer(placement.graph, node) if node.spec.block_size else None
+        return layer is not None and layer.in_channels % size == 0 and bits >= node.spec.weight_bits
+
+    spec = {"weight_bits": bits, "block_size": size}
+    error, work = partial(_run_time_error, **spec), partial(CostModel.blockwise, bits=bits, block_size=size)
+    return Way(
+        f"{bits}-bit blocks of {size}",
+        applies,
+        error,
+        work,
+        spec,
+        multiplies_in_integers=True,
+        needs_cpu_kernels=True,
+        weight_bits=bits,
+    )
 
 
 STATIC = Way(
@@ -104,28 +133,38 @@ DYNAMIC = Way(
 BY_PIXEL = Way(
     "dynamic by pixel",
     lambda placement, costs, node: node.spec.fused and can_round_pixels(placement.graph, node),
-    lambda errors, node: errors.of_weights(node) + errors.of_pixels(node),
+    partial(_run_time_error, by_pixel=True),
     partial(CostModel.in_block, integer=True),
     {"stored": True, "by_pixel": True},
     multiplies_in_integers=True,
     needs_cpu_kernels=True,
 )
+SMOOTHED_DYNAMIC = Way(
+    "dynamic with gains",
+    lambda placement, costs, node: node.spec.block_size > 0 and node.spec.smoothed and node.spec.weight_bits == 8,
+    partial(_run_time_error, block_size=0),
+    CostModel.with_dynamic_input,
+    {"dynamic": True, "block_size": 0},
+    multiplies_in_integers=True,
+    needs_cpu_kernels=True,
+)
+BLOCKWISE = (_blockwise(4, 32), _blockwise(8, 64), _blockwise(8, 32))
 WEIGHT_ONLY = Way(
     "weight-only",
     _can_store_weights,
     ErrorModel.of_weights,
     CostModel.in_float,
-    {"stored": True, "dynamic": False, "by_pixel": False},
+    {"stored": True, "dynamic": False, "by_pixel": False, "block_size": 0},
 )
 FLOAT = Way(
     "float",
     lambda placement, costs, node: not node.pin,
     lambda errors, node: 0.0,
     CostModel.in_float,
-    {"stored": False, "dynamic": False, "by_pixel": False},
+    {"stored": False, "dynamic": False, "by_pixel": False, "block_size": 0},
     weight_bits=32,
 )
-WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, BY_PIXEL, WEIGHT_ONLY, FLOAT)
+WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, BY_PIXEL, SMOOTHED_DYNAMIC, *BLOCKWISE, WEIGHT_ONLY, FLOAT)
 
 Assignment = Mapping[Node, Way]
 
@@ -134,7 +173,9 @@ def present_way(placement: Placement, node: Node) -> Way:
     if node in placement.integer:
         return STATIC
     if node in placement.dynamic:
-        return DYNAMIC
+        return SMOOTHED_DYNAMIC if node.spec.smoothed else DYNAMIC
+    if node in placement.blockwise:
+        return next(way for way in BLOCKWISE if all(getattr(node.spec, key) == way.spec[key] for key in way.spec))
     if node.spec.by_pixel:
         return BY_PIXEL
     return WEIGHT_ONLY if node in placement.stored else FLOAT
@@ -148,7 +189,7 @@ def assigned(placement: Placement, assignment: Assignment, reasons: Mapping[Node
         if way is present_way(placement, node) or follows_its_neighbours:
             continue
         marked = graph.specify(node, **way.spec)
-        if way is DYNAMIC:
+        if way in (DYNAMIC, SMOOTHED_DYNAMIC):
             graph.update(marked, held=DYNAMIC_REASON)
         elif not way.reads_codes:
             graph.update(marked, held=reasons[node])

@@ -38,9 +38,9 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
     # The gate of a swish spans 0 to 1, which needs no looking.
     gates = {gated.gate.output: gated.x for node in placement.integer if (gated := self_gate(graph, node))}
-    in_blocks = {layer.x: 1 for layer in placement.fused_layers if detailed}
-    axes |= in_blocks
-    watched = (*placement.quantized, *in_blocks, *outputs)
+    unrounded = {layer.x: 1 for layer in placement.run_time_layers if detailed}
+    axes |= unrounded
+    watched = (*placement.quantized, *unrounded, *outputs)
     probes = {name: seen_through(graph, name) for name in watched if name not in gates}
     axes = {probe: axes[name] for name, probe in probes.items() if name in axes}
     sizes = measured_counts(graph, calls[0])

@@ -20,7 +20,7 @@ from oxq.errors import OxqError
 Command = Callable[..., None]
 
 # How a flag's argument is read, by the way that its help shows it. The rest are strings.
-_TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "X": float}
+_TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "4|8": int, "X": float}
 _TYPES |= {"LOW HIGH": tuple[float, float], "PATH": Path, "FILE": Path}
 
 
@@ -126,6 +126,6 @@ def _per_output(name: str, texts: list[str]) -> Any:
 
 
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {"mean": _numbers, "std": _numbers, "input_shape": _shapes}
-_PARSERS |= dict.fromkeys(("skip", "inputs", "outputs"), _names)
+_PARSERS |= dict.fromkeys(("skip", "inputs", "outputs", "text_column"), _names)
 _PARSERS |= dict.fromkeys(("task", "threshold", "min_sqnr", "min_agreement"), _per_output)
 _PARSERS |= {"state": _pairs, "input_value": _settings}

@@ -14,10 +14,11 @@ from oxq.errors import OxqError
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
 from oxq.measure.running import finite
-from oxq.models.front_end import float_graph
+from oxq.models.front_end import blockwise_bits, float_graph
 from oxq.plan import listing
 from oxq.plan.files import Decisions
 from oxq.plan.files.formats import Provenance
+from oxq.plan.marking.blockwise import with_blockwise_weights
 from oxq.plan.marking.idle import idle_overrides
 from oxq.plan.marking.states import hold_states
 from oxq.progress import announce
@@ -51,6 +52,12 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
             f"The plan was made with the patterns {sorted(lacking)}. Give them to --refit too, with --plugin."
         )
     graph, outcome = _with_states_held(marked.graph, setup), Outcome()
+    bits = blockwise_bits(setup.source, config)
+    # A plan from before there were blockwise weights is refitted as it was made.
+    if bits and not (
+        earlier and not any(node.spec.smoothed or node.spec.block_size for node in earlier.plan.graph.nodes)
+    ):
+        graph = with_blockwise_weights(graph, bits, weights_alone=samples.calibration.generated)
     if earlier:
         candidate = refit(graph, earlier, samples.calibration, evaluator, faulty)
     else:
@@ -77,7 +84,7 @@ def _float_outputs(setup: Setup) -> tuple[str, ...]:
 def _with_states_held(graph: Graph, setup: Setup) -> Graph:
     """Samples may bring their own states, and the model still be run as a stream."""
     source, samples = setup.source, setup.samples.calibration
-    if setup.target.whole_graph or source.is_quantized:
+    if setup.target.whole_graph or source.is_quantized or samples.decoder:
         return graph
     if samples.stream:
         return hold_states(graph, samples.stream.states, samples)

@@ -99,9 +99,11 @@ def _compared(
 
     announce("Timing")
     timer = runtime if runtime.runs_here and runtime.can_be_timed else ONNXRUNTIME
-    speed = watch.speed(*(timer.load(source.proto, source.name, config.threads) for source in sources))
+    pair = [timer.load(source.proto, source.name, config.threads) for source in sources]
+    speed, token_speed = watch.speed(*pair), watch.token_speed(samples.decoder, *pair)
+    del pair
     # Blocks are written for the library, and without it only keep up with float.
-    deployed = ways.fused.speed if ways.fused and ways.fused.blocks and ways.fused.speed else speed
+    deployed = ways.fused.speed if ways.fused and ways.fused.blocks and ways.fused.speed else token_speed or speed
     if timer is not runtime:
         notices.append(f"The speeds are those of onnxruntime on this CPU. They say nothing about {runtime.name}.")
     float_kernels, census = (
@@ -128,6 +130,7 @@ def _compared(
         outputs=judgement.outputs,
         labels=judgement.labels,
         speed=speed,
+        token_speed=token_speed,
         fused=ways.fused,
         size=Size(first.size, second.size),
         float_kernels=float_kernels,

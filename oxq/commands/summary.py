@@ -80,6 +80,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         size=Size(setup.source.size, bulk.size_of(model)),
         proof=proof.basis,
         speed=proof.speed,
+        token_speed=proof.token_speed,
         fused=ways.fused,
         io=read_codings(model),
         budget=_replayed_budget(setup, judgement, model) if config.plan else outcome.budget,
@@ -163,7 +164,7 @@ def _warnings(
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
     is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
     advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
-    speed = fused.speed if fused and fused.blocks else proof.speed
+    speed = fused.speed if fused and fused.blocks else proof.token_speed or proof.speed
     advice = "That is without the library of fused ops." if uses_library(config) and speed is proof.speed else advice
     yield from limits.speed_warnings(speed, advice, "the original" if setup.source.is_quantized else "float")
     if not proof.warnings:
@@ -241,6 +242,7 @@ def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterato
 def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover: Prover) -> Iterator[str]:
     """What it costs to keep imported weights exact."""
     unsigned = {name: weights.zero_points for name, weights in plan.weights.items() if weights.zero_points is not None}
+    unsigned = {name: points for name, points in unsigned.items() if points.ndim == 1}  # Blockwise ones are oxq's own.
     if any(len(set(points.tolist())) > 1 for points in unsigned.values()):
         yield "Some weights keep a zero point per channel, which older versions of onnxruntime do not run."
     if not unsigned or plan.target != TARGETS["cpu"]:

@@ -16,7 +16,7 @@ from oxq.files import read_text
 #: Where the command line writes. The library writes nothing unasked, so it passes over these.
 WRITTEN_FILES = ("output", "json", "html", "save_plan")
 _PATHS = (*WRITTEN_FILES, "data", "eval_data", "labels", "plan", "plugin")
-_LISTS = ("skip", "keep_float", "plugin", "inputs", "outputs")
+_LISTS = ("skip", "keep_float", "plugin", "inputs", "outputs", "text_column")
 _ONLY_IN_PYTHON = ("metric", "max_drop", "patterns", "progress")
 
 
@@ -38,6 +38,9 @@ def read_options(path: str | os.PathLike[str]) -> dict[str, Any]:
 
     options |= {key: [options[key]] for key in _LISTS if isinstance(options.get(key), str)}
     options |= {key: beside(key, options[key]) for key in _PATHS if key in options}
+    # A tokenizer that is no folder is a name on the hub.
+    if isinstance(name := options.get("tokenizer"), str) and (Path(path).parent / name).is_dir():
+        options["tokenizer"] = Path(path).parent / name
     return _with_overrides(options, os.fspath(path))
 
 

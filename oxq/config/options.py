@@ -122,6 +122,8 @@ class Override:
 _OPSET = kind(int, f"a whole number from {OPSETS[0]} to {OPSETS[-1]}", ge=OPSETS[0], le=OPSETS[-1])
 _TASK = kind(str, f"one of {', '.join(TASKS)}", pattern=f"^({'|'.join(TASKS)})$")
 _BITS = kind(Literal[8, 16], "8 or 16")
+_WEIGHT_BITS = kind(Literal[4, 8], "4 or 8")
+_RATE = kind(int, "a whole number of Hz, from 1,000 to 384,000", ge=1000, le=384_000)
 _THREADS = kind(int, "a whole number from 1 to 1024", ge=1, le=1024)
 _BATCH = kind(int, "a whole number from 1 to 1,000,000", ge=1, le=10**6)
 _STEPS = kind(list[str], "a list of steps")
@@ -140,6 +142,9 @@ class Config:
     std: Sequence[float] | float | None = _option(None, DEVIATIONS, _WITH_DATA, decides=True)
     bgr: bool = _option(False, FLAG, _WITH_DATA, decides=True)
     resize: str = _option("crop", ("crop", "stretch"), _WITH_DATA, decides=True)
+    tokenizer: PathLike | None = _option(None, PATH, _WITH_DATA)
+    text_column: Sequence[str] = _option((), NAMES, _WITH_DATA)
+    sample_rate: int | None = _option(None, _RATE, _WITH_DATA)
     input_shape: Mapping[str, Sequence[int]] = _option({}, SHAPES, _ALL, decides=True)
     input_range: tuple[float, float] | None = _option(None, RANGE, _WITH_DATA, decides=True)
     input_value: Mapping[str, Any] = _option({}, SETTINGS, _WITH_DATA, decides=True)
@@ -150,6 +155,7 @@ class Config:
 
     target: str = _option("cpu", TARGET_NAMES, _ALL, decides=True)
     activation_bits: int = _option(8, _BITS, _WITH_PATTERNS, decides=True)
+    weight_bits: int | None = _option(None, _WEIGHT_BITS, _QUANTIZE, decides=True)
     opset: int | None = _option(None, _OPSET, _QUANTIZE, decides=True)
     io: str = _option("float", ("float", "uint8", "int8"), _QUANTIZE, decides=True)
     integer_lstm: bool = _option(False, FLAG, _QUANTIZE, decides=True)
@@ -204,12 +210,20 @@ class Config:
             raise OxqError(f"integer_lstm uses an op of onnxruntime's own, which --target {self.target} lacks.")
         if uses_library(self) and (self.target not in TARGET_NAMES[:3] or self.activation_bits == 16):
             raise OxqError("fused_ops and fused_blocks need 8 bits and one of the CPU targets: cpu, vnni or arm64.")
+        if self.weight_bits and not may_be_blockwise(self):
+            raise OxqError("weight_bits needs 8-bit activations, opset 21 or later, and the target cpu, vnni or arm64.")
+        if len(self.text_column) > 2:
+            raise OxqError("text_column takes one column, or two for pairs of texts.")
         if uses_16_bits(self) and (self.opset or 21) < 21:
             raise OxqError("16-bit activations need opset 21 or later. Raise --opset.")
 
 
 def uses_16_bits(config: Config) -> bool:
     return config.activation_bits == 16 or any(override.precision == "16-bit" for override in config.overrides)
+
+
+def may_be_blockwise(config: Config) -> bool:
+    return config.target in TARGET_NAMES[:3] and not uses_16_bits(config) and (config.opset or 21) >= 21
 
 
 def uses_library(config: Config) -> bool:

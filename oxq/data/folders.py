@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -18,31 +18,39 @@ from oxq.graph import Feed
 
 # HEIC cannot be read, but passing over a phone's photos in silence would be worse than naming them.
 PHOTO_SUFFIXES = tuple(f".{end}" for end in "jpg jpeg jfif png bmp gif tif tiff webp ppm pgm avif heic heif".split())  # noqa: SIM905
+SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif")
 _TEST_INPUT = re.compile(r"input_\d+\.pb")
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Only one of the three lists has entries."""
+    """Only one of the lists has entries."""
 
-    photos: list[Path]
-    arrays: list[Path]
-    test_sets: list[Path]
+    photos: Sequence[Path] = ()
+    arrays: Sequence[Path] = ()
+    sounds: Sequence[Path] = ()
+    texts: Sequence[Path] = ()
+    test_sets: Sequence[Path] = ()
     #: Visible files that are none of those.
-    others: int
+    others: int = 0
 
 
 def list_folder(folder: Path, ignored: Path | None) -> Listing:
     files = [file for file in _visible(folder, set()) if not (ignored and file.resolve() == ignored.resolve())]
-    photos = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES]
-    arrays = [file for file in files if file.suffix.lower() in (".npy", ".npz")]
     if test_sets := list(dict.fromkeys(file.parent for file in files if _TEST_INPUT.fullmatch(file.name))):
-        return Listing([], [], test_sets, 0)
-    if photos and arrays:
-        raise OxqError(f"{folder} holds both photos ({photos[0].name}) and arrays ({arrays[0].name}). Keep them apart.")
-    if not photos and not arrays:
-        raise OxqError(f"Found no samples in the folder {folder}: no .npy, .npz, photos or test_data_set_* folders.")
-    return Listing(photos, arrays, [], len(files) - len(photos) - len(arrays))
+        return Listing(test_sets=test_sets)
+    kinds = {"photos": PHOTO_SUFFIXES, "arrays": (".npy", ".npz"), "sounds": SOUND_SUFFIXES}
+    found = {kind: own for kind, ends in kinds.items() if (own := [f for f in files if f.suffix.lower() in ends])}
+    if len(found) > 1:
+        first, second, *_ = (f"{kind} ({own[0].name})" for kind, own in found.items())
+        raise OxqError(f"{folder} holds both {first} and {second}. Keep them apart.")
+    # Beside other samples, text files are their labels or notes.
+    kind, samples = next(iter(found.items()), ("texts", [file for file in files if file.suffix.lower() == ".txt"]))
+    if not samples:
+        raise OxqError(
+            f"Found no samples in the folder {folder}: no .npy, .npz, photos, sounds, texts or test_data_set_* folders."
+        )
+    return replace(Listing(others=len(files) - len(samples)), **{kind: samples})  # type: ignore[arg-type]
 
 
 def natural_order(name: str) -> list[tuple[str, int, str]]:

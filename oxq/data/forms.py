@@ -12,7 +12,7 @@ import numpy as np
 
 from oxq.data.arrays import read_arrays
 from oxq.data.feeds import Inputs, as_array
-from oxq.data.folders import PHOTO_SUFFIXES, Listing, list_folder, read_test_set
+from oxq.data.folders import PHOTO_SUFFIXES, SOUND_SUFFIXES, Listing, list_folder, read_test_set
 from oxq.data.tables import TABLE_SUFFIXES, columns_of_file, columns_of_frame, table_feed
 from oxq.errors import OxqError
 from oxq.graph import Array
@@ -63,7 +63,9 @@ def listing_of(data: object, labels: object) -> Listing:
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     if path and path.is_dir():
         return list_folder(path, next(iter(input_files(labels)), None))
-    return Listing([path] if path and path.suffix.lower() in PHOTO_SUFFIXES else [], [], [], 0)
+    if path and path.suffix.lower() in SOUND_SUFFIXES:
+        return Listing(sounds=[path])
+    return Listing(photos=[path] if path and path.suffix.lower() in PHOTO_SUFFIXES else [])
 
 
 def name_of(data: object) -> str:

@@ -36,7 +36,8 @@ def generate_samples(
     if indices and not anything:
         raise OxqError(
             f"Input {indices[0]!r} ({describe(inputs[indices[0]])}) looks like token ids, indices or flags, which "
-            "cannot be made up. Give real samples with --data, or one value with --input-value."
+            "cannot be made up. Give real samples with --data, or one value with --input-value. "
+            "--weight-bits rounds the weights alone, and needs none."
         )
     shapes = _settled(inputs, given_shapes, _ANY_SIZE if anything else 0)
     pixels = None if config.input_range else pixels_of(config)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -13,9 +14,11 @@ from PIL import Image, ImageOps
 from oxq.config import Config
 from oxq.data.feeds import Inputs, describe
 from oxq.data.pixels import Pixels, channel_axis, pixels_of
+from oxq.data.preprocessors import PREPROCESSOR_FILES, folder_with, pretrained
 from oxq.data.rows import Row
 from oxq.errors import OxqError, cause
 from oxq.graph import Array, Feed, TensorType
+from oxq.models.source import Source
 
 MOST_PIXELS = 80_000_000
 # Only these decoders run, whatever a file turns out to hold.
@@ -23,10 +26,16 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def photo_rows(files: Sequence[Path], inputs: Inputs, config: Config, notice: Callable[[str], None]) -> Iterator[Row]:
+def photo_rows(
+    files: Sequence[Path], source: Source, inputs: Inputs, config: Config, notice: Callable[[str], None]
+) -> Iterator[Row]:
     if len(inputs) != 1:
         raise OxqError(f"Photos feed one input, but the model has {len(inputs)}: {list(inputs)}. Give an .npz.")
     ((name, kind),) = inputs.items()
+    if not pixels_of(config) and (folder := folder_with(source, PREPROCESSOR_FILES)):
+        notice(f"The photos were prepared as the preprocessor in {folder} says.")
+        processor = pretrained("AutoImageProcessor", folder, "Preparing photos as preprocessor_config.json says")
+        return (Row(partial(_processed, processor, file, name), None) for file in files)
     kind = TensorType(kind.dtype, tuple(config.input_shape.get(name, kind.shape or ())))
     shape, axis = kind.shape or (), channel_axis(name, kind)
     if axis is None or kind.dtype is None or kind.dtype.kind not in "fiu":
@@ -67,24 +76,31 @@ def _mapping(name: str, kind: TensorType, config: Config, notice: Callable[[str]
     return Pixels((128.0 * (kind.dtype == np.int8),), (1.0,))
 
 
+def _processed(processor: Any, file: Path, name: str) -> Feed:
+    return {name: np.asarray(processor(_opened(file, "RGB"), return_tensors="np")["pixel_values"], np.float32)}
+
+
 def _decoded(file: Path, mode: str, size: tuple[int, int], *, stretch: bool) -> Array:
     """`(height, width, colours)`"""
+    picture, method = _opened(file, mode), Image.Resampling.BILINEAR
+    fitted = picture.resize(size, method) if stretch else ImageOps.fit(picture, size, method)
+    return np.atleast_3d(np.asarray(fitted))
+
+
+def _opened(file: Path, mode: str) -> Image.Image:
     too_large = OxqError(f"The photo {file} has over {MOST_PIXELS // 10**6} million pixels, oxq's limit. Shrink it.")
     try:
         # Pillow warns of what it reads around, such as damaged EXIF, and of sizes that are refused here anyway.
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_formats()) as photo:
             if photo.width * photo.height > MOST_PIXELS:
                 raise too_large
-            picture = _in_eight_bits(ImageOps.exif_transpose(photo)).convert(mode)
+            return _in_eight_bits(ImageOps.exif_transpose(photo)).convert(mode)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise OxqError(
             f"Cannot read the photo {file}: {cause(error)}. Save it as JPEG or PNG, or remove it."
         ) from error
-    method = Image.Resampling.BILINEAR
-    fitted = picture.resize(size, method) if stretch else ImageOps.fit(picture, size, method)
-    return np.atleast_3d(np.asarray(fitted))
 
 
 def _formats() -> list[str]:

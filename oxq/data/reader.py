@@ -16,6 +16,7 @@ from oxq.data.feeds import Inputs
 from oxq.data.folders import Listing
 from oxq.data.forms import DataLike, Item, is_endless, items_of, listing_of, name_of
 from oxq.data.generated import generate_samples
+from oxq.data.media import media_items
 from oxq.data.pixels import pixels_of
 from oxq.data.rows import Row, RowSplitter, Run, batch_size, grouped, spread
 from oxq.data.samples import Samples
@@ -31,11 +32,13 @@ from oxq.data.streams import (
 )
 from oxq.errors import OxqError
 from oxq.graph import Feed
+from oxq.models.decoder import Decoder, decoder_of
 from oxq.models.source import Source
 from oxq.progress import track
 
 # Feeding an output back has been a wrong guess if it makes a state this large.
 _DIVERGED = 1e6
+_SMOKE_CALLS, _MOST_TEXTS = 2, 96
 _SCANNED_BYTES, _MOST_SCANNED, _USUAL_SIZE = 1 << 29, 20_000, 256
 
 
@@ -52,12 +55,25 @@ class DataReader:
     in_blocks: bool = False
     #: Whether to keep more calls than calibration takes, as many as float can run in a fair share of the time.
     scans: bool = False
+    most_calls: int = MOST_CALLS
 
     def given_or_generated(self, data: DataLike | None, *, capped: bool, anything: bool = False) -> Samples:
         """`anything` lets inputs be made up even where they would mean nothing."""
         if data is not None:
             return self.read(data, capped=capped)
         fixed, states = fixed_values(self.source, self.config), named_states(self.source, self.config)
+        if decoder := decoder_of(self.source):
+            without = {*fixed, *decoder.derived}
+            samples = generate_samples(self.source, self.config, anything=True, count=_SMOKE_CALLS, without=without)
+            return replace(samples.mapped(lambda feed: decoder.completed(feed | fixed)), decoder=decoder)
+        if self.config.weight_bits:  # The weights are rounded without any samples.
+            return self._completed(
+                generate_samples(
+                    self.source, self.config, anything=True, count=_SMOKE_CALLS, without={*fixed, *states}
+                ),
+                fixed,
+                states,
+            )
         samples = generate_samples(self.source, self.config, anything=anything, without={*fixed, *states})
         return self._completed(samples, fixed, states)
 
@@ -67,7 +83,11 @@ class DataReader:
         listing = listing_of(data, self.labels)
         notices: list[str] = []
         free = {name: kind for name, kind in self.source.inputs.items() if name not in fixed}
-        items, is_rereadable = items_of(data, listing, free, notices.append)
+        media = media_items(data, listing, self.source, free, self.config, notices.append)
+        items, is_rereadable = (media, False) if media else items_of(data, listing, free, notices.append)
+        if (decoder := decoder_of(self.source)) and not states:
+            samples = self._of_decoder(decoder, items, data, listing, fixed, capped=capped)
+            return replace(samples, notices=tuple(dict.fromkeys([*notices, *samples.notices])))
         first = list(islice(items, 1))
         states |= self._left_out_states(first[0].data if first else None, [x for x in free if x not in states], states)
         inputs = {name: kind for name, kind in free.items() if name not in states}
@@ -95,6 +115,20 @@ class DataReader:
                 )
         notice = f"{name!r} is all zeros in the samples. If it is a state, give --state {name}={output}."
         return _noting(self._completed(samples, fixed, states), notice)
+
+    def _of_decoder(
+        self, decoder: Decoder, items: Iterator[Item], data: Any, listing: Listing, fixed: Feed, *, capped: bool
+    ) -> Samples:
+        """Each call stands alone, with the cache that it brings or an empty one."""
+        inputs = {name: kind for name, kind in self.source.inputs.items() if name not in fixed}
+        splitter = RowSplitter(inputs, lambda feed: self.run(feed | fixed), None, ignored=fixed)
+        given = ((item, item.data if isinstance(item.data, Mapping) else {decoder.tokens: item.data}) for item in items)
+        whole = (replace(item, data=decoder.completed(feed)) for item, feed in given)
+        rows = self._rows(whole, Listing(), splitter)
+        # Every token is evidence, so fewer texts will do.
+        reader = replace(self, scans=False, most_calls=_MOST_TEXTS)
+        samples = reader._kept(rows, data, listing, splitter, capped=capped, is_stream=False, is_rereadable=False)
+        return replace(samples.mapped(lambda feed: feed | fixed), decoder=decoder)
 
     def _left_out_states(self, first: object, names: list[str], named: Mapping[str, str]) -> dict[str, str]:
         """Only if that leaves the samples exactly the inputs that they do have."""
@@ -138,7 +172,7 @@ class DataReader:
         if listing.photos:
             from oxq.data.photos import photo_rows  # Pillow is slow to import, and arrays do not need it.
 
-            return photo_rows(listing.photos, splitter.inputs, self.config, splitter.notice)
+            return photo_rows(listing.photos, self.source, splitter.inputs, self.config, splitter.notice)
         return (row for item in items for row in splitter.rows(item.data, item.where, is_stack=item.is_stack))
 
     def _kept(
@@ -153,7 +187,7 @@ class DataReader:
         is_rereadable: bool,
     ) -> Samples:
         config, batch = self.config, batch_size(splitter.inputs) or 1
-        enough = config.samples or (MOST_FRAMES if is_stream else MOST_CALLS) * batch
+        enough = config.samples or (MOST_FRAMES if is_stream else self.most_calls) * batch
         most = enough if capped or config.samples else None
         if capped and self.scans and not is_stream:
             most = max(enough, self._affordable_samples(splitter.inputs))

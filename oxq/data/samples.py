@@ -10,6 +10,7 @@ from typing import overload
 
 from oxq.facts.parts import InputRange
 from oxq.graph import Feed
+from oxq.models.decoder import Decoder
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Samples(Sequence[Feed]):
     notices: tuple[str, ...] = ()
     #: Where the calls are frames of one.
     stream: Stream | None = None
+    #: Where the calls are texts for one. It runs each on its own cache.
+    decoder: Decoder | None = None
 
     def __len__(self) -> int:
         return len(self.calls)

@@ -16,7 +16,7 @@ from oxq.data.feeds import Inputs, describe
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array, Feed, TensorType
 
-TABLE_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _INDEX_HEADINGS = ("", "id", "index", "row", "sample", "unnamed: 0")
 #: Each one's heading and cells.
 Columns = list[tuple[str, Sequence[Any]]]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from oxq.emit.blockwise import blockwise_constants, blockwise_product
 from oxq.emit.dynamic import by_column, dynamic_product, write_dynamic_lstm
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Graph, Node
@@ -16,7 +17,9 @@ from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.large_constants import fits_in_int8, large_constants
 from oxq.graph.nested import inner_weights, product_weights
 from oxq.graph.protos import all_graphs, captures_of, write_node
+from oxq.graph.spec import Spec
 from oxq.ops import Trait, op_of
+from oxq.plan.blockwise import block_grids
 
 # With shorter columns, a scale for each would take over an eighth of the room of their codes.
 _LEAST_COLUMN = 32
@@ -30,7 +33,7 @@ def write_with_stored_constants(writer: Writer, node: Node) -> None:
     subgraphs = [value.g for value in attrs.values() if isinstance(value, onnx.AttributeProto) and value.HasField("g")]
     bodies = [body for subgraph in subgraphs for body in all_graphs(subgraph)]
     outer = {name: graph.constants[name] for name in large_constants(graph, node)}
-    if node.spec.dynamic:
+    if node.spec.dynamic or node.spec.block_size:
         _multiply_in_integers(writer, build, bodies, outer)
     read = {*node.inputs, *captures_of(write_node(replace(node, attrs=attrs)))}
     renamed = {
@@ -60,13 +63,27 @@ def _multiply_in_integers(
         for index, node in reversed(list(enumerate(body.node))):
             if (matrix := product_weights(node, weights)) is None:
                 continue
+            block_size = build.spec.block_size
+            if block_size and len(matrix) % block_size:
+                continue
             if (key := (node.input[1], matrix.strides)) not in written:
-                written[key] = [*map(build.constant, by_column(matrix, pair_safe=writer.plan.target.pair_safe))]
-            (codes, scales), bias = written[key], "".join(node.input[2:])
-            steps = dynamic_product(node.input[0], codes, scales, bias, node.output[0], writer.graph.fresh)
+                written[key] = [*map(build.constant, _product_constants(writer, matrix, build.spec))]
+            x, bias, out = node.input[0], "".join(node.input[2:]), node.output[0]
+            if block_size:
+                steps = blockwise_product(x, written[key], block_size, bias, out, writer.graph.fresh)
+            else:
+                steps = dynamic_product(x, written[key][0], written[key][1], bias, out, writer.graph.fresh)
             del body.node[index]
             for step in reversed(steps):
                 body.node.insert(index, step)
+
+
+def _product_constants(writer: Writer, matrix: Array, spec: Spec) -> Sequence[Array]:
+    if not spec.block_size:
+        return by_column(matrix, pair_safe=writer.plan.target.pair_safe)
+    grids = block_grids(matrix.T, spec.weight_bits, spec.block_size)
+    constants = blockwise_constants(grids.nearest(matrix.T), grids.scales, grids.zero_points)
+    return [constants[key] for key in ("codes", "scales", "zeros") if key in constants]
 
 
 def _store_inside(body: onnx.GraphProto, renamed: Mapping[str, str], outer: Graph) -> None:

@@ -39,13 +39,6 @@ def dynamic_product(
     ]
 
 
-def write_dynamic_product(writer: Writer, node: Node, codes: str, scales: str, bias: str) -> None:
-    """onnxruntime merges the roundings of one input that several layers read."""
-    for step in dynamic_product(writer.real(node.inputs[0]), codes, scales, bias, node.output, writer.graph.fresh):
-        name, attrs = writer.graph.fresh(f"{node.label}/{step.op_type}"), {each.name: each.i for each in step.attribute}
-        writer.graph.add(Node(name, step.op_type, tuple(step.input), tuple(step.output), attrs, node.origins))
-
-
 def write_dynamic_lstm(writer: Writer, node: Node) -> None:
     """onnxruntime's own op. It takes both matrices transposed, and their scales after all the usual inputs."""
     build, matrices, grids = Builder(writer.graph, node), [], []

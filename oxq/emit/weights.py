@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.emit.dynamic import write_dynamic_product
+from oxq.emit.blockwise import blockwise_constants, blockwise_product
+from oxq.emit.dynamic import dynamic_product
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Node
 from oxq.plan import Weights
@@ -15,16 +16,20 @@ def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]
     grid = None if stored else writer.plan.grids[node.inputs[0]]
     weights = weights.reading(grid) if grid and not writer.plan.target.float_bias else weights
     column = (-1, *[1] * (weights.codes.ndim - 1))
+    in_float = {"bias": weights.bias.astype(np.float32)}
+    if weights.gains is not None:
+        in_float["gains"] = weights.gains.reshape(column[:-1])
+    if node.spec.block_size:
+        return blockwise_constants(weights.codes, weights.scales, weights.zero_points) | in_float
     codes, zeros = weights.codes, np.zeros(len(weights.scales), np.int8)
     if weights.zero_points is not None:
         codes, zeros = (codes + weights.zero_points.reshape(column)).astype(np.uint8), weights.zero_points
     if node.spec.dynamic:
-        return {"codes": codes.T.copy(), "scales": weights.scales, "bias": weights.bias.astype(np.float32)}
+        return {"codes": codes.T.copy(), "scales": weights.scales, **in_float}
     if not grid:
         rows = len(codes) if node.op == "Gather" else len(weights.scales)
         scales, offsets = (np.resize(v, rows).reshape(column) for v in (weights.scales, -zeros.astype(np.float32)))
-        gains = {} if weights.gains is None else {"gains": weights.gains.reshape(column[:-1])}
-        return {"codes": codes, "scales": scales, "offsets": offsets, "bias": weights.bias.astype(np.float32), **gains}
+        return {"codes": codes, "scales": scales, "offsets": offsets, **in_float}
     shape = () if len(weights.scales) == 1 else (-1,)
     # The kernels add the bias as it is, so its scale must be exactly this product.
     bias_scales = np.float32(grid.scale) * weights.scales
@@ -41,8 +46,9 @@ def _constants(writer: Writer, node: Node, weights: Weights) -> dict[str, Array]
 
 
 def _declare(writer: Writer, build: Builder, node: Node) -> dict[str, str]:
-    values = _constants(writer, node, writer.plan.weights[node.output])
-    writer.slots[node.output] = {key: build.constant(value) for key, value in values.items()}
+    if node.output not in writer.slots:
+        values = _constants(writer, node, writer.plan.weights[node.output])
+        writer.slots[node.output] = {key: build.constant(value) for key, value in values.items()}
     return writer.slots[node.output]
 
 
@@ -65,12 +71,15 @@ def integer_operands(writer: Writer, build: Builder, node: Node) -> list[str]:
 def write_stored(writer: Writer, node: Node) -> None:
     """A float op on 8-bit weights. Unlike a DQ, a Cast and a Mul of constants are folded at load."""
     build = Builder(writer.graph, node)
+    if head := writer.plan.placement.tied.get(node):
+        _write_tied_table(build, node, _declare(writer, build, head))
+        return
+
     names = _declare(writer, build, node)
     weights = writer.plan.weights[node.output]
 
-    if node.spec.dynamic:
-        bias = names["bias"] if weights.bias.any() else ""
-        write_dynamic_product(writer, node, names["codes"], names["scales"], bias)
+    if node.spec.dynamic or node.spec.block_size:
+        _write_integer_product(writer, build, node, names)
         return
 
     if writer.plan.target.symmetric:
@@ -92,6 +101,33 @@ def write_stored(writer: Writer, node: Node) -> None:
         values = build.op("Mul", values, names["gains"])
     operands = [values, *([names["bias"]] if weights.bias.any() else [])]
     build.op(node.op, writer.real(node.inputs[0]), *operands, out=node.output, **node.attrs)
+
+
+def _write_integer_product(writer: Writer, build: Builder, node: Node, names: dict[str, str]) -> None:
+    """onnxruntime merges the roundings of one input that several dynamic layers read."""
+    x, fresh = writer.real(node.inputs[0]), writer.graph.fresh
+    x = build.op("Mul", x, names["gains"]) if "gains" in names else x
+    bias = names["bias"] if writer.plan.weights[node.output].bias.any() else ""
+    if node.spec.block_size:
+        weights = [names[key] for key in ("codes", "scales", "zeros") if key in names]
+        steps = blockwise_product(x, weights, node.spec.block_size, bias, node.output, fresh)
+    else:
+        steps = dynamic_product(x, names["codes"], names["scales"], bias, node.output, fresh)
+    for step in steps:
+        name, attrs = fresh(f"{node.label}/{step.op_type}"), {each.name: each.i for each in step.attribute}
+        writer.graph.add(Node(name, step.op_type, tuple(step.input), tuple(step.output), attrs, node.origins))
+
+
+def _write_tied_table(build: Builder, node: Node, head: dict[str, str]) -> None:
+    """Read the table's rows from the last layer's weights, where they are columns."""
+    (width, tokens), scales = build.graph.constants[head["codes"]].shape, build.graph.constants[head["scales"]]
+    blocks, ids = scales.size // tokens, build.op("Reshape", node.inputs[1], [-1])
+    codes = build.op("Cast", build.op("Gather", head["codes"], ids, axis=1), to=1)
+    steps = build.op("Reshape", build.op("Gather", head["scales"], ids, axis=scales.ndim - 1), [blocks, 1, -1])
+    columns = build.op("Mul", build.op("Reshape", codes, [blocks, width // blocks, -1]), steps)
+    rows = build.op("Transpose", build.op("Reshape", columns, [width, -1]), perm=[1, 0])
+    rows = build.op("Mul", rows, head["gains"]) if "gains" in head else rows
+    build.op("Reshape", rows, build.op("Concat", build.op("Shape", node.inputs[1]), [width], axis=0), out=node.output)
 
 
 def _write_behind_dq(writer: Writer, build: Builder, node: Node, names: dict[str, str]) -> None:

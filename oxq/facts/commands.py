@@ -56,6 +56,8 @@ class ComparisonFacts(Facts, Verdict):
     labels: LabelScore | None
     #: None where the target's runtime was not run.
     speed: Speed | None
+    #: Of a decoder, whose `speed` is that of a prompt: the speed of one more token.
+    token_speed: Speed | None = None
     #: With the `layers` option.
     layers: Layers | None = None
 

@@ -38,6 +38,9 @@ class OutputFidelity:
     neighbours_kept: float | None = None
     #: Of a classifier: those that float chose for some sample. The verdict says nothing of the others.
     classes_seen: list[int] | None = None
+    #: Of a decoder's next tokens: in nats from float's, and on the samples' own text in float and in int8.
+    kl_divergence: float | None = None
+    perplexity: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,15 @@ import numpy as np
 
 from oxq.graph import Array
 from oxq.graph.layers import TOP_PAIR
+from oxq.plan.blockwise import BlockGrids, block_grids
 from oxq.plan.codes import Limits, row_scales
 
 # Longer rows are fitted in pieces, since memory goes with the square of the length and time with its cube.
 _LONGEST_PIECE = 2304
 _BLOCK = 64
+_MOST_DRIFT = 0.02
+# A language model's last layer has a row for each token, and takes too much memory at once.
+_MOST_ROWS = 4096
 # Much of what a refit finds is chance, and it shrinks what noise covers. This share of it does best on new samples.
 _REFIT = np.float32(0.45)
 # Making up for errors moves weights a little, and clipping a row's largest one costs far more than coarser steps.
@@ -27,23 +31,63 @@ def gptq(weights: Array, inputs: Array, drift: Array, evidence: float, limits: L
 
     `evidence` is about how many independent positions there are: with few, the weights stay near their own values.
     """
-    length = weights.shape[2]
+    pieces = _pieces(inputs, evidence)
+    refitted = _refitted(weights, inputs, drift, pieces)
+    scales = np.float32(_ROOM) * row_scales(refitted.reshape(-1, weights.shape[2]), limits)
+    steps = refitted / scales.reshape(len(weights), -1, 1)
+    parts = [
+        _round_in_turn(steps[:, :, piece], factor, 1, -limits.top, limits.top, paired=limits.paired)
+        for piece, factor in pieces
+    ]
+    return np.concatenate(parts, axis=2).reshape(-1, weights.shape[2]), scales
+
+
+def gptq_in_blocks(
+    weights: Array, inputs: Array, drift: Array, evidence: float, bits: int, block_size: int
+) -> tuple[Array, BlockGrids]:
+    """The same for one group of blockwise weights. Their grids are fixed first, so any order of rounding suits them."""
+    pieces = _pieces(inputs, evidence)
+    (refitted,) = _refitted(weights, inputs, drift, pieces)
+    grids = block_grids(refitted, bits, block_size, np.square(inputs[0]).mean(axis=0))
+    arrays = [np.broadcast_to(each, refitted.shape)[None] for each in (refitted, *grids.by_weight())]
+    parts = [
+        _round_in_turn(arrays[0][..., piece], factor, *(each[..., piece] for each in arrays[1:]))
+        for piece, factor in pieces
+    ]
+    return np.concatenate(parts, axis=2)[0], grids
+
+
+def _pieces(inputs: Array, evidence: float) -> list[tuple[slice, _Factor]]:
+    length = inputs.shape[2]
     edges = np.linspace(0, length // 2, -(-length // _LONGEST_PIECE) + 1).astype(int) * 2
     pieces = [slice(start, end) for start, end in zip(edges[:-1], [*edges[1:-1], length], strict=True)]
-    missing = drift @ (_REFIT * weights).transpose(0, 2, 1)
+    return [(piece, _Factor(inputs[:, :, piece], evidence / len(pieces))) for piece in pieces]
+
+
+def _refitted(weights: Array, inputs: Array, drift: Array, pieces: list[tuple[slice, _Factor]]) -> Array:
+    """Change the weights by least squares, so that they make up for the drift.
+
+    Least squares shrinks whatever it cannot predict. Once a voice's waves have drifted out of phase with float's, each
+    layer would so make it quieter. There, each output is given float's power again.
+    """
+    has_drifted_apart = np.square(drift).sum() > _MOST_DRIFT * np.square(inputs).sum()
     refitted = weights.copy()
-    factors = []
-    for piece in pieces:
-        x = inputs[:, :, piece]
-        factors.append(factor := _Factor(x, evidence / len(pieces)))
-        change = factor.solve(x.transpose(0, 2, 1) @ missing)
-        refitted[:, :, piece] += change.transpose(0, 2, 1)
-        if len(pieces) > 1:
-            missing -= x @ change
-    scales = np.float32(_ROOM) * row_scales(refitted.reshape(-1, length), limits)
-    steps = refitted / scales.reshape(len(weights), -1, 1)
-    parts = [_round_in_turn(steps[:, :, piece], factor, limits) for piece, factor in zip(pieces, factors, strict=True)]
-    return np.concatenate(parts, axis=2).reshape(-1, length), scales
+    for start in range(0, weights.shape[1], _MOST_ROWS):
+        rows = slice(start, start + _MOST_ROWS)
+        missing = drift @ (_REFIT * weights[:, rows]).transpose(0, 2, 1)
+        for piece, factor in pieces:
+            x = inputs[:, :, piece]
+            change = factor.solve(x.transpose(0, 2, 1) @ missing)
+            refitted[:, rows, piece] += change.transpose(0, 2, 1)
+            if len(pieces) > 1:
+                missing -= x @ change
+        if has_drifted_apart:
+            exact, found = (
+                (x @ w[:, rows].transpose(0, 2, 1)) for x, w in ((inputs + drift, weights), (inputs, refitted))
+            )
+            powers = [np.square(y).sum(axis=1)[..., None] + np.float32(1e-30) for y in (exact, found)]
+            refitted[:, rows] *= np.sqrt(powers[0] / powers[1]).clip(0.5, 2)
+    return refitted
 
 
 class _Factor:
@@ -77,21 +121,36 @@ class _Factor:
         return np.asarray(solution[:, np.argsort(self.order)])
 
 
-def _round_in_turn(steps: Array, factor: _Factor, limits: Limits) -> Array:
-    """Round the strongest input's weights first, and let each later weight make up for the errors so far."""
-    order, length = factor.order, steps.shape[2]
+def _round_in_turn(
+    weights: Array, factor: _Factor, step: Array | int, low: Array | int, high: Array | int, *, paired: bool = False
+) -> Array:
+    """Round the strongest input's weights first, and let each later weight make up for the errors so far.
+
+    The step and the two bounds of the codes are given once, or for each weight.
+    """
+    order, length = factor.order, weights.shape[2]
     turn = np.argsort(order)
     feedback = factor.lower / np.einsum("gii->gi", factor.lower)[:, None, :]
-    wanted = np.ascontiguousarray(steps.transpose(0, 2, 1)[:, order])
-    codes, errors = np.zeros_like(wanted), np.zeros_like(wanted)
+
+    def in_turn(values: Array | int) -> Array:
+        return (
+            np.full((1, length, 1), values, np.float32)
+            if isinstance(values, int)
+            else np.ascontiguousarray(values.transpose(0, 2, 1)[:, order])
+        )
+
+    wanted, steps, lows, highs = map(in_turn, (weights, step, low, high))
+    codes, errors = np.zeros(wanted.shape, np.int16), np.zeros_like(wanted)
     for end in range(length, 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
         aimed = wanted[:, start:end] + feedback[:, end:, start:end].transpose(0, 2, 1) @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
-            code = np.rint(aimed[:, k - start] + (feedback[:, None, k + 1 : end, k] @ errors[:, k + 1 : end])[:, 0])
-            if limits.paired and (partner := order[k] ^ 1) < length and turn[partner] > k:
+            code = np.rint(
+                (aimed[:, k - start] + (feedback[:, None, k + 1 : end, k] @ errors[:, k + 1 : end])[:, 0]) / steps[:, k]
+            )
+            if paired and (partner := order[k] ^ 1) < length and turn[partner] > k:
                 other = codes[:, turn[partner]]
                 code = np.minimum(np.maximum(code, -TOP_PAIR - other), TOP_PAIR - other)
-            codes[:, k] = np.minimum(np.maximum(code, -limits.top), limits.top)
-            errors[:, k] = wanted[:, k] - codes[:, k]
+            codes[:, k] = code = np.minimum(np.maximum(code, lows[:, k]), highs[:, k])
+            errors[:, k] = wanted[:, k] - code * steps[:, k]
     return codes[:, turn].transpose(0, 2, 1).astype(np.int8)

@@ -9,9 +9,10 @@ import numpy as np
 from oxq import bulk
 from oxq.graph import Array, Graph, Node
 from oxq.graph.layers import TOP_PAIR, as_layer, can_saturate, from_rows, to_rows
-from oxq.graph.spec import WeightGrid
+from oxq.graph.spec import Spec, WeightGrid
 from oxq.models.prequantized.weight_grids import codes_on
 from oxq.plan import Placement, Weights
+from oxq.plan.blockwise import block_grids
 from oxq.plan.codes import Limits, round_rows, row_scales
 from oxq.targets import Target
 
@@ -32,7 +33,12 @@ def nearest_weights(graph: Graph, placement: Placement, target: Target) -> dict[
     found = {}
     for node in graph.nodes:
         if (node in placement.stored or node in placement.integer) and (held := _held_by(graph, node, placement)):
-            found[node.output] = _rounded(*held, limits_of(graph, node, placement, target), node.spec.weights, target)
+            limits = limits_of(graph, node, placement, target)
+            found[node.output] = (
+                _in_blocks(*held, node.spec)
+                if node.spec.block_size
+                else _rounded(*held, limits, node.spec.weights, target)
+            )
     return found
 
 
@@ -48,6 +54,11 @@ def _held_by(graph: Graph, node: Node, placement: Placement) -> tuple[Array, Arr
         weights = graph.constants[node.inputs[1]].swapaxes(0, 1)
         return weights, graph.constants.get(node.input(2), np.zeros(len(weights), np.float32))
     return None
+
+
+def _in_blocks(values: Array, bias: Array, spec: Spec) -> Weights:
+    grids = block_grids(values, spec.weight_bits, spec.block_size)
+    return Weights(bulk.kept(grids.nearest(values)), grids.scales, bias, grids.zero_points)
 
 
 def _rounded(values: Array, bias: Array, limits: Limits, given: WeightGrid | None, target: Target) -> Weights:

@@ -12,7 +12,7 @@ from oxq.calibrate.stretches import Live, Runner, Stretch, cut
 from oxq.emit import write
 from oxq.emit.weights import replace_weights
 from oxq.fit.bias import Response, bias_shift, response_of
-from oxq.fit.gptq import gptq
+from oxq.fit.gptq import gptq, gptq_in_blocks
 from oxq.fit.patches import Patches
 from oxq.fit.rounding import limits_of
 from oxq.graph import Array, Feed, Graph, Grid
@@ -31,6 +31,8 @@ _LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 8, 12 << 2
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
 _TRIM_EVERY = 3
+# No position counts as more than this many times as loud as the median one.
+_LOUDEST = 4
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
         biased = bias and bool(layer.bias.any())
         if rounding and layer.node not in plan.placement.sharing:
             limits = limits_of(graph, layer.node, plan.placement, target)
-            weights[output] = _rounded(layer, inputs, limits, centred=biased, smoothed=_takes_gains(layer))
+            weights[output] = _rounded(layer, inputs, limits, centred=biased)
         if biased:
             weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, seen[output]))
         replace_weights(writer, layer.node, weights[output])
@@ -87,16 +89,12 @@ def refinable_layers(plan: Plan) -> list[Layer]:
     return [layer for node in nodes if (layer := as_layer(plan.graph, node))]
 
 
-def _takes_gains(layer: Layer) -> bool:
-    return layer.node.spec.fused and layer.groups == 1
-
-
 def _with_unit_gains(plan: Plan) -> Plan:
     """The layers are written before their gains are known, and must have a place for them."""
     ones = {
         layer.node.output: np.ones(layer.in_channels, np.float32)
         for layer in refinable_layers(plan)
-        if _takes_gains(layer)
+        if layer.node.spec.smoothed
     }
     return replace(plan, weights={name: replace(each, gains=ones.get(name)) for name, each in plan.weights.items()})
 
@@ -136,14 +134,23 @@ def _grouped(layer: Layer, weights: Array) -> Array:
     return to_rows(weights).reshape(layer.groups, -1, weights[0].size)
 
 
-def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool, smoothed: bool) -> Weights:
-    rough, drift, weights, gains = inputs.rough, inputs.drift, layer.weights, None
-    if smoothed:
+def _rounded(layer: Layer, inputs: _Inputs, limits: Limits, *, centred: bool) -> Weights:
+    spec, rough, drift, weights, gains = layer.node.spec, inputs.rough, inputs.drift, layer.weights, None
+    if spec.smoothed:
+        # A language model's first token can be a thousand times louder than the rest, and must not rule the fit.
+        loudness = np.sqrt(np.einsum("gpi,gpi->gp", rough, rough))[..., None]
+        damping = np.minimum(
+            _LOUDEST * np.median(loudness[loudness > 0].ravel().tolist() or [1]) / (loudness + 1e-30), 1
+        ).astype(np.float32)
+        rough, drift = rough * damping, drift * damping
         gains = smoothing_gains(layer, np.square(rough).reshape(-1, layer.in_channels).mean(axis=0))
         rough, drift = (x * np.resize(gains, x.shape[2]) for x in (rough, drift))
         weights = weights / layer.by_input(gains)
     if centred:
         rough, drift = (x - inputs.trust * x.mean(axis=1, keepdims=True) for x in (rough, drift))
+    if spec.block_size:
+        codes, grids = gptq_in_blocks(weights[None], rough, drift, inputs.evidence, spec.weight_bits, spec.block_size)
+        return Weights(bulk.kept(codes), grids.scales, layer.bias, grids.zero_points, gains)
     codes, scales = gptq(_grouped(layer, weights), rough, drift, inputs.evidence, limits)
     kept_scales = scales[:1] if limits.per_tensor else scales
     return Weights(bulk.kept(from_rows(codes, layer.weights.shape)), kept_scales, layer.bias, gains=gains)
@@ -157,8 +164,5 @@ def _corrected(layer: Layer, weights: Weights, inputs: _Inputs, response: Respon
         x, drift = inputs.rough.mean(axis=1, keepdims=True), inputs.drift.mean(axis=1, keepdims=True)
     bias = layer.bias.reshape(layer.groups, 1, -1)
     exact = (x + drift) @ _grouped(layer, layer.weights).transpose(0, 2, 1) + bias
-    values = weights.codes * layer.by_output(weights.scales)
-    if weights.gains is not None:
-        values = values * layer.by_input(weights.gains)
-    rough = x @ _grouped(layer, values).transpose(0, 2, 1) + bias
+    rough = x @ _grouped(layer, weights.values).transpose(0, 2, 1) + bias
     return replace(weights, bias=layer.bias + inputs.trust * bias_shift(exact, rough, response))

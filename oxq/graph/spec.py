@@ -53,6 +53,11 @@ class Spec:
     fused: bool = False
     #: There, a dense layer multiplies in integers, with a scale for each pixel that is found at run time.
     by_pixel: bool = False
+    #: Its input is multiplied by a gain for each channel, and its weights are divided by those.
+    smoothed: bool = False
+    #: With a block size, a product has a scale for each block of its weights, and of its input at run time.
+    block_size: int = 0
+    weight_bits: int = 8
     bits: int = 8
     per_tensor: bool = False
     #: "min-max", "percentile" or "search"; empty to follow the accuracy steps.
@@ -61,6 +66,11 @@ class Spec:
     weights: WeightGrid | None = None
     #: A linear Resize in a plan of format 1. Its biases count on onnxruntime's 8-bit kernel, which rounds down.
     truncates: bool = False
+
+    @property
+    def scales_at_run_time(self) -> bool:
+        """Whether it needs no grid, and so is marked before calibration."""
+        return self.fused or self.block_size > 0
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from oxq.measure.running import outputs_of, single_samples, viewed
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
+from oxq.measure.tokens import TokenScorer
 from oxq.measure.verdict import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, rule
 from oxq.models.runnable import Executable, Runnable
 from oxq.progress import track
@@ -68,11 +69,13 @@ class Judge:
         if rare:
             self._note_rare(model, rare, evidence)
         results = zip(samples.calls, outputs_of(self.reference, samples), outputs_of(model, samples), strict=True)
-        given = 0
+        given, tokens = 0, TokenScorer(samples.decoder) if samples.decoder else None
         for call, expected, actual in track(results, "Comparing", len(samples)):
             comparison.add(expected, actual)
             if scorer:
                 scorer.add(expected, actual, call.indices)
+            if tokens:
+                tokens.add(call.read(), expected, actual)
             inputs = _own_inputs(call, samples)
             if 2 * evidence[0].samples > given >= _LEAST_ALONE and self._adds_up(call, inputs, expected, actual):
                 given, new = given + call.samples, repeats.new_rows(inputs)
@@ -94,6 +97,8 @@ class Judge:
             elif not doubt and _is_a_kept_constant(each, evidence, outputs):
                 ruling = Ruling(FAITHFUL)
             outputs |= {name: _described(outputs[name], each, shares, ruling) for name in each.task.outputs}
+        if tokens and samples.decoder:
+            outputs[samples.decoder.logits] = tokens.described(outputs[samples.decoder.logits])
         for labels, scores in _twins(evidence):
             outputs[labels] = replace(outputs[labels], **{key: getattr(outputs[scores], key) for key in _SHARED})
         return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None)

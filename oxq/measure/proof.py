@@ -30,6 +30,7 @@ class Proof:
     loaded: Executable
     speed: Speed | None
     warnings: list[str]
+    token_speed: Speed | None = None
 
 
 @dataclass(frozen=True)
@@ -79,4 +80,5 @@ class Prover:
         check_fusion(self._exact, model, load, fused, self.samples)
         as_deployed = self.watch.threads == 1 and not kernels.saturating and not inherited
         pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
-        return Proof(self.target.runtime.basis, kernels, fused, self.watch.speed(*pair), warnings)
+        speed, token_speed = self.watch.speed(*pair), self.watch.token_speed(self.samples.decoder, *pair)
+        return Proof(self.target.runtime.basis, kernels, fused, speed, warnings, token_speed)

@@ -23,7 +23,8 @@ _MOST_CALLS, _MOST_BYTES = 32, 64 << 20
 def tasks_of(source: Source, reference: Executable, samples: Samples, config: Config) -> list[Task]:
     """A stream's hidden states have none, unless they are all it gives: their errors show in its other outputs."""
     states = samples.stream.hidden if samples.stream else frozenset()
-    names = [name for name in source.outputs if name not in states] or list(source.outputs)
+    cache = samples.decoder.hidden if samples.decoder else frozenset()
+    names = [name for name in source.outputs if name not in states | cache] or list(source.outputs)
     kinds, thresholds = (
         by_output(option, getattr(config, option), list(source.outputs)) for option in ("task", "threshold")
     )
@@ -41,6 +42,8 @@ def tasks_of(source: Source, reference: Executable, samples: Samples, config: Co
         return Clues(name, unpadded, graph, bool(samples.stream), thresholds.get(name), view, added)
 
     outputs = list(map(clues_of, names))
+    if samples.decoder and samples.decoder.logits == "logits":
+        kinds = {"logits": "classes"} | kinds
     tasks = read_tasks(outputs, kinds)
     if config.min_agreement is not None and not any(task.criteria[0].unit == "decisions" for task in tasks):
         # Whoever asks for agreement takes a row of numbers for class scores.

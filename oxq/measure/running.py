@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from oxq.runtime import in_parallel
 
 def outputs_of(model: Executable, samples: Samples) -> Iterator[Feed]:
     """Each call's outputs as arrays, without the rows that only filled a fixed batch."""
-    results = _streamed(model, samples) if samples.stream else in_parallel(model.run, samples)
+    run = partial(samples.decoder.decode, model.run) if samples.decoder else model.run
+    results = _streamed(model, samples) if samples.stream else in_parallel(run, samples)
     for call, outputs in zip(samples.calls, results, strict=True):
         batch, arrays = call.samples + call.repeats, {name: as_tensor(y) for name, y in outputs.items()}
         yield {name: y[: call.samples] if y.shape[:1] == (batch,) else y for name, y in arrays.items()}

@@ -11,13 +11,15 @@ from oxq.data.samples import Samples
 from oxq.errors import OxqError, cause
 from oxq.facts.parts import Kernels
 from oxq.graph import Feed
+from oxq.graph.protos import all_nodes
 from oxq.measure.divergence import Loader, first_divergence
 from oxq.measure.fidelity import Comparison
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import in_parallel
 from oxq.targets import Target
 
-_MOST_GAP_DB = 3.0
+# The fused kernel of blockwise weights rounds its input too, which the nodes do not.
+_MOST_GAP_DB, _MOST_BLOCKWISE_GAP_DB = 3.0, 20.0
 # Closer to float than this, a gap is float's own rounding.
 _CLOSE_ENOUGH_DB = 60.0
 _TRIALS = 12
@@ -60,13 +62,17 @@ def runtime_gap(
     runtime: str, reference: Runnable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
 ) -> str:
     """What is amiss and where, if the `loaded` model is clearly worse than its graph."""
-    if not (gap := _gap(reference, loaded, Runnable(model, "the int8 model", level="none", pooled=False), samples)):
+    is_blockwise = any(attribute.name == "block_size" for node in all_nodes(model) for attribute in node.attribute)
+    literal = Runnable(model, "the int8 model", level="none", pooled=False)
+    if not (gap := _gap(reference, loaded, literal, samples, _MOST_BLOCKWISE_GAP_DB if is_blockwise else _MOST_GAP_DB)):
         return ""
     figures = f"{runtime}'s kernels give {gap[0]:.1f} dB where the same graph run node by node gives {gap[1]:.1f} dB."
     return f"{figures} {first_divergence(model, load, list(samples[:2]), gap[0])}".strip()
 
 
-def _gap(reference: Runnable, fused: Executable, literal: Runnable, samples: Samples) -> tuple[float, float] | None:
+def _gap(
+    reference: Runnable, fused: Executable, literal: Runnable, samples: Samples, most_db: float
+) -> tuple[float, float] | None:
     """A wrong fusion leaves the fused run further from float than the graph run node by node.
 
     The two round differently, so either can be unlucky on a call. A fault shows on nearly all of them.
@@ -93,7 +99,7 @@ def _gap(reference: Runnable, fused: Executable, literal: Runnable, samples: Sam
     worse, fine = [], 0
     each = map if store.current() else in_parallel  # Node by node, a call holds all the weights as floats.
     for got, allowed in each(decibels, map(varied, range(_TRIALS))):
-        if got < allowed - _MOST_GAP_DB:
+        if got < allowed - most_db:
             worse.append((got, allowed))
         elif (fine := fine + 1) > _TRIALS // 4:
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from oxq.data.feeds import Inputs, describe
 from oxq.errors import OxqError
 from oxq.facts.parts import Speed
 from oxq.graph import Array, Feed
+from oxq.models.decoder import Decoder
 from oxq.models.runnable import Executable
 
 _TURN_SECONDS = 0.004
@@ -87,6 +88,11 @@ class Stopwatch:
             if high > _WIDEST_INTERVAL * low:
                 times = np.concatenate([times, race([first, second], self.feed, 4 * self.seconds)])
         return self._summed_up(times)
+
+    def token_speed(self, decoder: Decoder | None, first: Executable, second: Executable) -> Speed | None:
+        """Time a decoder on the last token of the prompt, after the others."""
+        step = decoder.last_step(first.run, self.feed) if decoder else None
+        return replace(self, feed=step).speed(first, second) if step else None
 
     def _summed_up(self, times: Array) -> Speed:
         float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))

@@ -7,10 +7,11 @@ import onnx
 from onnx import version_converter
 
 from oxq.config import OPSETS, Config
-from oxq.config.options import uses_16_bits
+from oxq.config.options import may_be_blockwise, uses_16_bits
 from oxq.errors import OxqError, cause
 from oxq.graph import Graph
 from oxq.graph.protos import all_nodes, inlined, read_graph
+from oxq.models.decoder import decoder_of
 from oxq.models.folding import fold_bulk, folded
 from oxq.models.loops import without_carried_constants
 from oxq.models.precision import in_float32
@@ -19,8 +20,13 @@ from oxq.models.source import Source
 from oxq.models.surgery import edited
 
 
+def blockwise_bits(source: Source, config: Config) -> int | None:
+    """A decoder's tokens differ too much for any fixed range, so it gets blockwise weights unasked."""
+    return config.weight_bits or (8 if may_be_blockwise(config) and decoder_of(source) else None)
+
+
 def _least_opset(source: Source, config: Config) -> int:
-    if uses_16_bits(config):
+    if uses_16_bits(config) or blockwise_bits(source, config):
         return 21
     if config.target == "qnn" and any(node.op_type in ("Erf", "Tanh") for node in all_nodes(source.proto)):
         return 20  # It may be a written-out GELU, which the NPU takes only as one op.

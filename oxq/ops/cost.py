@@ -145,6 +145,18 @@ class CostModel:
         """Of a product that finds its input's range, and then rounds it."""
         return {**self.in_integers(node), "quantize": 2 * self.elements(node.inputs[0])}
 
+    def blockwise(self, node: Node, *, bits: int, block_size: int) -> Work:
+        """Of a product by blockwise weights. Each block's sum is scaled in float, and its scale read from memory."""
+        work = self.with_dynamic_input(node)
+        products, weights = work.get("gemm product", 0), work.get("weight", 0) * (bits / 8 + 4 / block_size)
+        return {
+            **work,
+            "weight": weights,
+            "gemm product": 0,
+            "blockwise product": products,
+            "blockwise sum": products / block_size,
+        }
+
     def conversion(self, tensor: str, kind: Literal["quantize", "dequantize"]) -> Work:
         moved = self._reordered(tensor)
         return {"kernel": 3 if moved else 1, kind: self.elements(tensor), "reorder": moved, "transpose": moved}

@@ -43,6 +43,9 @@ _FITTED = {
     "float pool": (0.0703, 0.0883),
     "float copy": (0.135, 0.139),
     "float transpose": (0.166, 0.194),
+    # MatMulNBits, by `benchmarks/language.py rates`.
+    "blockwise product": (0.027, 0.011),
+    "blockwise sum": (0.19, 0.18),
     # The library's Block kernel, by `benchmarks/blocks.py`.
     "block weight": (0.0152, 0.0137),
     "block pixel": (1.77, 2.42),

@@ -40,7 +40,7 @@ def float_nodes(placement: Placement, target: Target) -> list[FloatNode]:
         node: reason if target.on_cpu_kernels else _on_another_runtime(placement, node, target)
         for node, reason in placement.reasons.items()
         if not node.spec.fused and (node.held or node.op not in (*RESHAPES, "Transpose"))
-        if node not in placement.dynamic or node.op not in (*WEIGHT_OPS, "LSTM")
+        if not (node in placement.dynamic or node in placement.blockwise) or node.op not in (*WEIGHT_OPS, "LSTM")
     }
     if target.on_cpu_kernels:
         blending = [node for node in placement.graph.nodes if blends(node) and not node.spec.truncates]

@@ -6,6 +6,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from oxq.graph import Graph, Need, Node
 from oxq.graph.large_constants import large_constants
 from oxq.graph.layers import Layer, as_layer
@@ -21,6 +23,7 @@ _FLOAT_RESULT = having(Trait.FLOAT_RESULT)
 LEAST_SHARED = 1024
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
 DYNAMIC_REASON = "it multiplies in integers, on a scale that is found at run time"
+BLOCKWISE_REASON = "it multiplies in integers, on a scale for each block of its weights and its input"
 _NO_GAIN = "it lies next to float ops or an output, so 8 bits would only add error"
 
 
@@ -42,12 +45,39 @@ class Placement:
         return frozenset(node for node in self.stored if node.spec.dynamic)
 
     @cached_property
+    def blockwise(self) -> frozenset[Node]:
+        return frozenset(node for node in self.stored if node.spec.block_size)
+
+    @cached_property
+    def run_time_layers(self) -> list[Layer]:
+        """Those in a fused block or on blockwise weights. Their inputs have no grids."""
+        nodes = [node for node in self.graph.nodes if node.spec.scales_at_run_time]
+        return [layer for node in nodes if (layer := as_layer(self.graph, node))]
+
+    @property
     def fused_layers(self) -> list[Layer]:
-        return [layer for node in self.graph.nodes if node.spec.fused and (layer := as_layer(self.graph, node))]
+        return [layer for layer in self.run_time_layers if layer.node.spec.fused]
 
     @property
     def integer_layers(self) -> int:
-        return sum(node.op in WEIGHT_OPS for node in self.integer | self.dynamic)
+        return sum(node.op in WEIGHT_OPS for node in self.integer | self.dynamic | self.blockwise)
+
+    @cached_property
+    def tied(self) -> dict[Node, Node]:
+        """For each table that is also a language model's last layer: that layer. The file holds their codes once."""
+        heads = [node for node in self.graph.nodes if node in self.blockwise or node in self.dynamic]
+        heads = [node for node in heads if node.spec.smoothed and node.spec.weight_bits == 8]
+        return {table: head for head in heads for table in self._tables if self._hold_the_same(table, head)}
+
+    def is_tied(self, head: Node) -> bool:
+        return head.op == "Gemm" and any(self._hold_the_same(table, head) for table in self._tables)
+
+    @cached_property
+    def _tables(self) -> list[Node]:
+        return list(filter(self.is_table, self.graph.nodes))
+
+    def _hold_the_same(self, table: Node, head: Node) -> bool:
+        return np.array_equal(self.graph.constants[table.inputs[0]], self.graph.constants[head.inputs[1]])
 
     def is_table(self, node: Node) -> bool:
         """Whether the node reads rows of a stored table, and widens only those."""
@@ -72,7 +102,7 @@ def hold(graph: Graph, nodes: Iterable[Node], reason: str, *, stored: bool = Fal
     for stale in nodes:
         node = held.producer(next(filter(None, stale.outputs)))
         if node and not node.pin and (not node.held or node.spec.dynamic or (node.spec.stored and not stored)):
-            held.update(held.specify(node, stored=stored, dynamic=False), held=reason)
+            held.update(held.specify(node, stored=stored, dynamic=False, block_size=0), held=reason)
     return held
 
 

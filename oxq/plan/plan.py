@@ -20,16 +20,26 @@ ACCUMULATOR_LIMIT = 0.95 * 2**31
 class Weights:
     """Steps from zero with a scale per row, or one for all, and the float bias that goes with them.
 
-    Rows are outputs, so a ConvTranspose's first two axes are swapped.
+    Rows are outputs, so a ConvTranspose's first two axes are swapped. Blockwise scales are `(rows, blocks)`.
     """
 
     codes: Array
     scales: Array
     bias: Array
-    #: With these, they are stored as uint8. Without, as int8.
+    #: With these, they are stored unsigned: in 8 bits, or in 4 if they are blockwise. Without, as int8.
     zero_points: Array | None = None
-    #: A further scale for each input channel, which a block's kernel applies to the input.
+    #: A further scale for each input channel, which is applied to the input.
     gains: Array | None = None
+
+    @property
+    def values(self) -> Array:
+        """The float weights that these stand for."""
+        kernel = [1] * (self.codes.ndim - 2)
+        if self.scales.ndim == 2:
+            steps = self.scales.repeat(self.codes.shape[1] // self.scales.shape[1], axis=1)
+        else:
+            steps = self.scales.reshape(-1, 1, *kernel)
+        return np.asarray(self.codes * steps * (1 if self.gains is None else self.gains.reshape(-1, *kernel)))
 
     def reading(self, grid: Grid) -> Weights:
         """These weights, with coarser steps in any row whose accumulator could overflow on that input."""

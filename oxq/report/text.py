@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from oxq.errors import printable
-from oxq.facts.commands import DiffFacts, Facts, InspectFacts, QuantizeFacts
+from oxq.facts.commands import ComparisonFacts, DiffFacts, Facts, InspectFacts, QuantizeFacts
 from oxq.facts.layers import Layers
 from oxq.facts.parts import Block
 from oxq.report import wording
@@ -74,10 +74,7 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     if report.samples.calibrated or report.steps:
         yield "Steps", ", ".join(report.steps) or "plain ranges"
     if report.speed:
-        yield (
-            "Speed",
-            without + wording.speed_change(report.speed, "the original" if "pin" in report.patterns else "float"),
-        )
+        yield from _speeds(report, without, "the original" if "pin" in report.patterns else "float")
     yield from _fused(report)
     for name, coding in report.io.items():
         scale, zero_point = (", ".join(f"{value:.6g}" for value in v) for v in (coding.scale, coding.zero_point))
@@ -102,7 +99,7 @@ def _diff(diff: DiffFacts) -> Iterator[Row]:
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)
     if diff.target != "cpu":
         yield "Target", f"{diff.target}: {diff.proof}"
-    yield "Speed", wording.speed_change(diff.speed)
+    yield from _speeds(diff, "without the library: " if diff.fused else "", "float")
     yield from _fused(diff)
     yield "Size", wording.size_change(diff.size)
     yield "Kernels", f"int8: {wording.kernel_counts(diff.kernels)}"
@@ -123,6 +120,13 @@ def _inspection(inspection: InspectFacts) -> Iterator[Row]:
         misses = [f"{miss.pattern} at {short(miss.name)}: {miss.reason}" for miss in inspection.near_misses]
         yield from _few("Near misses", misses or ["none"], _MOST_LISTED // 2)
     yield from _few("Float", wording.by_reason(inspection.float_nodes) or ["nothing stays float"], _MOST_LISTED)
+
+
+def _speeds(facts: ComparisonFacts, prefix: str, reference: str) -> Iterator[Row]:
+    speeds = {"a prompt: ": facts.speed, "a token: ": facts.token_speed} if facts.token_speed else {"": facts.speed}
+    yield from (
+        ("Speed", prefix + what + wording.speed_change(each, reference)) for what, each in speeds.items() if each
+    )
 
 
 def _fused(facts: Facts) -> Iterator[Row]:

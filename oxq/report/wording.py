@@ -80,6 +80,10 @@ def fidelity(output: OutputFidelity, *, alone: bool) -> str:
     figures = [] if output.is_text else [decibels(output.sqnr_db), f"cosine {output.cosine:.4f}"]
     if output.agreement is not None:
         figures.insert(0, f"{'top-1 ' if output.task == 'classes' else ''}agreement {output.agreement:.1f}%")
+    if output.kl_divergence is not None:
+        figures.append(f"KL divergence {output.kl_divergence:.3g}")
+    if output.perplexity:
+        figures.append(f"perplexity {output.perplexity[0]:.4g} -> {output.perplexity[1]:.4g}")
     if output.least_cosine is not None:
         figures.append(f"least cosine {output.least_cosine:.4f}")
     if output.neighbours_kept is not None:

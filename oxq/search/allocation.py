@@ -34,7 +34,9 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
     grids, _ = fit_grids(placement, calibration.statistics, job.target, search="range-search" in calibration.steps)
     coded_outputs = {source_of(graph, name, ON_CODES) for name in graph.outputs if evaluator.export.io != "float"}
 
-    measured = {(node, WEIGHT_ONLY.name): _USUAL_STORED_ERROR for node in placement.stored if not node.spec.fused}
+    measured = {
+        (node, WEIGHT_ONLY.name): _USUAL_STORED_ERROR for node in placement.stored if not node.spec.scales_at_run_time
+    }
     for way in (WEIGHT_ONLY, DYNAMIC):
         unseen = [node for node in ways if way in ways[node] and node not in placement.integer]
         unseen = [node for node in unseen if way is not present_way(placement, node) and not node.spec.fused]
@@ -43,7 +45,7 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
     model = ErrorModel(placement, calibration.statistics, calibration.sensitivities, grids, coded_outputs, measured)
     problem = Problem(model, costs, ways)
     float_time = calibration.source_costs.of_source() if job.target.on_cpu_kernels else None
-    if placement.fused_layers:  # Their float products are faster than stock float too, so no point is dropped.
+    if placement.run_time_layers:  # They were asked for, or are a decoder's, so no point is dropped for its speed.
         return replace(frontier(problem, None), float_time=float_time)
     return frontier(problem, None if job.fused_ops else float_time)
 
@@ -53,9 +55,13 @@ def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]
     placement, target = calibration.placement, calibration.job.target
     present, spec = present_way(placement, node), node.spec
     ways = [way for way in WAYS if way.applies(placement, calibration.costs, node)]
-    if spec.fused:
-        may_change = widely or "floats" in calibration.steps
-        return [way for way in ways if may_change or way is present] if as_layer(placement.graph, node) else []
+    if spec.scales_at_run_time:
+        if not as_layer(placement.graph, node):
+            return []
+        if widely:
+            return ways
+        may_change = "floats" in calibration.steps
+        return [way for way in ways if way is present or (may_change and (way is not FLOAT or spec.weight_bits == 8))]
     if present is FLOAT:
         # TensorRT takes an int8 constant only as a layer's weights.
         may_store = WEIGHT_ONLY in ways and not _must_stay_exact(calibration, node) and not target.symmetric

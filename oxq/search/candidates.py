@@ -93,11 +93,17 @@ def candidates_for(
 ) -> Candidates:
     """Calibrate with the accuracy steps, unless the real int8 model shows that plain ranges do better."""
     steps = steps_of(config, generated=samples.calibration.generated)
+    if samples.calibration.generated and any(node.spec.block_size for node in graph.nodes):
+        steps = frozenset()  # Made-up tokens say nothing about the weights.
     must_rank = limits.has_limits(config) or config.tune or config.point is not None
     calls = evaluator.inside(samples.calibration, graph)
-    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, uses_library(config), config.fused_blocks)
+    job = Job(
+        calls, evaluator.target, evaluator.judge.tasks, faulty, uses_library(config), config.fused_blocks, calls.decoder
+    )
     plain = calibrated(graph, job, steps, traced=must_rank)
     if steps:
+        if plain.placement.run_time_layers and not plain.placement.integer:  # There are no ranges to compare.
+            return Candidates(with_accuracy_steps(plain, steps), evaluator, samples)
         plain_plan = fit(plain.placement, plain.statistics, job.target)
         came_complete = plain_plan.weights and not plain_plan.calibrated and not refinable_layers(plain_plan)
         if not came_complete:

@@ -23,7 +23,14 @@ def refit(
     _check_structure(graph, before.graph)
     unused = frozenset(OPTIONAL).difference(earlier.provenance.rewrites)
     calls, has_blocks = evaluator.inside(samples, graph), bool(earlier.provenance.options.get("fused_blocks"))
-    job = Job(calls, evaluator.target, evaluator.judge.tasks, unused | faulty, fused_blocks=has_blocks)
+    job = Job(
+        calls,
+        evaluator.target,
+        evaluator.judge.tasks,
+        unused | faulty,
+        fused_blocks=has_blocks,
+        decoder=samples.decoder,
+    )
     calibration = with_accuracy_steps(calibrated(graph, job, steps), steps)
     twins = _twins(calibration.placement.graph, before)
     ways = {node: _way_like(twin, before, node) for node, twin in twins.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,15 +32,18 @@ class Sensitivity:
 Sensitivities = Mapping[str, Sensitivity]
 
 
-def estimate_sensitivities(placement: Placement, tasks: Sequence[Task], calls: Sequence[Feed]) -> Sensitivities:
+def estimate_sensitivities(
+    placement: Placement, tasks: Sequence[Task], calls: Sequence[Feed], ignored: Container[str] = ()
+) -> Sensitivities:
     """Average the squared gradients of each rounded tensor and each layer's result, over the calls and their probes.
 
-    A tensor is missing if it reaches no output, or never had finite gradients.
+    A tensor is missing if it reaches no output, or never had finite gradients. The `ignored` outputs do not count.
     """
-    if not placement.quantized and not placement.fused_layers:
+    if not placement.quantized and not placement.run_time_layers:
         return {}
-    graph, groups = placement.graph, channel_groups(placement)
-    layers = [*(layer for group in groups for layer in group.readers), *placement.fused_layers]
+    graph, groups = placement.graph.copy(), channel_groups(placement)
+    graph.outputs = [name for name in graph.outputs if name not in ignored]
+    layers = [*(layer for group in groups for layer in group.readers), *placement.run_time_layers]
     results = {layer.node.output: 1 for layer in layers}
     axes = results | {name: axis for group in groups for name, axis in group.axes.items()}
 

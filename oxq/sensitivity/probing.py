@@ -26,7 +26,7 @@ Found = TypeVar("Found")
 Summary = Callable[[str, Array, Array], Found]
 
 # Each shape of call needs a backward graph of its own.
-_MOST_SHAPES = 6
+_MOST_SHAPES, _ENOUGH_CALLS = 6, 0.6
 # Few calls take several probes each. Large ones average over many positions, and need fewer.
 _LEAST_PROBES, _MOST_PROBES_A_CALL = 24, 8
 _SIGNAL_CALLS = 12
@@ -39,11 +39,14 @@ def summaries(
 ) -> Iterator[dict[str, Found]]:
     """Give each probe's summaries. `watched` has, for each tensor, the one whose values stand for it."""
     shapes = [tuple(x.shape for x in call.values()) for call in calls]
-    common = dict(Counter(shapes).most_common(_MOST_SHAPES))
+    common: dict[object, int] = {}
+    for shape, count in Counter(shapes).most_common(_MOST_SHAPES):
+        if sum(common.values()) <= _ENOUGH_CALLS * len(calls):
+            common[shape] = count
     repeats = min(-(-_LEAST_PROBES // sum(common.values())), _MOST_PROBES_A_CALL)
     signals = _signals(graph, tasks, calls[:: -(-len(calls) // _SIGNAL_CALLS)])
-    for shape in common:
-        numbers = [number for number, own in enumerate(shapes) if own == shape]
+    for each in common:
+        numbers = [number for number, own in enumerate(shapes) if own == each]
         prober = _Prober(graph, signals, calls[numbers[0]], watched, summary)
         return_freed_memory()
         turns = range(1 if prober.is_large else repeats)

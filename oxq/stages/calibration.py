@@ -16,6 +16,7 @@ from oxq.equalize import Equalization, equalize
 from oxq.errors import OxqError
 from oxq.graph import Feed, Graph
 from oxq.measure.tasks import Task
+from oxq.models.decoder import Decoder
 from oxq.ops.cost import CostModel
 from oxq.ops.rates import WITH_VNNI, Rates
 from oxq.plan import Placement, place
@@ -39,6 +40,12 @@ class Job:
     #: Whether the library of fused ops will run the result, which the cost model does not know.
     fused_ops: bool = False
     fused_blocks: bool = False
+    decoder: Decoder | None = None
+
+    @property
+    def example(self) -> Feed:
+        """The call whose time counts. A prompt and a reply as long have two tokens for each pass over the weights."""
+        return self.decoder.part(self.calls[0], 0, 2) if self.decoder and self.decoder.takes_steps else self.calls[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +73,16 @@ class Calibration:
     @cached_property
     def costs(self) -> CostModel:
         job, graph = self.job, self.placement.graph
-        faster = lowered(graph, job.target, job.calls[0], job.without).graph if self.sensitivities else None
-        return CostModel(graph, job.calls[0], self._cpus, faster)
+        faster = (
+            lowered(graph, job.target, job.calls[0], job.without).graph
+            if self.sensitivities and self.placement.integer
+            else None
+        )
+        return CostModel(graph, job.example, self._cpus, faster)
 
     @cached_property
     def source_costs(self) -> CostModel:
-        return CostModel(self.source, self.job.calls[0], self._cpus)
+        return CostModel(self.source, self.job.example, self._cpus)
 
 
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
@@ -85,7 +96,10 @@ def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool =
         return calibration
     calls = job.calls[:: -(-len(job.calls) // _TRACED_CALLS)]
     try:
-        return replace(calibration, sensitivities=estimate_sensitivities(calibration.unguarded, job.tasks, calls))
+        cache = job.decoder.hidden if job.decoder else ()  # Its errors show in the tokens after it.
+        return replace(
+            calibration, sensitivities=estimate_sensitivities(calibration.unguarded, job.tasks, calls, cache)
+        )
     except OxqError as error:
         return replace(calibration, untraced=str(error))  # The steps do without, and the report warns of it.
 
@@ -93,7 +107,7 @@ def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool =
 def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibration:
     """Equalize the channels if that is among the steps, and note the others for `build`."""
     job, placement, later = plain.job, plain.unguarded, steps - _EQUALIZING
-    if not steps & _EQUALIZING:
+    if not steps & _EQUALIZING or not placement.integer:
         return replace(plain, steps=later)
     doomed = destroyed(placement, plain.statistics, job.target).keys()
     slack = _slack_percent(plain)

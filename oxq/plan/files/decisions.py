@@ -31,6 +31,8 @@ def _decision(placement: Placement, node: Node) -> NodeDecision:
     if node in placement.integer:
         return NodeDecision(node.op, "integer")
     reason, fused = placement.reasons[node], node.spec.fused
+    if node in placement.blockwise:
+        return NodeDecision(node.op, "blockwise", reason)
     if node in placement.dynamic or node.spec.by_pixel:
         return NodeDecision(node.op, "dynamic", reason, fused)
     return NodeDecision(node.op, "weights" if node in placement.stored else "float", reason, fused)
@@ -61,6 +63,8 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
     )
     for node in graph.nodes:
         decision = file.nodes.get(node.name)
+        if decision:
+            _check_form(node, decision, where)
         if decision and decision.precision == "integer":
             graph.specify(node, need=Need.ALWAYS, truncates=file.format == 1 and blends(node))
         elif decision:
@@ -82,12 +86,16 @@ def applied(stored: Plan, file: PlanFile, where: str) -> Plan:
             "edit: make a new plan, with an override for it."
         )
     weights = {node.output: stored.weights[node.output] for node in holders if node.output in stored.weights}
-    for node in holders:
-        if node.output in weights and weights[node.output].gains is not None and not node.spec.fused:
-            raise OxqError(
-                f"In the plan {where}, {node.name!r} was fitted for a block. Keep it fused, or make it float."
-            )
     return replace(stored, placement=placement, grids=grids, weights=weights)
+
+
+def _check_form(node: Node, decision: NodeDecision, where: str) -> None:
+    """The stored codes were fitted in one form, and no edit can give them another."""
+    is_blockwise, precision = node.spec.block_size > 0, decision.precision
+    if precision != "float" and (
+        is_blockwise != (precision == "blockwise") or (node.spec.smoothed and precision == "integer")
+    ):
+        raise OxqError(f"In the plan {where}, the weights of {node.name!r} do not fit the precision {precision}.")
 
 
 def _hold(graph: Graph, node: Node, decision: NodeDecision, target: Target, where: str) -> None:
@@ -95,10 +103,9 @@ def _hold(graph: Graph, node: Node, decision: NodeDecision, target: Target, wher
     can_be = can_round_pixels(graph, node) if fused else can_be_dynamic(graph, node)
     if is_dynamic and not (can_be and target.on_cpu_kernels):
         raise OxqError(f"In the plan {where}, {node.op} {node.name!r} cannot have the precision dynamic.")
-    stored = is_dynamic or decision.precision == "weights"
-    marked = graph.specify(
-        node, stored=stored, dynamic=is_dynamic and not fused, by_pixel=is_dynamic and fused, fused=fused
-    )
+    stored, block_size = decision.precision != "float", node.spec.block_size * (decision.precision == "blockwise")
+    scaling = {"dynamic": is_dynamic and not fused, "by_pixel": is_dynamic and fused, "block_size": block_size}
+    marked = graph.specify(node, stored=stored, fused=fused, **scaling)
     graph.update(marked, held=decision.reason or "the plan says so")
 
 

@@ -15,7 +15,7 @@ from oxq.ops import Trait, op_of
 from oxq.plan import Plan
 
 #: Format 2 adds the precision "dynamic", and rounds a linear Resize to nearest. Format 3 adds `data`.
-#: Format 4 gives the precision "weights" to any op that reads a large constant, and adds `fused`.
+#: Format 4 gives the precision "weights" to any op that reads a large constant, and adds "blockwise" and `fused`.
 FORMAT: Final = 4
 
 
@@ -46,8 +46,8 @@ class Provenance(_Entry):
 class NodeDecision(_Entry):
     op: str
     #: With "weights", it computes in float on weights that are stored in 8 bits. With "dynamic", it multiplies
-    #: by those in integers, on a scale that is found at run time.
-    precision: Literal["integer", "dynamic", "weights", "float"]
+    #: by those in integers, on a scale that is found at run time. With "blockwise", each block has its own.
+    precision: Literal["integer", "dynamic", "blockwise", "weights", "float"]
     reason: str = ""
     #: It is part of a block. "dynamic" then means a scale for each pixel.
     fused: bool = False
@@ -77,7 +77,9 @@ class PlanFile(_Entry):
 def format_of(plan: Plan, *, has_data: bool) -> Literal[1, 2, 3, 4]:
     """Give the earliest format that means the same, since earlier releases read it too."""
     others = [node for node in plan.placement.stored if node.output not in plan.weights]
-    if any(Trait.NESTS not in op_of(node).traits for node in others) or any(n.spec.fused for n in plan.graph.nodes):
+    if any(Trait.NESTS not in op_of(node).traits for node in others) or any(
+        n.spec.scales_at_run_time or n.spec.smoothed for n in plan.graph.nodes
+    ):
         return 4
     if has_data:
         return 3

@@ -29,6 +29,9 @@ class _NodeNotes(msgspec.Struct, omit_defaults=True):
     is_pin: bool = False
     #: The scale and zero point that its constant operand came with.
     constant_grid: tuple[float, int] | None = None
+    smoothed: bool = False
+    block_size: int = 0
+    weight_bits: int = 8
 
 
 class _Notes(msgspec.Struct):
@@ -52,7 +55,10 @@ def write_graph_file(decisions: Decisions) -> onnx.ModelProto:
     for node in nodes:
         given = node.spec.weights
         grid = (float(given.scales[0]), int(given.zero_points[0])) if given and given.scales.size == 1 else None
-        notes.nodes[_key(node.outputs)] = _NodeNotes(node.name, node.origins, node.spec.bits, bool(node.pin), grid)
+        form = node.spec.smoothed, node.spec.block_size, node.spec.weight_bits
+        notes.nodes[_key(node.outputs)] = _NodeNotes(
+            node.name, node.origins, node.spec.bits, bool(node.pin), grid, *form
+        )
     for output, weights in plan.weights.items():
         arrays = {f.name: value for f in fields(weights) if (value := getattr(weights, f.name)) is not None}
         notes.weights[output] = {key: graph.fresh(f"{output}/{key}") for key in arrays}
@@ -74,7 +80,7 @@ def read_graph_file(model: onnx.ModelProto, provenance: Provenance) -> Decisions
     }
     for node in graph.nodes:
         note = notes.nodes[_key(node.outputs)]
-        spec = Spec(bits=note.bits)
+        spec = Spec(bits=note.bits, smoothed=note.smoothed, block_size=note.block_size, weight_bits=note.weight_bits)
         if note.constant_grid:
             scale, zero_point = note.constant_grid
             spec = replace(spec, weights=WeightGrid(np.array([scale], np.float32), np.array([zero_point]), False))

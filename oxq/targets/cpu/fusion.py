@@ -41,7 +41,9 @@ def unfused(model: onnx.ModelProto, what: str) -> list[FloatNode]:
         on_codes = kind.startswith(("QLinear", "Quantize", "DynamicQuantizeLinear")) or (
             kind == "QGemm" and node.input(7)
         )
-        if kind in (DQ, "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul") and not on_codes:
+        if (kind in (DQ, "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul") and not on_codes) or node.attrs.get(
+            "accuracy_level"
+        ) == 4:
             floats.update(node.outputs)
         elif not on_codes and (
             graph.is_float(node.output)

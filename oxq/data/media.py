@@ -1,0 +1,36 @@
+"""Samples that are no arrays until the model's own tokenizer or preprocessor has made them so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from oxq.config import Config
+from oxq.data.feeds import Inputs
+from oxq.data.folders import Listing
+from oxq.data.forms import Item, name_of
+from oxq.data.sounds import sound_feeds
+from oxq.data.text_files import texts_in
+from oxq.data.tokens import token_feeds, token_input
+from oxq.errors import OxqError
+from oxq.models.decoder import decoder_of
+from oxq.models.source import Source
+
+
+def media_items(
+    data: Any, listing: Listing, source: Source, inputs: Inputs, config: Config, notice: Callable[[str], None]
+) -> Iterator[Item] | None:
+    """None if the data is neither sound nor text for a model that takes tokens."""
+    if listing.sounds:
+        return (Item(feed, str(file)) for feed, file in sound_feeds(listing.sounds, source, inputs, config, notice))
+    if not token_input(inputs):
+        if listing.texts:
+            raise OxqError(f"{name_of(data)} holds text files, but no input takes token ids: {list(inputs)}.")
+        return None
+    is_decoder = decoder_of(source) is not None
+    # A model that gives a few scores for a whole text may compare two.
+    takes_pairs = not is_decoder and all(len(kind.shape or ()) <= 2 for kind in source.outputs.values())
+    if (texts := texts_in(data, listing, config.text_column, takes_pairs=takes_pairs)) is None:
+        return None
+    feeds = token_feeds(texts, source, inputs, config, notice, is_decoder=is_decoder)
+    return (Item(feed, f"text {number} of {name_of(data)}") for number, feed in enumerate(feeds, 1))

@@ -1,0 +1,105 @@
+"""Decoders with a KV cache, from text, on blockwise weights."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from graphs import decibels, kernels
+from language_models import VOCABULARY, WIDTH, decoder, encoder, generated_logits, texts, write_tokenizer
+from scipy.special import log_softmax
+
+import oxq
+
+UNSEEN = np.random.default_rng(5).integers(4, VOCABULARY, 150).tolist()
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decoder")
+    write_tokenizer(folder)
+    onnx.save(decoder(), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+@pytest.fixture(scope="module")
+def results(source):
+    return {bits: oxq.quantize(source, texts(64), weight_bits=bits) for bits in (None, 4)}
+
+
+def closeness(source, model):
+    return decibels([generated_logits(onnx.load(source), UNSEEN)], [generated_logits(model, UNSEEN)])
+
+
+def test_a_decoder_needs_no_options(source, results):
+    result = results[None]
+    onnx.checker.check_model(result.model, full_check=True)
+    assert {node.domain for node in result.model.graph.node} == {""}
+    found = kernels(result.model)
+    assert (
+        found["MatMulNBits"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
+        == result.report.kernels.integer
+        >= 6
+    )
+    assert closeness(source, result.model) > 36
+    (output,) = result.report.outputs
+    assert (output.name, result.report.verdict) == ("logits", "faithful")
+    assert all(word in str(result.report) for word in ("KL divergence", "perplexity", "a prompt: ", "a token: "))
+
+
+def test_a_tied_table_is_stored_once(results):
+    tables = [t for t in results[None].model.graph.initializer if np.prod(t.dims) == VOCABULARY * WIDTH]
+    assert [table.data_type for table in tables] == [onnx.TensorProto.INT8]
+
+
+def test_four_bits_are_fitted_and_stay_four(source, results):
+    def in_four_bits(model):
+        return sum(np.prod(t.dims) for t in model.graph.initializer if t.data_type == onnx.TensorProto.UINT4)
+
+    fitted, alone = results[4].model, oxq.quantize(source, weight_bits=4)
+    assert in_four_bits(fitted) > 20_000 and kernels(fitted)["MatMulNBits"] == 7
+    assert alone.report.verdict == "unproven" and alone.report.steps == []
+    assert closeness(source, fitted) > closeness(source, alone.model) + 2 > 14
+    again = oxq.quantize(fitted, texts(8), tokenizer=source.parent).model
+    assert in_four_bits(again) == in_four_bits(fitted) and closeness(source, again) > closeness(source, fitted) - 1
+
+
+def test_diff_gives_the_figures_of_each_model_on_its_own_cache(source, results):
+    (output,) = oxq.diff(source, results[4].model, {"input_ids": np.array([UNSEEN[:12]])}).outputs
+    want, got = (log_softmax(generated_logits(m, UNSEEN[:12]), axis=1) for m in (onnx.load(source), results[4].model))
+    assert output.kl_divergence == pytest.approx((np.exp(want) * (want - got)).sum(axis=1).mean(), rel=0.01)
+    assert output.perplexity == pytest.approx(
+        [np.exp(-y[range(11), UNSEEN[1:12]].mean()) for y in (want, got)], rel=0.01
+    )
+
+
+def test_a_cache_that_is_handed_on_wrongly_is_degraded(source):
+    broken = onnx.load(source)
+    concat = next(node for node in broken.graph.node if node.output[0] == "present.0.value")
+    concat.input[0] = "past_key_values.0.key"
+    assert oxq.diff(source, broken, texts(24, least=6)).verdict == "degraded"
+
+
+@pytest.mark.parametrize("bits", [None, 4])
+def test_a_plan_replays_and_refits(bits, source, results, tmp_path):
+    results[bits].save_plan(path := tmp_path / "plan.json")
+    assert oxq.quantize(source, plan=path).model.graph == results[bits].model.graph
+    refitted = oxq.quantize(source, texts(32, seed=1), plan=path, refit=True).model
+    assert kernels(refitted) == kernels(results[bits].model)
+    plan = json.loads(path.read_text())
+    next(node for node in plan["nodes"].values() if node["precision"] == "blockwise")["precision"] = "weights"
+    path.write_text(json.dumps(plan))
+    with pytest.raises(oxq.OxqError, match="do not fit the precision weights"):
+        oxq.quantize(source, plan=path)
+
+
+def test_a_budget_takes_four_bits_to_eight(source, results):
+    least = results[4].report.sqnr_db + 5
+    assert closeness(source, oxq.quantize(source, texts(32), weight_bits=4, min_sqnr=least).model) > least - 1
+
+
+def test_any_model_can_have_blockwise_weights_without_data():
+    result = oxq.quantize(encoder(), weight_bits=8)
+    assert kernels(result.model)["MatMulNBits"] == 2 and result.report.verdict == "unproven"
+    with pytest.raises(oxq.OxqError, match="weight_bits"):
+        oxq.Config(weight_bits=4, target="openvino")

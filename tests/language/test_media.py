@@ -1,0 +1,131 @@
+"""Text, sound and photos, as people have them, give the feeds that the model's own preprocessing does."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import soundfile
+from graphs import Sketch
+from language_models import WORDS, encoder, texts, write_tokenizer
+from PIL import Image
+
+import oxq
+from oxq.data.reader import DataReader
+from oxq.models.runnable import reference_of
+from oxq.models.source import load_model
+
+LINES = [f'{text}, "w1"' for text in texts(6, least=3)]
+
+
+def feeds_of(model, folder, data, **options):
+    onnx.save(model, folder / "model.onnx")
+    source = load_model(folder / "model.onnx", config := oxq.Config(**options))
+    return list(DataReader(source, reference_of(source).run, config).read(data, capped=False))
+
+
+def ids_of(text):
+    return [4 + WORDS.index(word) if word in WORDS else 1 for word in text.split()]
+
+
+def saved(path, text, encoding="utf-8"):
+    path.write_text(text, encoding, newline="")
+    return path
+
+
+def folder_of_texts(folder):
+    (folder / "texts").mkdir()
+    for number, line in enumerate(LINES):
+        saved(folder / "texts" / f"{number}.txt", line.replace(" ", "\n", 1))
+    return folder / "texts"
+
+
+TABLE = pd.DataFrame({"id": range(6), "Review": LINES, "label": ["good", "bad"] * 3})
+FORMS = {
+    "list": lambda folder: LINES,
+    "frame": lambda folder: TABLE,
+    "folder": folder_of_texts,
+    "windows": lambda folder: saved(folder / "a.TXT", "\r\n\r\n".join(["", *LINES, ""]), "utf-16"),
+    "jsonl": lambda folder: saved(folder / "a.jsonl", TABLE.to_json(orient="records", lines=True)),
+    "csv": lambda folder: saved(folder / "a.csv", TABLE.to_csv(), "utf-8-sig"),
+    "titled": lambda folder: saved(folder / "a.csv", "Reviews;;\n;;\n" + TABLE.to_csv(sep=";", index=False)),
+    "one column": lambda folder: saved(folder / "a.csv", TABLE[["Review"]].to_csv(index=False)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_text_gives_the_same_tokens(form, tmp_path):
+    write_tokenizer(tmp_path)
+    feeds = feeds_of(encoder(), tmp_path, FORMS[form](tmp_path))
+    assert [feed["input_ids"].tolist() for feed in feeds] == [[[2, *ids_of(line)]] for line in LINES]
+    assert all(feed["attention_mask"].all() and not feed["token_type_ids"].any() for feed in feeds)
+
+
+def test_pairs_long_texts_and_a_fixed_length(tmp_path):
+    write_tokenizer(tmp_path)
+    table = pd.DataFrame({"query": ["w1 w2"], "passage": ["w3 w4 w5"]})
+    for data in ([("w1 w2", "w3 w4 w5")], saved(tmp_path / "a.txt", "w1 w2\tw3 w4 w5\n"), table):
+        (feed,) = feeds_of(encoder(9, scores=1), tmp_path, data)
+        assert feed["input_ids"].tolist() == [[2, 5, 6, 3, 7, 8, 9, 0, 0]]
+        assert (feed["token_type_ids"].sum(), feed["attention_mask"].sum()) == (4, 7)
+    assert feeds_of(encoder(), tmp_path, ["w1 " * 500])[0]["input_ids"].shape == (1, 64)
+    with pytest.raises(oxq.OxqError, match="--text-column"):
+        feeds_of(encoder(), tmp_path, table)
+    assert feeds_of(encoder(), tmp_path, table, text_column=["Passage"])[0]["input_ids"].tolist() == [[2, 7, 8, 9]]
+
+
+def test_a_text_file_of_numbers_is_a_table(tmp_path):
+    s = Sketch()
+    model = s.model(s.Gather(s.normal(9, 4), s.input("ids", "N", 3, dtype=np.int64)))
+    assert feeds_of(model, tmp_path, saved(tmp_path / "a.txt", "a b c\n1 2 3\n4 5 6\n"))[1]["ids"].tolist() == [
+        [4, 5, 6]
+    ]
+
+
+def test_what_is_missing_is_named(tmp_path, monkeypatch):
+    with pytest.raises(oxq.OxqError, match="--tokenizer"):
+        feeds_of(encoder(), tmp_path, LINES)
+    write_tokenizer(tmp_path)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(oxq.OxqError, match=r"\.\[language\]"):
+        feeds_of(encoder(), tmp_path, LINES)
+
+
+def tone(rate):
+    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate // 2) / rate)
+
+
+def identity(*shape):
+    s = Sketch(*shape)
+    return s.model(s.Identity(s.x))
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "channels", "depth"),
+    [("a.WAV", 48_000, 2, "PCM_24"), ("a.flac", 22_050, 1, "PCM_16"), ("a.wav", 16_000, 1, "FLOAT")],
+)
+def test_raw_sound_at_any_rate_and_depth(name, rate, channels, depth, tmp_path):
+    (tmp_path / "clips").mkdir()
+    soundfile.write(tmp_path / "clips" / name, np.tile(tone(rate)[:, None], channels), rate, depth)
+    (feed,) = feeds_of(identity("N", "T"), tmp_path, tmp_path / "clips", sample_rate=16_000)
+    np.testing.assert_allclose(feed["x"][0, 200:-200], tone(16_000)[200:-200], atol=1e-3)
+    pieces = feeds_of(identity(1, 1, 3000), tmp_path, tmp_path / "clips", sample_rate=16_000)
+    np.testing.assert_array_equal(np.ravel([piece["x"] for piece in pieces]), feed["x"][0, :6000])
+    with pytest.raises(oxq.OxqError, match="--sample-rate"):
+        feeds_of(identity("N", "T"), tmp_path, tmp_path / "clips")
+
+
+def test_sound_and_photos_go_through_the_preprocessor(tmp_path):
+    settings = {"feature_extractor_type": "WhisperFeatureExtractor", "feature_size": 20, "chunk_length": 1}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    soundfile.write(tmp_path / "a.wav", tone(8000), 8000)
+    (feed,) = feeds_of(identity("N", 20, 100), tmp_path, tmp_path / "a.wav")
+    assert feed["x"][0, :, 20].argmax() == 2 and np.ptp(feed["x"][0, :, 80]) == 0
+
+    settings = {"image_processor_type": "ViTImageProcessor", "size": 8, "image_mean": [0.2] * 3, "image_std": [0.4] * 3}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    Image.new("RGB", (30, 20), (255, 51, 0)).save(tmp_path / "a.png")
+    (feed,) = feeds_of(identity("N", 3, "H", "W"), tmp_path, tmp_path / "a.png")
+    assert feed["x"].shape == (1, 3, 8, 8) and feed["x"][0, :, 0, 0] == pytest.approx([2, 0, -0.5], abs=1e-6)
