@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import secrets
 import shutil
@@ -10,22 +11,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from oxq.errors import OxqError
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _OWN_SUFFIXES = (".onnx", ".json", ".html", ".data")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """As its byte-order mark says, or else as UTF-8 if it is valid, or else as Windows saves it."""
-    from bs4.dammit import UnicodeDammit
-
+    """Read it as UTF-8, or in another encoding that Windows saves."""
     try:
-        text = UnicodeDammit(Path(path).read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+        found = from_bytes(Path(path).read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf).best()
     except OSError as error:
         raise OxqError(f"Cannot read {path}: {error.strerror}.") from error
-    if text is None or "\0" in text:
+    if found is None or "\0" in str(found):
         raise OxqError(f"Expected text, but {path} is in another format or encoding. Save it as UTF-8.")
-    return text
+    return str(found)
 
 
 def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -> None:
@@ -55,6 +57,18 @@ def _check_name(path: Path, protected: Iterable[Path]) -> None:
             or (path.exists() and other.exists() and path.samefile(other))
         ):
             raise OxqError(f"Will not write {path}: this run uses {other}. Choose another name.")
+
+
+def make_folder(path: Path) -> None:
+    with _writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def check_folder(path: Path, source: Path) -> None:
+    """Check that a folder can be written, and is not the one that it is made from."""
+    if path.resolve() == source.resolve():
+        raise OxqError(f"Will not write {path}: this run uses it. Choose another name.")
+    check_destination(path / "config.json" if path.exists() else path, ())
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes, protected: Iterable[Path] = ()) -> None:

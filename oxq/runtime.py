@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,7 @@ from typing import Any, Literal, TypeVar
 
 import onnx
 import onnxruntime as ort
+from threadpoolctl import threadpool_limits
 
 from oxq import bulk
 from oxq.bulk.tensors import is_light, read_light
@@ -40,6 +42,7 @@ _LEVELS = {
 }
 # Every worker holds one call's activations, so memory sets the limit.
 _MOST_WORKERS = 4
+_most_workers = ContextVar("most_workers", default=_MOST_WORKERS)
 
 _worker = threading.local()
 Item = TypeVar("Item")
@@ -200,13 +203,26 @@ def optimized(
         return read_light(onnx.load(dump, load_external_data=False), Path(folder))
 
 
+@contextmanager
+def at_most(workers: int | None) -> Iterator[None]:
+    """Bound the threads of `in_parallel`, and those of numpy's linear algebra."""
+    if workers:
+        import_module("scipy.linalg")  # It has a library of its own, which must be loaded to be bounded.
+    token = _most_workers.set(min(workers or _MOST_WORKERS, _MOST_WORKERS))
+    try:
+        with threadpool_limits(workers) if workers else nullcontext():
+            yield
+    finally:
+        _most_workers.reset(token)
+
+
 def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
     """`map` on a few threads, reading only a little ahead.
 
     With one call per thread rather than each kernel split, the numbers do not depend on how many cores there are.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, _MOST_WORKERS)
+    workers = min(cores, _most_workers.get())
     options, pending = ort.RunOptions(), deque[Future[Outcome]]()
     options.log_severity_level = 4
     with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "options", options)) as pool:

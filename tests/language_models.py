@@ -109,6 +109,36 @@ def encoder(length="S", scores=None):
     return named(with_outputs(s, {y: ["N", scores] if scores else ["N", length, WIDTH]}), {y: "last_hidden_state"})
 
 
+def merged(without_cache, with_cache):
+    """Both decoders as the branches of an If, on shared weights, as optimum exports them."""
+    constants = {tensor.name: tensor for tensor in with_cache.graph.initializer}
+    assert all(constants[tensor.name] == tensor for tensor in without_cache.graph.initializer)
+    branches = {
+        f"{side}_branch": onnx.helper.make_graph(model.graph.node, side, [], model.graph.output)
+        for side, model in (("then", with_cache), ("else", without_cache))
+    }
+    for branch in branches.values():
+        inner = {value.name: f"{branch.name}/{value.name}" for value in branch.output}
+        branch.CopyFrom(named(onnx.helper.make_model(branch), inner).graph)
+    outputs = with_cache.graph.output
+    choice = onnx.helper.make_node("If", ["use_cache_branch"], [value.name for value in outputs], **branches)
+    flag = onnx.helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1])
+    graph = onnx.helper.make_graph([choice], "merged", [*with_cache.graph.input, flag], outputs, constants.values())
+    return onnx.helper.make_model(graph, opset_imports=with_cache.opset_import, ir_version=10)
+
+
+def write_translator(folder, *, is_merged):
+    """An encoder-decoder export."""
+    folder.mkdir()
+    write_tokenizer(folder)
+    (folder / "config.json").write_text(json.dumps({"decoder_start_token_id": 2, "eos_token_id": 3}))
+    first, later = (decoder(cached=cached, crossed=True, outlier=1) for cached in (False, True))
+    parts = {"decoder_model": first, "decoder_with_past_model": later}
+    for name, model in ({"decoder_model_merged": merged(first, later)} if is_merged else parts).items():
+        onnx.save(model, folder / f"{name}.onnx")
+    onnx.save(encoder(), folder / "encoder_model.onnx")
+
+
 def generated_logits(model, ids):
     """Of a prompt of four tokens and then the rest one by one, on the model's own cache."""
     runner, rows = session(model), []

@@ -88,7 +88,7 @@ def _blockwise(bits: int, size: int) -> Way:
         layer = as_layer(placement.graph, node) if node.spec.block_size else None
         return layer is not None and layer.in_channels % size == 0 and bits >= node.spec.weight_bits
 
-    spec = {"weight_bits": bits, "block_size": size}
+    spec: dict[str, Any] = {"weight_bits": bits, "block_size": size}
     error, work = partial(_run_time_error, **spec), partial(CostModel.blockwise, bits=bits, block_size=size)
     return Way(
         f"{bits}-bit blocks of {size}",

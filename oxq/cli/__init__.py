@@ -7,7 +7,8 @@ import typer
 
 import oxq
 from oxq.cli.flags import Request, with_flags
-from oxq.cli.outputs import Outputs
+from oxq.cli.help import GroupedCommand
+from oxq.cli.outputs import Outputs, usual_output
 from oxq.cli.process import run_process, stop
 from oxq.cli.progress import progress_bar
 from oxq.errors import printable
@@ -16,7 +17,10 @@ from oxq.fused import PLATFORMS, build, fused_ops_library
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-_FORMS = "An ONNX file, or with the tf extra a .keras, .h5, .pb or .tflite file or a SavedModel folder."
+_FORMS = (
+    "An ONNX file, or the folder of a Hugging Face export. With the tf extra, also a .keras, .h5, .pb or .tflite file "
+    "or a SavedModel folder."
+)
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help=_FORMS, show_default=False)]
 
 
@@ -33,12 +37,11 @@ def _root(
     """Quantize ONNX models to int8, and prove the result on onnxruntime."""
 
 
-@app.command(epilog="Example: oxq quantize model.onnx --data samples.npy")
+@app.command(cls=GroupedCommand, epilog="Example: oxq quantize model.onnx --data samples.npy")
 @with_flags("output", "json", "html", "save_plan")
 def quantize(model: Model, request: Request) -> None:
     """Write an int8 model, and say whether it is faithful, and how fast it is."""
-    stem = model.absolute().name if model.is_dir() else model.stem
-    outputs = Outputs([model], request, output=model.parent / f"{stem}.int8.onnx")
+    outputs = Outputs([model], request, output=usual_output(model))
     try:
         with progress_bar() as progress:
             result = oxq.quantize(model, config=outputs.config, progress=progress, **request.stated)
@@ -48,7 +51,10 @@ def quantize(model: Model, request: Request) -> None:
     outputs.save(result)
 
 
-@app.command(epilog="Example: oxq diff model.onnx model.int8.onnx --data samples.npy --labels labels.npy --layers")
+@app.command(
+    cls=GroupedCommand,
+    epilog="Example: oxq diff model.onnx model.int8.onnx --data samples.npy --labels labels.npy --layers",
+)
 @with_flags("json", "html")
 def diff(
     float_model: Annotated[Path, typer.Argument(metavar="FLOAT", help="The reference model.", show_default=False)],
@@ -66,7 +72,7 @@ def diff(
         stop(f"Missed: {'; '.join(facts.shortfalls)}.", 1)
 
 
-@app.command(epilog="Example: oxq inspect model.onnx")
+@app.command(cls=GroupedCommand, epilog="Example: oxq inspect model.onnx")
 @with_flags("json")
 def inspect(model: Model, request: Request) -> None:
     """List a model's blocks, or what fuses in a quantized one."""
@@ -83,7 +89,7 @@ def fused_ops(
         str | None, typer.Option(metavar="NAME", help=f"By default this machine, or: {', '.join(PLATFORMS)}.")
     ] = None,
 ) -> None:
-    """Write the library that speeds up a model made with --fused-ops."""
+    """Write the library that speeds up a model made with --fused-blocks or --fused-ops."""
     check_destination(output, ())
     write_atomically(output, build(platform) if platform else fused_ops_library().read_bytes())
     print(printable(f"Wrote {output}"))

@@ -22,6 +22,7 @@ Command = Callable[..., None]
 # How a flag's argument is read, by the way that its help shows it. The rest are strings.
 _TYPES: dict[str, Any] = {"": bool, "N": int, "8|16": int, "4|8": int, "X": float}
 _TYPES |= {"LOW HIGH": tuple[float, float], "PATH": Path, "FILE": Path}
+_SHORT = {"output": ["-o"], "verbose": ["-v"]}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def with_flags(*written: str) -> Callable[[Command], Command]:
 def _flag(name: str, default: Any) -> inspect.Parameter:
     metavar, text = HELP[name]
     kind = list[str] if default == () or "=" in metavar else _TYPES.get(metavar, str)
-    names = ["--output", "-o"] if name == "output" else [f"--{name.replace('_', '-')}"]
+    names = [f"--{name.replace('_', '-')}", *_SHORT.get(name, ())]
     text += f" [default: {default}]" if type(default) in (str, int) else ""
     option = typer.Option(*names, help=text, metavar=metavar or None, show_default=False)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]

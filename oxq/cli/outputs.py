@@ -8,13 +8,23 @@ from pathlib import Path
 import oxq
 from oxq.cli.flags import Request
 from oxq.errors import OxqError, printable
-from oxq.files import check_destination, write_atomically
+from oxq.files import check_destination, check_folder, write_atomically
+
+
+def usual_output(model: Path) -> Path:
+    from oxq.models.exports import export_in
+
+    if not model.is_dir():
+        return model.with_name(f"{model.stem}.int8.onnx")
+    folder = model if model.name not in ("", "..") else model.resolve()
+    return folder.with_name(f"{folder.name}.int8" if export_in(model) else f"{folder.name}.int8.onnx")
 
 
 class Outputs:
     """A destination that cannot be written fails here, before the work rather than after it."""
 
     def __init__(self, models: list[Path], request: Request, **defaults: Path) -> None:
+        from oxq.models.exports import export_in
         from oxq.models.source import files_of
         from oxq.plan.files import graph_path, plan_files
 
@@ -29,7 +39,14 @@ class Outputs:
         read = [config.data, config.eval_data, config.labels, config.plan, *config.plugin, request.config_file]
         used = [*(file for model in models for file in files_of(model)), *(Path(path) for path in read if path)]
         used += plan_files(config.plan) if config.plan else []
-        for path in (*files.values(), *([graph_path(files["save_plan"])] if "save_plan" in files else [])):
+        checked = dict(files)
+        if "output" in defaults and (export := export_in(models[0])):
+            check_folder(checked.pop("output"), export.folder)
+            if len(export.models) > 1:
+                if "save_plan" in files:
+                    raise OxqError(f"--save-plan is for one model, and {export.folder} has several. Leave it out.")
+                self.config = config  # Its page is the summary alone.
+        for path in (*checked.values(), *([graph_path(files["save_plan"])] if "save_plan" in files else [])):
             if str(path) != "-":
                 check_destination(path, used)
                 used.append(path)

@@ -15,6 +15,7 @@ from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
 from oxq.measure.running import finite
 from oxq.models.front_end import blockwise_bits, float_graph
+from oxq.models.optional_inputs import defaults_in
 from oxq.plan import listing
 from oxq.plan.files import Decisions
 from oxq.plan.files.formats import Provenance
@@ -35,11 +36,13 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
     config, samples = setup.config, setup.samples
     announce("Normalizing")
     graph = float_graph(setup.source, config)
+    defaults = defaults_in(graph, setup.source.proto)
+    calls = samples.calibration.mapped(lambda feed: defaults | feed)
     # A quantized model's float form differs from it by design.
     faulty = (
         frozenset[str]()
         if setup.source.is_quantized
-        else faulty_rewrites(graph, setup.judge.reference, samples.calibration, setup.target)
+        else faulty_rewrites(graph, setup.judge.reference, calls, setup.target)
     )
     codings: dict[str, Coding] = {}
     if config.io != "float":

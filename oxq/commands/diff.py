@@ -68,7 +68,7 @@ def _compared(
     data, labels = (config.data if data is None else data), (config.labels if labels is None else labels)
     if labels is not None and data is None:
         raise OxqError("Labels belong to samples, but no data was given. Give the samples with --data.")
-    first, second = sources = open_model(float_model, config), load_model(int8_model, config)
+    first, second = sources = open_model(float_model, config, data), load_model(int8_model, config)
     _check_interfaces(first, second)
     target = TARGETS[config.target]
     runtime, reference = target.runtime, reference_of(first)

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import replace
 from typing import Any
 
-from oxq import bulk
-from oxq.commands.deciding import decide, exporter_of
+from oxq.commands.encoder_decoder import quantized_together
 from oxq.commands.loading import open_model
+from oxq.commands.one_model import quantized
 from oxq.commands.result import BudgetError, Result
 from oxq.commands.scope import command_scope
 from oxq.commands.setup import prepare
-from oxq.commands.summary import assemble_report
 from oxq.config import Config, ConfigLike, configure, stated_options
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike
 from oxq.measure import limits
+from oxq.models.exports import export_in
 from oxq.models.source import ModelLike
 from oxq.plan.files import read_plan
-from oxq.search import Outcome
-from oxq.version import __version__
 
 
 def quantize(
@@ -34,16 +30,19 @@ def quantize(
 ) -> Result:
     """Quantize a model to int8, and prove the result.
 
-    `model` is the path of an ONNX or TensorFlow model, a Keras model, or a `ModelProto` or `gs.Graph`, which is left
-    unchanged. `data` is a file or a folder of samples, an array whose first axis counts them, or any iterable of arrays
-    or feed dicts; without it, inputs are generated. `eval_data` gives separate samples for the verdict, and `labels`
-    belong to those, or else to `data`. `config` is a `Config` or a TOML file, and any of its fields can be a keyword.
+    `model` is the path of an ONNX or TensorFlow model or of a Hugging Face export's folder, a Keras model, or a
+    `ModelProto` or `gs.Graph`, which is left unchanged. `data` is a file or a folder of samples, an array whose first
+    axis counts them, a list of texts, or any iterable of arrays or feed dicts; without it, inputs are generated.
+    `eval_data` gives separate samples for the verdict, and `labels` belong to those, or else to `data`. `config` is a
+    `Config` or a TOML file, and any of its fields can be a keyword.
 
     Raises `OxqError` for bad input, and its subclass `BudgetError` if a limit or `require_faithful` is not met.
     """
     stated, config = stated_options(config, options), configure(config, options, "quantize")
     with command_scope(config):
-        return _quantized(model, data, eval_data, labels, config, stated)
+        result = _quantized(model, data, eval_data, labels, config, stated)
+    _hold_to_limits(result, config)
+    return result
 
 
 def _quantized(
@@ -54,20 +53,13 @@ def _quantized(
     config: Config,
     stated: set[str],
 ) -> Result:
-    source = open_model(model, config)
+    export = export_in(model)
+    if export and len(export.models) > 1:
+        return quantized_together(export, data, eval_data, labels, config)
+    source = open_model(model, config, data)
     saved = read_plan(config.plan, source, config, stated) if config.plan else None
-    setup = prepare(source, data, eval_data, labels, saved.config if saved else config)
-    if saved and not config.refit:
-        decisions, outcome = saved.decisions, Outcome()
-    else:
-        decisions, outcome = decide(setup, saved.decisions if saved else None)
-    decisions = replace(decisions, warnings=(*(saved.warnings if saved else ()), *decisions.warnings))
-    stamp = {"oxq.version": __version__, "oxq.options": json.dumps(decisions.provenance.options)}
-    quantized = exporter_of(setup, decisions)(decisions.plan, stamp)
-    report = assemble_report(setup, decisions, quantized, outcome)
-    result = Result(bulk.whole(quantized), report, decisions, source, (*setup.files, *(saved.files if saved else ())))
-    _hold_to_limits(result, config)
-    return result
+    result = quantized(prepare(source, data, eval_data, labels, saved.config if saved else config), saved)
+    return result._in_folder(export, dict.fromkeys(export.models.values(), result)) if export else result
 
 
 def _hold_to_limits(result: Result, config: Config) -> None:

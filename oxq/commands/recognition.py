@@ -42,4 +42,5 @@ def recognise(
     used = dict.fromkeys([*replaced, *(claim.name for claim in found.own)])
     overrides = [*config.overrides, *(Override(glob, "float") for glob in config.keep_float)]
     asked = [(each, frozenset(n.label for n in matching(each.match, graph.nodes, found, ops))) for each in overrides]
-    return MarkedGraph(mark(graph, found, ops, config), found, list(used), asked)
+    optional = [name for name in graph.inputs if name not in source.inputs]
+    return MarkedGraph(mark(graph, found, ops, config, optional), found, list(used), asked)

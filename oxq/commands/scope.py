@@ -11,13 +11,14 @@ from oxq import bulk
 from oxq.config import Config
 from oxq.errors import OxqError
 from oxq.progress import listening
+from oxq.runtime import at_most
 
 
 @contextmanager
 def command_scope(config: Config) -> Iterator[None]:
     """The work itself writes nowhere but in the temporary folder."""
     try:
-        with listening(config.progress), bulk.scope():
+        with listening(config.progress), bulk.scope(), at_most(config.workers):
             yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):

@@ -76,7 +76,8 @@ def prepare(
     if replays(config):
         samples = Split(given, given, evaluation or given, "eval-data")
     else:
-        is_searched = (bool(steps_of(config)) or has_fidelity_limits(config)) and not config.refit
+        has_ranges_to_compare = bool(steps_of(config)) and not given.decoder
+        is_searched = (has_ranges_to_compare or has_fidelity_limits(config)) and not config.refit
         samples = split(given, evaluation, validating=is_searched)
         if samples.test_source == "in-sample" and not (given.generated or source.is_quantized):
             announce(f"{len(given)} calls are too few to prove a model faithful. That takes {LEAST_TO_SPLIT} or more")

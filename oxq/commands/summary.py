@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +11,12 @@ import onnx
 from oxq import bulk
 from oxq.commands.advice import with_layers
 from oxq.commands.deciding import exporter_of
+from oxq.commands.next_step import mend_for, next_step
 from oxq.commands.setup import Setup
 from oxq.config import replays, uses_library
 from oxq.emit.export import Exporter
-from oxq.facts.parts import BudgetOutcome, FloatNode, FrontierPoint, FusedRun, SampleUse, Size
+from oxq.facts.parts import BudgetOutcome, FloatNode, FusedRun, SampleUse, Size, Speed
 from oxq.fit.rounding import nearest_weights
-from oxq.fit.sequential import refinable_layers
 from oxq.graph.integer_io import read_codings
 from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
@@ -26,6 +25,7 @@ from oxq.measure.fused import both_ways
 from oxq.measure.judging import Judgement
 from oxq.measure.labels import LabelScorer
 from oxq.measure.proof import Proof, Prover
+from oxq.models.optional_inputs import listed_initializers
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
@@ -41,17 +41,16 @@ from oxq.targets import TARGETS
 
 # Percent of the time, by the cost model.
 _WORTH_FUSING = 12
-# This halves the size of the errors, and about halves the decisions that are lost.
-_ADVISED_GAIN_DB = 6
 
 
 def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
     announce("Verifying")
     plan, samples, config = decisions.plan, setup.samples, setup.config
     prover = Prover(setup.source.proto, setup.judge.reference, setup.target, samples.test, setup.watch)
-    proof, judge = prover.prove(model), partial(_judged, setup, plan, outcome.budget)
+    proof, judge = prover.prove(model), partial(_judged, setup, decisions, outcome.budget)
     ways = both_ways(model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic)
     judgement = ways.judgement
+    mend = mend_for(config, judgement, outcome.frontier)
     use = SampleUse(
         generated=samples.calibration.generated,
         input_ranges=dict(samples.calibration.ranges),
@@ -62,6 +61,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         report=samples.test.size,
         report_source=samples.test_source,
         states=dict(samples.calibration.stream.states) if samples.calibration.stream else {},
+        fitted_weights=_has_fitted_weights(setup, decisions),
     )
     report = Report(
         **limits.verdict_of(judgement),
@@ -86,14 +86,22 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         budget=_replayed_budget(setup, judgement, model) if config.plan else outcome.budget,
         tuning=outcome.tuning,
         frontier=list(outcome.frontier),
+        next_step=next_step(
+            judgement,
+            mend,
+            generated=samples.test.generated,
+            uses_library=bool(ways.fused),
+            speed=_deployed(proof, ways.fused),
+        ),
         warnings=[
-            *_warnings(setup, decisions, proof, judgement, use, outcome.frontier, ways.fused),
+            *_warnings(setup, decisions, proof, judgement, use, mend, ways.fused),
             *ways.warnings,
             *_size_warnings(setup.source, model),
         ],
         notices=[
             *setup.notices,
             *_import_notices(setup),
+            *_optional_notices(setup.source, model),
             *_fusing_notices(setup, plan, model),
             *_weight_notices(plan, exporter_of(setup, decisions), model, prover),
         ],
@@ -104,9 +112,14 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
     return with_layers(report, setup, quantized, samples.test, setup.target)
 
 
-def _judged(setup: Setup, plan: Plan, budget: BudgetOutcome | None, model: Executable) -> Judgement:
+def _has_fitted_weights(setup: Setup, decisions: Decisions) -> bool:
+    return not replays(setup.config) and bool({"rounding", "bias-correction"} & set(decisions.provenance.steps))
+
+
+def _judged(setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, model: Executable) -> Judgement:
     scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.tasks)
-    if not plan.calibrated and not refinable_layers(plan) and setup.samples.test_source == "in-sample":
+    is_shaped = decisions.plan.calibrated or _has_fitted_weights(setup, decisions)
+    if not is_shaped and setup.samples.test_source == "in-sample":
         return setup.judge.judge(model, setup.samples.test, scorer=scorer)  # No sample shaped it.
     doubt = ""
     if budget and budget.used_report_samples:
@@ -138,7 +151,7 @@ def _warnings(
     proof: Proof,
     judgement: Judgement,
     use: SampleUse,
-    frontier: Sequence[FrontierPoint],
+    mend: str,
     fused: FusedRun | None,
 ) -> Iterator[str]:
     config, plan = setup.config, decisions.plan
@@ -152,7 +165,7 @@ def _warnings(
         yield f"Only {proof.kernels.integer} of {planned} planned layers run in integers. `oxq inspect` says why."
     yield from decisions.warnings
     yield from proof.warnings
-    yield from limits.verdict_warnings(judgement.outputs, _next_to_try(setup, judgement, frontier))
+    yield from limits.verdict_warnings(judgement.outputs, mend)
     yield from limits.label_warnings(judgement.labels)
     if config.plan and limits.has_fidelity_limits(config) and setup.samples.test.generated:
         yield "The limits were not checked, since there are no real samples. Give some with --data."
@@ -164,11 +177,16 @@ def _warnings(
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
     is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
     advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
-    speed = fused.speed if fused and fused.blocks else proof.token_speed or proof.speed
+    speed = _deployed(proof, fused)
     advice = "That is without the library of fused ops." if uses_library(config) and speed is proof.speed else advice
     yield from limits.speed_warnings(speed, advice, "the original" if setup.source.is_quantized else "float")
     if not proof.warnings:
         yield from limits.saturation_warnings(proof.kernels)
+
+
+def _deployed(proof: Proof, fused: FusedRun | None) -> Speed | None:
+    """Blocks are written for the library, and a decoder spends its time on single tokens."""
+    return fused.speed if fused and fused.blocks else proof.token_speed or proof.speed
 
 
 def _size_warnings(source: Source, model: onnx.ModelProto) -> Iterator[str]:
@@ -179,23 +197,6 @@ def _size_warnings(source: Source, model: onnx.ModelProto) -> Iterator[str]:
             f"The result is {size / source.size:.2f}× the size of its source. Nodes, their names and metadata take "
             f"{(size - stored) / 1e3:.1f} kB of it, and weights and scales {stored / 1e3:.1f} kB."
         )
-
-
-def _next_to_try(setup: Setup, judgement: Judgement, frontier: Sequence[FrontierPoint]) -> str:
-    config, worst = setup.config, judgement.worst
-    if config.plan:
-        return "Make a new plan, on samples like these."
-    if config.io != "float":
-        return f"First try it without --io {config.io}: one 8-bit scale may be too coarse for an input or an output."
-    if config.fast:
-        return "Leave out --fast."
-    limit = "--min-agreement 97" if worst.agreement is not None else f"--min-sqnr {max(worst.sqnr_db, 0) + 10:.0f}"
-    advice = f"Next, try {limit}: it keeps the most sensitive layers in float until that is met."
-    now = next((point.estimated_db for point in frontier if point.chosen), math.inf)
-    if not (better := next((p for p in frontier[:-1] if p.flag and p.estimated_db >= now + _ADVISED_GAIN_DB), None)):
-        return advice
-    speed = f", at about {better.estimated_speedup:.1f}× float's speed" if better.estimated_speedup else ""
-    return f"{advice} Or {better.flag} should gain {better.estimated_db - now:.0f} dB{speed}."
 
 
 def _generated_warnings(use: SampleUse, from_generated: bool) -> Iterator[str]:
@@ -219,6 +220,14 @@ def _import_notices(setup: Setup) -> Iterator[str]:
         yield "The model's own scales and weights are kept. Widths and methods apply only where it has none."
     if setup.source.is_quantized and setup.target.pair_safe and not setup.target.on_cpu_kernels:
         yield "The model's own weights are kept. If they use the full range, they can saturate on x86 without VNNI."
+
+
+def _optional_notices(source: Source, model: onnx.ModelProto) -> Iterator[str]:
+    listed, kept = ([tensor.name for tensor in listed_initializers(each)] for each in (source.proto, model))
+    if kept:
+        yield f"{len(kept)} inputs stay optional, such as {kept[0]!r}. Fidelity is for the values that they had here."
+    if fixed := [name for name in listed if name not in kept]:
+        yield f"{len(fixed)} inputs had stored values, such as {fixed[0]!r}. They are constants now, and cannot be fed."
 
 
 def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterator[str]:

@@ -48,6 +48,7 @@ PRESETS = {
     "unit": ((0.0,), (255.0,)),
     "signed": ((127.5,), (127.5,)),
     "raw": ((0.0,), (1.0,)),
+    "caffe": ((123.68, 116.779, 103.939), (1.0,)),
 }
 
 PathLike = str | os.PathLike[str]
@@ -183,6 +184,7 @@ class Config:
 
     tune: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     threads: int = _option(1, _THREADS, _WITH_DATA)
+    workers: int | None = _option(None, _THREADS, _WITH_DATA)
     batch: int | None = _option(None, _BATCH, _WITH_DATA)
     layers: bool = _option(False, FLAG, _WITH_DATA)
     #: Called with the stage, how much of it is done, and how much there is.

@@ -42,7 +42,7 @@ def items_of(data: Any, listing: Listing, inputs: Inputs, notice: Callable[[str]
         return (Item(read_test_set(folder, inputs), str(folder)) for folder in listing.test_sets), False
     is_table = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in TABLE_SUFFIXES
     if is_table or hasattr(data, "columns"):
-        columns = columns_of_file(Path(data)) if is_table else columns_of_frame(data)
+        columns = columns_of_file(Path(data), notice) if is_table else columns_of_frame(data)
         return iter([Item(table_feed(columns, inputs, name_of(data), notice), name_of(data), is_stack=True)]), True
     if isinstance(data, str | os.PathLike):
         return iter([Item(read_arrays(data), name_of(data), is_stack=True)]), True

@@ -54,6 +54,11 @@ def _subfolders(root: Path, files: Sequence[Path]) -> list[str]:
 
 def _class_indices(names: list[str], notice: Callable[[str], None]) -> Array:
     if all(name.isdecimal() for name in names):
+        if sorted(set(names)) != sorted(set(names), key=int):
+            notice(
+                "The folders' names were taken as class numbers, in numeric order. Keras sorts them as text, with 10 "
+                "before 2. If the model was trained so, give its class numbers in a labels file."
+            )
         return np.array([int(name) for name in names])
     classes, indices = np.unique(names, return_inverse=True)
     notice(f"The {len(classes)} class names were numbered in sorted order, as Keras does: {str(classes[0])!r} is 0.")

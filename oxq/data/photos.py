@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.ExifTags import Base
 
 from oxq.config import Config
 from oxq.data.feeds import Inputs, describe
-from oxq.data.pixels import Pixels, channel_axis, pixels_of
+from oxq.data.pixels import Pixels, channel_axis, check_scaling_is_known, is_blue_first, pixels_of
 from oxq.data.preprocessors import PREPROCESSOR_FILES, folder_with, pretrained
 from oxq.data.rows import Row
 from oxq.errors import OxqError, cause
@@ -32,7 +33,7 @@ def photo_rows(
     if len(inputs) != 1:
         raise OxqError(f"Photos feed one input, but the model has {len(inputs)}: {list(inputs)}. Give an .npz.")
     ((name, kind),) = inputs.items()
-    if not pixels_of(config) and (folder := folder_with(source, PREPROCESSOR_FILES)):
+    if not pixels_of(config) and (folder := folder_with(source.files, PREPROCESSOR_FILES)):
         notice(f"The photos were prepared as the preprocessor in {folder} says.")
         processor = pretrained("AutoImageProcessor", folder, "Preparing photos as preprocessor_config.json says")
         return (Row(partial(_processed, processor, file, name), None) for file in files)
@@ -52,7 +53,7 @@ def photo_rows(
 
     def read(file: Path) -> Feed:
         picture = _decoded(file, _MODES[int(shape[axis] or 0)], (width, height), stretch=config.resize == "stretch")
-        if config.bgr and picture.shape[2] > 1:
+        if is_blue_first(config) and picture.shape[2] > 1:
             picture = picture[:, :, [2, 1, 0, 3][: picture.shape[2]]]
         values = pixels.apply(np.moveaxis(picture[None] if len(shape) == 4 else picture, -1, axis), axis)
         if dtype.kind != "f":
@@ -63,16 +64,11 @@ def photo_rows(
 
 
 def _mapping(name: str, kind: TensorType, config: Config, notice: Callable[[str], None]) -> Pixels:
+    check_scaling_is_known(name, kind.dtype, config)
     if pixels := pixels_of(config):
         return pixels
     if kind.dtype == np.int8:
         notice(f"Input {name!r} is int8, so the photos became pixel - 128.")
-    elif np.dtype(kind.dtype).kind == "f":
-        raise OxqError(
-            f"Input {name!r} is float, and a wrong guess at how its pixels are scaled would ruin the result. Give "
-            "--preprocess imagenet (its mean and std), unit (0 to 1), signed (-1 to 1) or raw (0 to 255), "
-            "or give --mean and --std."
-        )
     return Pixels((128.0 * (kind.dtype == np.int8),), (1.0,))
 
 
@@ -94,7 +90,8 @@ def _opened(file: Path, mode: str) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_formats()) as photo:
             if photo.width * photo.height > MOST_PIXELS:
                 raise too_large
-            return _in_eight_bits(ImageOps.exif_transpose(photo)).convert(mode)
+            tiff_tags = dict(getattr(photo, "tag_v2", {}))
+            return _in_eight_bits(ImageOps.exif_transpose(photo), tiff_tags).convert(mode)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
@@ -107,10 +104,12 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.registered_extensions().values()]
 
 
-def _in_eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow would clip 16-bit grey at 255 rather than scale it."""
+def _in_eight_bits(picture: Image.Image, tiff_tags: Mapping[int, Any]) -> Image.Image:
+    """Pillow would clip deep grey at 255 rather than scale it, and leaves it as it is where white is zero."""
     if picture.mode == "F":
         raise ValueError("its pixels are floats, whose range is unknown")
     if picture.mode.startswith("I"):
-        return Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / 257).astype(np.uint8))
+        white = 2 ** min(tiff_tags.get(Base.BitsPerSample, [16])[0], 16) - 1
+        grey = np.rint(np.asarray(picture).clip(0, white) * (255 / white)).astype(np.uint8)
+        return Image.fromarray(255 - grey if tiff_tags.get(Base.PhotometricInterpretation) == 0 else grey)
     return picture.convert("RGBA") if picture.mode == "P" else picture

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +36,24 @@ class Pixels:
 
 def pixels_of(config: Config) -> Pixels | None:
     if config.preprocess:
-        return Pixels(*(values[:: -1 if config.bgr else 1] for values in PRESETS[config.preprocess]))
+        return Pixels(*(values[:: -1 if is_blue_first(config) else 1] for values in PRESETS[config.preprocess]))
     if config.mean is None and config.std is None:
         return None
     mean, std = (0.0 if config.mean is None else config.mean), (1.0 if config.std is None else config.std)
     return Pixels(tuple(np.ravel(mean).astype(float).tolist()), tuple(np.ravel(std).astype(float).tolist()))
+
+
+def is_blue_first(config: Config) -> bool:
+    return config.bgr or config.preprocess == "caffe"
+
+
+def check_scaling_is_known(name: str, dtype: Any, config: Config) -> None:
+    if np.dtype(dtype).kind == "f" and not pixels_of(config):
+        raise OxqError(
+            f"Input {name!r} is float, and a wrong guess at how its pixels are scaled would ruin the result. Give "
+            "--preprocess raw (0 to 255, as for Keras's EfficientNet), signed (-1 to 1, as for its MobileNet), "
+            "caffe (its ResNet and VGG), unit (0 to 1) or imagenet (PyTorch's mean and std), or give --mean and --std."
+        )
 
 
 def channel_axis(name: str, kind: TensorType) -> int | None:

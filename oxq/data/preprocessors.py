@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from oxq.errors import OxqError, cause
-from oxq.models.source import Source
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -26,9 +25,9 @@ def from_extra(module: str, purpose: str) -> Any:
         ) from error
 
 
-def folder_with(source: Source, names: Sequence[str]) -> Path | None:
+def folder_with(model_files: Sequence[Path], names: Sequence[str]) -> Path | None:
     """Look beside the model, and above it if it lies in a repository's `onnx` folder."""
-    folders = [source.files[0].parent] if source.files else []
+    folders = [file.parent for file in model_files[:1]]
     folders += [folder.parent for folder in folders if folder.name == "onnx"]
     return next((folder for folder in folders if any((folder / name).is_file() for name in names)), None)
 

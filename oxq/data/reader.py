@@ -31,8 +31,10 @@ from oxq.data.streams import (
     zero_states,
 )
 from oxq.errors import OxqError
-from oxq.graph import Feed
+from oxq.graph import Feed, TensorType
+from oxq.graph.protos import read_type
 from oxq.models.decoder import Decoder, decoder_of
+from oxq.models.optional_inputs import optional_inputs
 from oxq.models.source import Source
 from oxq.progress import track
 
@@ -89,6 +91,7 @@ class DataReader:
             samples = self._of_decoder(decoder, items, data, listing, fixed, capped=capped)
             return replace(samples, notices=tuple(dict.fromkeys([*notices, *samples.notices])))
         first = list(islice(items, 1))
+        free |= self._optional_in(first[0].data if first else None)
         states |= self._left_out_states(first[0].data if first else None, [x for x in free if x not in states], states)
         inputs = {name: kind for name, kind in free.items() if name not in states}
 
@@ -130,6 +133,11 @@ class DataReader:
         samples = reader._kept(rows, data, listing, splitter, capped=capped, is_stream=False, is_rereadable=False)
         return replace(samples.mapped(lambda feed: feed | fixed), decoder=decoder)
 
+    def _optional_in(self, first: object) -> dict[str, TensorType]:
+        """Give the optional inputs that the samples have values for."""
+        names = optional_inputs(self.source.proto, self.config).keys() & (first if isinstance(first, Mapping) else ())
+        return {value.name: read_type(value.type) for value in self.source.proto.graph.input if value.name in names}
+
     def _left_out_states(self, first: object, names: list[str], named: Mapping[str, str]) -> dict[str, str]:
         """Only if that leaves the samples exactly the inputs that they do have."""
         if len(names) < 2:
@@ -158,7 +166,11 @@ class DataReader:
     def _completed(self, samples: Samples, fixed: Feed, states: Mapping[str, str]) -> Samples:
         if fixed:
             samples = samples.mapped(lambda feed: feed | fixed)
-        return streamed(samples, self.source, states, self.run, self.config.state) if states else samples
+        return (
+            streamed(samples, self.source, states, self.run, named_states(self.source, self.config))
+            if states
+            else samples
+        )
 
     def _affordable_samples(self, inputs: Inputs) -> int:
         """A call's time goes with the size of its inputs, or with that of the model. A free size is taken as usual."""

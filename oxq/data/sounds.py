@@ -31,7 +31,7 @@ def sound_feeds(
             sound = _decoded(file, config.sample_rate, notice)
             yield from (({floats[0]: piece}, file) for piece in _pieces(sound, floats[0], inputs))
         return
-    if not (folder := folder_with(source, PREPROCESSOR_FILES)):
+    if not (folder := folder_with(source.files, PREPROCESSOR_FILES)):
         raise OxqError(
             f"The samples are sound, but there is no preprocessor_config.json beside {source.name}. "
             "Put it there, or if the model takes raw sound, give its --sample-rate."

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -39,7 +40,8 @@ def fixed_values(source: Source, config: Config) -> Feed:
 
 
 def named_states(source: Source, config: Config) -> dict[str, str]:
-    for name, output in config.state.items():
+    states = dict(pair for name, output in config.state.items() for pair in _expanded(name, output, source.inputs))
+    for name, output in states.items():
         for given, known, side in ((name, source.inputs, "inputs"), (output, source.outputs, "outputs")):
             if given not in known:
                 raise OxqError(
@@ -50,7 +52,16 @@ def named_states(source: Source, config: Config) -> dict[str, str]:
                 f"--state feeds {output!r}, which is {describe(source.outputs[output])}, to {name!r}, which is "
                 f"{describe(source.inputs[name])}. Name the output that holds the next state."
             )
-    return dict(config.state)
+    return states
+
+
+def _expanded(name: str, output: str, inputs: Collection[str]) -> list[tuple[str, str]]:
+    """Each * in the output's name stands for what the one in the input's name matched."""
+    pattern, pairs = re.compile("(.*)".join(map(re.escape, name.split("*")))), []
+    for match in filter(None, map(pattern.fullmatch, inputs)):
+        parts = zip_longest(output.split("*"), match.groups()[: output.count("*")], fillvalue="")
+        pairs.append((match[0], "".join(chain.from_iterable(parts))))
+    return pairs if pairs and name not in inputs else [(name, output)]
 
 
 def matched_states(source: Source, names: Sequence[str], taken: Collection[str] = ()) -> dict[str, str]:
@@ -59,7 +70,9 @@ def matched_states(source: Source, names: Sequence[str], taken: Collection[str] 
     Among several, the name decides, and then the order, counted from the last.
     """
     inputs, outputs = source.inputs, source.outputs
-    pairs = [(x, y) for x in names for y in outputs if y not in taken and _can_feed(outputs[y], inputs[x])]
+    pairs = [
+        (x, y) for x in names if x in inputs for y in outputs if y not in taken and _can_feed(outputs[y], inputs[x])
+    ]
     if not pairs:
         return {}
     graph = read_graph(source.proto)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from oxq.data.cells import NUMBER, read_lines
+from oxq.data.cells import NUMBER, Line, read_lines
 from oxq.data.feeds import Inputs, describe
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array, Feed, TensorType
@@ -26,16 +26,14 @@ def columns_of_frame(frame: Any) -> Columns:
     return [(str(name), np.asarray(frame[name]).tolist()) for name in frame.columns]
 
 
-def columns_of_file(path: Path) -> Columns:
+def columns_of_file(path: Path, notice: Callable[[str], None]) -> Columns:
     """The samples start at the first row that has the table's width and a number. Its heading is the row before."""
     lines = read_lines(path)
     width = Counter(len(cells) for _, cells in lines).most_common(1)[0][0] if lines else 0
     starts = [i for i, (_, cells) in enumerate(lines) if len(cells) == width and any(map(NUMBER.fullmatch, cells))]
     if not starts:
         raise OxqError(f"Found no row of numbers in {path}.")
-    start, first = starts[0], [cell for cell in lines[starts[0]][1] if cell]
-    if len(first) > 2 and first == [str(n) for n in range(len(first))]:
-        start += 1  # pandas numbers the columns that have no name.
+    start = starts[0] + _numbers_its_columns(lines[starts[0] :], path, notice)
     body = lines[start:]
     if ragged := [number for number, cells in body if len(cells) != width]:
         raise OxqError(f"Line {ragged[0]} of {path} does not have {width} cells, as the others do.")
@@ -43,6 +41,20 @@ def columns_of_file(path: Path) -> Columns:
     headings = lines[start - 1][1] if has_heading else [f"column {n + 1}" for n in range(width)]
     columns = [(heading, [cells[n] for _, cells in body]) for n, heading in enumerate(headings)]
     return [(heading, cells) for heading, cells in columns if any(cells)]
+
+
+def _numbers_its_columns(lines: list[Line], path: Path, notice: Callable[[str], None]) -> bool:
+    """Whether the first line is the heading that pandas gives to columns with no name."""
+    (number, cells), *rest = lines
+    names = [cell for cell in cells if cell]
+    if names != [str(n) for n in range(len(names))] or not rest:
+        return False
+    has_fractions = any(not cell.lstrip("+-").isdecimal() for _, row in rest for cell in row if cell)
+    if len(names) > 2 or not cells[0]:
+        return True
+    role = "the columns' numbers" if has_fractions else "a sample"
+    notice(f"Line {number} of {path} was taken as {role}. To leave no doubt, give the columns names.")
+    return has_fractions
 
 
 def table_feed(columns: Columns, inputs: Inputs, where: str, notice: Callable[[str], None]) -> Feed:

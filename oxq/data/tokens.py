@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,9 +11,9 @@ from oxq.config import Config
 from oxq.data.feeds import Inputs
 from oxq.data.preprocessors import TOKENIZER_FILES, folder_with, pretrained
 from oxq.data.text_files import Text
-from oxq.errors import OxqError, cause
-from oxq.files import read_text
+from oxq.errors import OxqError
 from oxq.graph import Feed
+from oxq.models.exports import read_settings
 from oxq.models.source import Source
 
 # Longer texts take much time and memory, and show nothing new.
@@ -74,7 +73,7 @@ def _role(name: str) -> str:
 
 
 def _tokenizer(source: Source, config: Config) -> Any:
-    if not (place := config.tokenizer or folder_with(source, TOKENIZER_FILES)):
+    if not (place := config.tokenizer or folder_with(source.files, TOKENIZER_FILES)):
         raise OxqError(
             f"The samples are text, but there is no tokenizer.json beside {source.name}. "
             "Give --tokenizer a folder that has one, or the model's name on the Hugging Face hub."
@@ -84,10 +83,6 @@ def _tokenizer(source: Source, config: Config) -> Any:
 
 def _positions(source: Source) -> int:
     """Many tokenizers do not know how many the model has."""
-    if not (folder := folder_with(source, ["config.json"])):
-        return _MOST_TOKENS
-    try:
-        settings = json.loads(read_text(folder / "config.json"))
-        return int(settings.get("max_position_embeddings") or settings.get("n_positions") or _MOST_TOKENS)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise OxqError(f"Cannot read {folder / 'config.json'}: {cause(error)}.") from error
+    folder = folder_with(source.files, ["config.json"])
+    settings = read_settings(folder / "config.json") if folder else {}
+    return int(settings.get("max_position_embeddings") or settings.get("n_positions") or _MOST_TOKENS)

@@ -123,6 +123,8 @@ def _copy_description(original: onnx.ModelProto, model: onnx.ModelProto) -> None
     graph = model.graph
     graph.name, graph.doc_string = original.graph.name or graph.name, original.graph.doc_string
     graph.metadata_props.extend(original.graph.metadata_props)
+    taken = {value.name for value in (*graph.input, *fed_inputs(original))}
     del graph.input[:], graph.output[:]
-    graph.input.extend(fed_inputs(original))
+    graph.input.extend(value for value in original.graph.input if value.name in taken)
+    graph.initializer.extend(tensor for tensor in original.graph.initializer if tensor.name in taken)  # Their defaults.
     graph.output.extend(original.graph.output)

@@ -119,13 +119,16 @@ def _write_integer_product(writer: Writer, build: Builder, node: Node, names: di
 
 
 def _write_tied_table(build: Builder, node: Node, head: dict[str, str]) -> None:
-    """Read the table's rows from the last layer's weights, where they are columns."""
-    (width, tokens), scales = build.graph.constants[head["codes"]].shape, build.graph.constants[head["scales"]]
-    blocks, ids = scales.size // tokens, build.op("Reshape", node.inputs[1], [-1])
-    codes = build.op("Cast", build.op("Gather", head["codes"], ids, axis=1), to=1)
-    steps = build.op("Reshape", build.op("Gather", head["scales"], ids, axis=scales.ndim - 1), [blocks, 1, -1])
-    columns = build.op("Mul", build.op("Reshape", codes, [blocks, width // blocks, -1]), steps)
-    rows = build.op("Transpose", build.op("Reshape", columns, [width, -1]), perm=[1, 0])
+    """Read the table's rows from the last layer's weights, where they are columns.
+
+    onnxruntime folds the Transposes at load. It fuses that layer only once nothing else reads its weights.
+    """
+    width, tokens = build.graph.constants[head["codes"]].shape
+    blocks, ids = build.graph.constants[head["scales"]].size // tokens, build.op("Reshape", node.inputs[1], [-1])
+    table = build.op("Transpose", head["codes"], perm=[1, 0])
+    scales = build.op("Transpose", build.op("Reshape", head["scales"], [blocks, tokens, 1]), perm=[1, 0, 2])
+    codes = build.op("Reshape", build.op("Cast", build.op("Gather", table, ids), to=1), [-1, blocks, width // blocks])
+    rows = build.op("Reshape", build.op("Mul", codes, build.op("Gather", scales, ids)), [-1, width])
     rows = build.op("Mul", rows, head["gains"]) if "gains" in head else rows
     build.op("Reshape", rows, build.op("Concat", build.op("Shape", node.inputs[1]), [width], axis=0), out=node.output)
 

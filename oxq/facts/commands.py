@@ -15,6 +15,7 @@ from oxq.facts.parts import (
     LabelScore,
     NearMiss,
     OutputFidelity,
+    PartSummary,
     SampleUse,
     Size,
     Speed,
@@ -83,6 +84,10 @@ class QuantizeFacts(ComparisonFacts):
     tuning: Tuning | None
     #: From the fastest to the most faithful. Empty where no gradients were computed, as with `fast` or a plan.
     frontier: list[FrontierPoint] = field(default_factory=list)
+    #: What to do with this result, in a sentence or two.
+    next_step: str = ""
+    #: Of an encoder-decoder export, whose verdict, outputs, size and speed are those of the whole.
+    parts: list[PartSummary] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,8 @@ class OutputFidelity:
     #: How it was read, and why it is not faithful.
     reading: str = "a state"
     reason: str = ""
+    #: The main figure that the verdict rests on, with its interval and its bound.
+    finding: str = ""
     #: 95%, as low and high.
     agreement_interval: tuple[float, float] | None = None
     #: "counted", or estimated from float's "margins" on all samples and int8's errors on the held-out ones.
@@ -113,6 +115,17 @@ class Kernels:
 
 
 @dataclass(frozen=True)
+class PartSummary:
+    """One model of an encoder-decoder export, measured alone. A decoder's speed is that of a token, if it takes one."""
+
+    file: str
+    sqnr_db: float
+    size: Size
+    kernels: Kernels
+    speed: Speed | None
+
+
+@dataclass(frozen=True)
 class Block:
     pattern: str
     #: What a glob can address it by.
@@ -160,6 +173,8 @@ class SampleUse:
     report_source: str
     #: Of a stream: the output that each state input takes from the call before.
     states: dict[str, str] = field(default_factory=dict)
+    #: Whether the rounding of the weights was fitted to the samples.
+    fitted_weights: bool = False
 
 
 @dataclass(frozen=True)

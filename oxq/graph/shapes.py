@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import onnx
@@ -11,9 +12,11 @@ from onnx import numpy_helper
 
 from oxq.graph.ir import Feed, Graph, Node, TensorType
 from oxq.graph.protos import read_graph, read_type, write_model, write_node, write_type
+from oxq.runtime import Session
 
 # A constant longer than this is data, never a shape, so inference need not see its values.
 _LONGEST_SHAPE = 64
+_WINDOWS, _ANY_SIZE = ("MaxPool", "AveragePool", "LpPool", "ConvTranspose"), 64
 
 
 def infer_all(graph: Graph) -> None:
@@ -41,24 +44,50 @@ def _infer(graph: Graph, given: list[str]) -> None:
 
 
 def _as_it_runs(graph: Graph, node: Node) -> TensorType:
-    """onnxruntime scales a size in float32, and starts no pooling window in the padding after the input."""
     kind = graph.type(node.output)
-    is_pool = node.op in ("MaxPool", "AveragePool", "LpPool") and node.attrs.get("ceil_mode")
-    scales = graph.constants.get(node.input(2)) if node.op == "Resize" and "axes" not in node.attrs else None
-    if kind.shape is None or not (is_pool or (scales is not None and scales.size == len(kind.shape))):
+    sizes = _resized(graph, node) if node.op == "Resize" else _windowed(graph, node)
+    if kind.shape is None or not sizes:
         return kind
-    shape = list(kind.shape)
-    for axis, inferred in enumerate(kind.shape):
-        if not isinstance(inferred, int) or (size := graph.size(node.inputs[0], axis)) is None:
-            continue
-        if scales is not None:
-            shape[axis] = int(np.float32(size) * scales[axis])
-        elif axis >= 2:
-            stride, before = (
-                node.attrs.get(key, [usual] * axis)[axis - 2] for key, usual in (("strides", 1), ("pads", 0))
-            )
-            shape[axis] = min(inferred, (size + before - 1) // stride + 1)
+    shape = (sizes.get(axis, size) if isinstance(size, int) else size for axis, size in enumerate(kind.shape))
     return replace(kind, shape=tuple(shape))
+
+
+def _resized(graph: Graph, node: Node) -> dict[int, int]:
+    """onnxruntime scales a size in float32."""
+    scales, rank = graph.constants.get(node.input(2), ()), graph.rank(node.inputs[0]) or 1
+    by_axis = {axis % rank: scale for axis, scale in zip(node.attrs.get("axes", range(rank)), scales, strict=False)}
+    sizes = {axis: graph.size(node.inputs[0], axis) for axis in by_axis}
+    return {axis: int(np.float32(size) * by_axis[axis]) for axis, size in sizes.items() if size is not None}
+
+
+def _windowed(graph: Graph, node: Node) -> dict[int, int]:
+    """Where a window's padding is implied, the two differ in many ways. So onnxruntime is asked, on one channel."""
+    is_same = "SAME" in str(node.attrs.get("auto_pad"))
+    if node.op not in _WINDOWS or not (is_same or node.attrs.get("ceil_mode") or "output_shape" in node.attrs):
+        return {}
+    sizes = [graph.size(node.inputs[0], axis) for axis in range(2, graph.rank(node.inputs[0]) or 0)]
+    kernel = node.attrs.get("kernel_shape") or (graph.shape(node.input(1)) or ())[2:]
+    if not any(sizes) or not kernel or not all(isinstance(size, int) for size in kernel):
+        return {}
+    operands = {"x": (1, 1, *(size or _ANY_SIZE for size in sizes))}
+    if node.op == "ConvTranspose":
+        operands["weights"] = (1, 1, *kernel)
+    attrs = {key: value for key, value in node.attrs.items() if key != "group"}
+    probe = Graph(operands, ["y"], {"": graph.opset})
+    probe.types = {name: TensorType(np.dtype(np.float32), shape) for name, shape in operands.items()}
+    probe.add(Node("probe", node.op, tuple(operands), ("y",), attrs))
+    found = _shape_when_run(write_model(probe).SerializeToString())
+    return {axis: found[axis] for axis, size in enumerate(sizes, 2) if size}
+
+
+@lru_cache(maxsize=1024)
+def _shape_when_run(serialized: bytes) -> tuple[int, ...]:
+    model = onnx.load_model_from_string(serialized)
+    shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in model.graph.input}
+    for value in model.graph.input:  # Or the session would trust onnx's inference.
+        value.type.tensor_type.ClearField("shape")
+    feed = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    return tuple(Session(model, f"a {model.graph.node[0].op_type}", level="none", pooled=False).run(feed)["y"].shape)
 
 
 def infer_outputs(graph: Graph, node: Node) -> dict[str, TensorType]:

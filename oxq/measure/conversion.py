@@ -18,7 +18,7 @@ _LEAST_DB, _LEAST_QUANTIZED_DB = 50.0, 10.0
 def check_conversion(source: Source, converted: Runnable, samples: Samples) -> list[str]:
     """A notice of how close it is, if the model was converted."""
     if not source.original:
-        return []
+        return list(source.notices)
     comparison = Comparison((numeric(source.original(feed)), converted.run(feed)) for feed in samples[:_CALLS])
     least = _LEAST_QUANTIZED_DB if source.is_quantized else _LEAST_DB
     for output in comparison.outputs:
@@ -29,4 +29,4 @@ def check_conversion(source: Source, converted: Runnable, samples: Samples) -> l
                 "random at inference, or export the model in another form."
             )
     closeness = "exactly" if comparison.sqnr_db == math.inf else f"to {comparison.sqnr_db:.0f} dB"
-    return [f"Converted with tf2onnx, which matches TensorFlow's outputs {closeness}."]
+    return [f"Converted with tf2onnx, which matches TensorFlow's outputs {closeness}.", *source.notices]

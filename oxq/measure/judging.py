@@ -21,7 +21,7 @@ from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
 from oxq.measure.tokens import TokenScorer
-from oxq.measure.verdict import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, rule
+from oxq.measure.verdict import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, finding, rule
 from oxq.models.runnable import Executable, Runnable
 from oxq.progress import track
 
@@ -47,7 +47,7 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Judge:
-    reference: Runnable
+    reference: Executable
     tasks: Sequence[Task]
 
     def judge(
@@ -109,7 +109,7 @@ class Judge:
         """As `quantize` reports it."""
         if samples.test_source == "in-sample":
             doubt = (
-                f"the samples that set the scales cannot also judge them. Give {LEAST_TO_SPLIT} or more, or --eval-data"
+                f"the samples that shaped the model cannot also judge it. Give {LEAST_TO_SPLIT} or more, or --eval-data"
             )
             return self.judge(model, samples.test, doubt=doubt, scorer=scorer)
         # Rounded probabilities do not show how far their margins moved.
@@ -189,6 +189,7 @@ def _described(
         for criterion, part in zip(task.criteria, shares, strict=True)
         if part and criterion.unit == "power" and not criterion.is_guard
     }
+    output = replace(output, finding=finding(task.criteria[0], share) if share else "")
     if share and task.criteria[0].unit == "decisions":
         kept, low, high = (100 * (1 - min(lost, 1)) for lost in (share.value, share.high, share.low))
         basis = "margins" if evidence.uses_margins else "counted"

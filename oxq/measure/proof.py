@@ -36,7 +36,7 @@ class Proof:
 @dataclass(frozen=True)
 class Prover:
     original: onnx.ModelProto
-    reference: Runnable
+    reference: Executable
     target: Target
     samples: Samples
     watch: Stopwatch

@@ -23,8 +23,8 @@ _MOST_CALLS, _MOST_BYTES = 32, 64 << 20
 def tasks_of(source: Source, reference: Executable, samples: Samples, config: Config) -> list[Task]:
     """A stream's hidden states have none, unless they are all it gives: their errors show in its other outputs."""
     states = samples.stream.hidden if samples.stream else frozenset()
-    cache = samples.decoder.hidden if samples.decoder else frozenset()
-    names = [name for name in source.outputs if name not in states | cache] or list(source.outputs)
+    (feeds, seen), graph = _glimpse(reference, samples), read_graph(inlined(source.proto))
+    names = [name for name in seen[0] if name not in states] or list(seen[0])
     kinds, thresholds = (
         by_output(option, getattr(config, option), list(source.outputs)) for option in ("task", "threshold")
     )
@@ -32,7 +32,6 @@ def tasks_of(source: Source, reference: Executable, samples: Samples, config: Co
         by_output(option, getattr(config, option), list(source.outputs))
     if isinstance(config.task, Mapping):
         names += [name for name in config.task if name in states and name not in names]
-    (feeds, seen), graph = _glimpse(reference, samples), read_graph(inlined(source.proto))
 
     def clues_of(name: str) -> Clues:
         values = _of_one_rank([y[name] for y in seen])

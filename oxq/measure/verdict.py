@@ -73,11 +73,11 @@ def _under_one_reading(evidence: Evidence, shares: Sequence[Share | None], doubt
         return Ruling(DEGRADED, f"int8 gave NaN or infinity on {evidence.broken} samples where float did not")
     for criterion, share in measured:
         if share.low > criterion.good and count >= _LEAST_TO_FAIL:
-            return Ruling(DEGRADED, _figure(criterion, share))
+            return Ruling(DEGRADED, finding(criterion, share))
     if part and part.least_lost > _MOST_OF_A_PART:
         return Ruling(DEGRADED, _part_figure(evidence, part))
     if doubt:
-        poor = [_figure(criterion, share) for criterion, share in measured if share.value > criterion.tolerable]
+        poor = [finding(criterion, share) for criterion, share in measured if share.value > criterion.tolerable]
         return Ruling(UNPROVEN, f"{doubt}. So far it looks poor: {poor[0]}" if poor else doubt)
     if not evidence.has_values:
         return Ruling(
@@ -97,7 +97,7 @@ def _under_one_reading(evidence: Evidence, shares: Sequence[Share | None], doubt
             continue
         if share.value > _LEEWAY * criterion.good or share.high > criterion.tolerable:
             return Ruling(
-                UNPROVEN, f"{_figure(criterion, share)}. {_what_would_settle(criterion, share, evidence.breadth)}"
+                UNPROVEN, f"{finding(criterion, share)}. {_what_would_settle(criterion, share, evidence.breadth)}"
             )
     if part and part.least_lost > _MOST_OF_A_PART / 2:
         return Ruling(UNPROVEN, f"{_part_figure(evidence, part)}. Give more such samples to oxq diff")
@@ -123,7 +123,7 @@ def _what_would_settle(criterion: Criterion, share: Share, count: int) -> str:
     return f"About {enough} samples that set no scale {hope}: give them to oxq diff"
 
 
-def _figure(criterion: Criterion, share: Share) -> str:
+def finding(criterion: Criterion, share: Share) -> str:
     def shown(lost: float) -> str:
         if criterion.unit == "decisions":
             return f"{100 * (1 - lost):.1f}%"

@@ -27,8 +27,8 @@ class Decoder:
     inputs: Mapping[str, TensorType]
     tokens: str
     logits: str
-    #: Each input of the cache, with the output that gives its next value. An encoder's part may have none.
-    cache: Mapping[str, str | None]
+    #: The inputs of the cache.
+    cache: tuple[str, ...]
     #: All outputs that only hand the cache on.
     hidden: frozenset[str]
 
@@ -44,7 +44,7 @@ class Decoder:
 
     def completed(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Add what a call leaves out: an empty cache, a mask of ones, and the positions."""
-        if np.ndim(given.get(self.tokens)) != 2:
+        if np.ndim(given.get(self.tokens, ())) != 2:
             return dict(given)
         (batch, count), before = np.shape(given[self.tokens]), self._cached_length(given)
         places = np.arange(before, before + count)
@@ -55,9 +55,8 @@ class Decoder:
             _BRANCH: np.array([before > 0]),
             **{name: np.zeros(self._empty_shape(name, batch)) for name in self.cache if name not in given},
         }
-        return {name: usual[name].astype(self.inputs[name].dtype) for name in self.derived if name not in given} | dict(
-            given
-        )
+        added = {name: usual[name].astype(self.inputs[name].dtype) for name in self.derived if name not in given}
+        return {**added, **given}
 
     def decode(self, run: Callable[[Feed], dict[str, Any]], feed: Feed) -> dict[str, Any]:
         """Run a text as a prompt and then as single tokens, on the model's own cache. Give the results for them all."""
@@ -67,7 +66,7 @@ class Decoder:
         outputs = run(call)
         results = [{name: y for name, y in outputs.items() if name not in self.hidden}]
         for place in range(first, count):
-            call = self.part(feed, place, place + 1) | self.next_cache(call, outputs)
+            call = self.part(feed, place, place + 1) | self.cache_after(call, outputs)
             outputs = run(call)
             results.append({name: outputs[name] for name in results[0]})
         if len(results) == 1:
@@ -84,13 +83,12 @@ class Decoder:
             part[self._mask] = feed[self._mask][:, : self._cached_length(feed) + end]
         return part | {_BRANCH: np.array([True])} if start and _BRANCH in feed else part
 
-    def next_cache(self, call: Feed, outputs: Mapping[str, Array]) -> Feed:
-        """An encoder's part is computed once, with the prompt."""
-        is_step = self._cached_length(call) > 0
-        return {
-            name: call[name] if not output or (is_step and "encoder" in name) else outputs[output]
-            for name, output in self.cache.items()
-        }
+    def cache_after(self, before: Feed, outputs: Mapping[str, Array]) -> Feed:
+        """Give the cache for the next call. An encoder's part is computed once, with the prompt."""
+        given = {_key(name): value for name, value in outputs.items()}
+        is_step = self._cached_length(before) > 0
+        kept = [name for name in self.cache if _key(name) not in given or (is_step and "encoder" in name)]
+        return {name: before[name] if name in kept else given[_key(name)] for name in self.cache}
 
     def last_step(self, run: Callable[[Feed], dict[str, Any]], feed: Feed) -> Feed | None:
         """Give the call for a text's last token, if there are others before it."""
@@ -98,7 +96,7 @@ class Decoder:
         if count < 2 or not self.takes_steps:
             return None
         prompt = self.part(feed, 0, count - 1)
-        return self.part(feed, count - 1, count) | self.next_cache(prompt, run(prompt))
+        return self.part(feed, count - 1, count) | self.cache_after(prompt, run(prompt))
 
     @property
     def _mask(self) -> str:
@@ -115,21 +113,22 @@ class Decoder:
         return shape
 
 
-def decoder_of(source: Source) -> Decoder | None:
+def decoder_of(source: Source, *, needs_cache: bool = True) -> Decoder | None:
     inputs, outputs = source.inputs, source.outputs
     tokens = next((name for name in ("decoder_input_ids", "input_ids") if name in inputs), None)
     presents = {_key(name): name for name, kind in outputs.items() if _is_cache(name, kind)}
     others = [name for name in outputs if name not in presents.values()]
-    if not tokens or not presents or not others or len(inputs[tokens].shape or (None, None)) != 2:
+    if not tokens or (needs_cache and not presents) or not others or len(inputs[tokens].shape or (None, None)) != 2:
         return None
     pasts = [name for name, kind in inputs.items() if _is_cache(name, kind)]
     # A cache of a fixed length is a buffer that the caller manages.
     if not all(_free_axes(inputs[name]) for name in pasts):
         return None
-    cache = {name: presents.get(_key(name)) for name in pasts}
-    if any(not output and "encoder" not in name for name, output in cache.items()):
+    if any(_key(name) not in presents and "encoder" not in name for name in pasts):
         return None
-    return Decoder(inputs, tokens, "logits" if "logits" in others else others[0], cache, frozenset(presents.values()))
+    return Decoder(
+        inputs, tokens, "logits" if "logits" in others else others[0], tuple(pasts), frozenset(presents.values())
+    )
 
 
 def _is_cache(name: str, kind: TensorType) -> bool:

@@ -14,6 +14,8 @@ from oxq.graph.protos import all_nodes, inlined, read_graph
 from oxq.models.decoder import decoder_of
 from oxq.models.folding import fold_bulk, folded
 from oxq.models.loops import without_carried_constants
+from oxq.models.optional_inputs import optional_inputs, with_required_inputs
+from oxq.models.outdated import respell_resizes
 from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
 from oxq.models.source import Source
@@ -38,12 +40,12 @@ def _least_opset(source: Source, config: Config) -> int:
 
 def float_graph(source: Source, config: Config) -> Graph:
     """The graph to quantize, with its functions inlined, its constants folded, and no dead node or branch."""
-    model = source.proto
+    model = with_required_inputs(source.proto, optional_inputs(source.proto, config))
     _refuse_unreadable(source)
     own = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=None)
     wanted = config.opset or min(max(own or 0, _least_opset(source, config)), OPSETS[-1])
     try:
-        model = edited(inlined(model))
+        model = edited(inlined(model), respell_resizes)
         if own and own != wanted:
             model = version_converter.convert_version(model, wanted)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:

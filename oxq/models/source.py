@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_nodes, fed_inputs, read_type
 from oxq.models import tensorflow
 from oxq.models.cutting import cut
+from oxq.models.exports import export_in
 from oxq.models.prequantized.checks import check_parameters
 from oxq.models.surgery import exported
 
@@ -48,6 +49,8 @@ class Source:
     original: Callable[[Feed], Feed] | None = None
     #: Of a model whose weights were moved to disk: its hash, as it was before that.
     digest: str = ""
+    #: How anything that was open to interpretation was read.
+    notices: Sequence[str] = ()
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -79,12 +82,19 @@ class Source:
         return any(node.op_type.startswith(_QUANTIZED_OPS) or "Integer" in node.op_type for node in nodes)
 
 
-def load_model(model: ModelLike, config: Config) -> Source:
+def load_model(
+    model: ModelLike, config: Config, check: Callable[[Mapping[str, Any]], None] = lambda types: None
+) -> Source:
+    """`check` is given the types of a TensorFlow model's inputs, before its slow conversion."""
+    if export := export_in(model):
+        model, *others = export.models.values()
+        if others:
+            raise OxqError(f"{export.folder} holds several models: {', '.join(export.models)}. Name one of them.")
     if tensorflow.is_tensorflow(model):
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the Keras model"
-        proto, original = tensorflow.convert(model, name, config)
+        proto, original, notices = tensorflow.convert(model, name, config, check)
         files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
-        return _cut(_checked(replace(_source(proto, name), files=files, original=original)), config)
+        return _cut(_checked(replace(_source(proto, name), files=files, original=original, notices=notices)), config)
     source = _checked(_read_onnx(exported(model) if isinstance(model, gs.Graph) else model))
     return _cut(source, config)
 
@@ -97,7 +107,7 @@ def _cut(source: Source, config: Config) -> Source:
         return source
     # TensorFlow cannot run the part alone, so its conversion goes unchecked.
     digest = digest_of(serialized(proto)) if source.digest else ""
-    return Source(proto, source.name, bulk.size_of(proto), source.files, digest=digest)
+    return Source(proto, source.name, bulk.size_of(proto), source.files, digest=digest, notices=source.notices)
 
 
 def _source(proto: onnx.ModelProto, name: str) -> Source:
@@ -148,6 +158,8 @@ def _light(proto: onnx.ModelProto, folder: Path, path: Path) -> onnx.ModelProto:
 
 def files_of(path: Path) -> tuple[Path, ...]:
     """The model's file and its external data."""
+    if export := export_in(path):
+        return tuple(file for model in export.models.values() for file in files_of(model))
     if tensorflow.is_tensorflow(path):
         return tuple(file.absolute() for file in (path.rglob("*") if path.is_dir() else [path]))
     return _files(path, _parse(path))

@@ -136,7 +136,7 @@ def with_activation(graph: Graph, stage: Stage, free: Set[Node]) -> Stage:
         else:
             nodes, activation = (reader,), _curve(graph, reader, x)
         is_private = set(graph.readers(x)) <= set(nodes) and all(only_reader(graph, n.output) for n in nodes[:-1])
-        if activation and is_private and free.issuperset(nodes):
+        if activation and is_private and set(nodes) <= free:
             return replace(stage, nodes=(*stage.nodes, *nodes), activation=activation)
     return stage
 

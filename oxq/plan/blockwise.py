@@ -47,7 +47,7 @@ def block_grids(rows: Array, bits: int, block_size: int, power: Array | None = N
     steps, blocks = block_steps(rows, bits, block_size), rows.reshape(len(rows), -1, block_size)
     if bits == 8:
         return BlockGrids(steps, None, block_size)
-    scales = np.multiply.outer(np.float32(_CLIPPED_AT), steps)
+    scales = np.multiply.outer(np.array(_CLIPPED_AT, np.float32), steps)
     zero_points = np.rint(-_ranges(rows, block_size)[0] / steps).astype(np.uint8)
     errors = []
     for each in scales:

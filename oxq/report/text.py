@@ -22,9 +22,11 @@ _SINGLE |= {"mul", "add", "concat", "where", "global-pool", "average-pool", "lay
 def render(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
     layers = None if isinstance(facts, InspectFacts) else facts.layers
     rows = [*summary(facts), *(_culprits(layers) if layers else ())]
+    said = facts.next_step if isinstance(facts, QuantizeFacts) else ""
+    warnings = [warning.removesuffix(f" {said}") for warning in facts.warnings]
     lines = []
     previous = ""
-    for title, text in (*rows, *_few("Notice", facts.notices), *_few("Warning", facts.warnings)):
+    for title, text in (*rows, *_few("Notice", facts.notices), *_few("Warning", warnings)):
         head = (title if title != previous or title == "Warning" else "").ljust(_MARGIN)
         # An option is there to be copied, so it stays on one line.
         width = _WIDTH if not text.startswith("  mend") else 10_000
@@ -54,7 +56,12 @@ def summary(facts: QuantizeFacts | DiffFacts | InspectFacts) -> Iterator[Row]:
 
 
 def _report(report: QuantizeFacts) -> Iterator[Row]:
+    """What a user decides by comes first."""
     yield "Verdict", wording.verdict(report)
+    yield from _speeds(report, "the original" if "pin" in report.patterns else "float")
+    yield "Size", wording.size_change(report.size)
+    if report.next_step:
+        yield "Next", report.next_step
     yield from _few("Fidelity", [line for _, line in wording.fidelities(report.outputs)])
     if report.labels:
         yield wording.labels(report.labels)
@@ -64,8 +71,10 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     )
     if any(output.agreement_basis == "margins" for output in report.outputs):
         yield "Samples", "agreement is estimated from int8's errors on those, and float's margins on all"
+    if report.parts:
+        yield from (("Parts", wording.part(each)) for each in report.parts)
+        return
     yield "Patterns", wording.counts(report.patterns)
-    yield "Size", wording.size_change(report.size)
     if report.target != "cpu":
         yield "Target", f"{report.target}: {report.proof}"
     without = "without the library: " if report.fused else ""
@@ -73,8 +82,6 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     yield from _few("Float", wording.by_reason(report.float_nodes) or ["nothing stays float"])
     if report.samples.calibrated or report.steps:
         yield "Steps", ", ".join(report.steps) or "plain ranges"
-    if report.speed:
-        yield from _speeds(report, without, "the original" if "pin" in report.patterns else "float")
     yield from _fused(report)
     for name, coding in report.io.items():
         scale, zero_point = (", ".join(f"{value:.6g}" for value in v) for v in (coding.scale, coding.zero_point))
@@ -88,6 +95,8 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
 
 def _diff(diff: DiffFacts) -> Iterator[Row]:
     yield "Verdict", wording.verdict(diff)
+    yield from _speeds(diff, "float")
+    yield "Size", wording.size_change(diff.size)
     for output, line in wording.fidelities(diff.outputs):
         yield "Fidelity", line
         if not output.is_text:
@@ -99,9 +108,7 @@ def _diff(diff: DiffFacts) -> Iterator[Row]:
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)
     if diff.target != "cpu":
         yield "Target", f"{diff.target}: {diff.proof}"
-    yield from _speeds(diff, "without the library: " if diff.fused else "", "float")
     yield from _fused(diff)
-    yield "Size", wording.size_change(diff.size)
     yield "Kernels", f"int8: {wording.kernel_counts(diff.kernels)}"
     yield "Kernels", f"float: {wording.kernel_counts(diff.float_kernels)}"
     yield from (("Missed", text) for text in diff.shortfalls)
@@ -122,11 +129,14 @@ def _inspection(inspection: InspectFacts) -> Iterator[Row]:
     yield from _few("Float", wording.by_reason(inspection.float_nodes) or ["nothing stays float"], _MOST_LISTED)
 
 
-def _speeds(facts: ComparisonFacts, prefix: str, reference: str) -> Iterator[Row]:
+def _speeds(facts: ComparisonFacts, reference: str) -> Iterator[Row]:
+    if facts.fused and facts.fused.speed:
+        yield "Speed", f"with the library: {wording.speed_change(facts.fused.speed)}"
+    prefix = "without the library: " if facts.fused else ""
     speeds = {"a prompt: ": facts.speed, "a token: ": facts.token_speed} if facts.token_speed else {"": facts.speed}
-    yield from (
-        ("Speed", prefix + what + wording.speed_change(each, reference)) for what, each in speeds.items() if each
-    )
+    for what, speed in speeds.items():
+        if speed:
+            yield "Speed", prefix + what + wording.speed_change(speed, reference)
 
 
 def _fused(facts: Facts) -> Iterator[Row]:
@@ -136,8 +146,6 @@ def _fused(facts: Facts) -> Iterator[Row]:
         if run.blocks:
             layers = f"{run.integer_layers} of their {run.dense_layers} dense layers multiply in integers"
             yield "Fused ops", f"{run.blocks} of them are blocks, and {layers}"
-        if run.speed:
-            yield "Fused ops", wording.speed_change(run.speed)
         yield "Fused ops", wording.speed_change(run.over_stock, "the same file without it")
 
 

@@ -8,7 +8,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from oxq.facts.commands import ComparisonFacts
 from oxq.facts.layers import Trial
-from oxq.facts.parts import BudgetOutcome, FloatNode, Kernels, LabelScore, OutputFidelity, SampleUse, Size, Speed
+from oxq.facts.parts import (
+    BudgetOutcome,
+    FloatNode,
+    Kernels,
+    LabelScore,
+    OutputFidelity,
+    PartSummary,
+    SampleUse,
+    Size,
+    Speed,
+)
 
 _LONGEST_NAME, _MOST_UNSEEN, _MOST_ALIKE = 48, 5, 3
 # An interval whose ends are this many times apart says nothing.
@@ -67,7 +77,8 @@ def fails_a_guard(facts: ComparisonFacts) -> bool:
 
 def verdict(facts: ComparisonFacts) -> str:
     if facts.agreement is None or not facts.agreement_interval:
-        return f"{facts.verdict} ({facts.task})"
+        findings = (each.finding for each in facts.outputs if (each.verdict, each.task) == (facts.verdict, facts.task))
+        return f"{facts.verdict} ({facts.task}): {next(findings, '')}".removesuffix(": ")
     low, high = facts.agreement_interval
     kept = f"{facts.agreement:.1f}% of float's decisions kept"
     if fails_a_guard(facts):
@@ -139,7 +150,9 @@ def sample_use(use: SampleUse, *, budgeted: bool) -> str:
     }[use.report_source]
     generated = " generated" if use.generated else ""
     if not use.calibrated:
-        return f"none set the scales; fidelity is measured on {use.report}{generated} samples"
+        if use.fitted_weights:
+            return f"{use.fit}{generated} fitted the weights; fidelity is measured on {measured}"
+        return f"none shaped the model; fidelity is measured on {use.report}{generated} samples"
     among = f" of the {use.given} given" if use.fit + use.choose + use.report < use.given else ""
     chose = f", {use.choose} chose between candidates" if use.choose else ""
     held = ", which the budget was also searched on" if budgeted else ""
@@ -155,6 +168,11 @@ def speed_change(speed: Speed, reference: str = "float") -> str:
     tie = ", a tie" if speed.is_tie else ""
     ratio = f"{speed.speedup:.2f}× {reference} ({low:.2f} to {high:.2f}{tie})"
     return f"{ratio}: {times} ({threads}, batch {speed.batch}, {speed.cpu})"
+
+
+def part(summary: PartSummary) -> str:
+    speed = f", {summary.speed.speedup:.2f}× float's speed" if summary.speed else ""
+    return f"{summary.file}: {decibels(summary.sqnr_db)}{speed}, {size_change(summary.size)}"
 
 
 def budget_outcome(budget: BudgetOutcome) -> str:

@@ -74,6 +74,10 @@ class Candidates:
         if not self.calibration.sensitivities:
             return ()
         flags = {point: f"--point {number}" for number, point in enumerate(self.frontier.points, 1)}
+
+        def is_measured(point: Point) -> bool:
+            return point in self._errors or (point in self._built and not self.samples.validation.decoder)
+
         return tuple(
             FrontierPoint(
                 flag=flags.get(point),
@@ -82,7 +86,7 @@ class Candidates:
                 float_weights=100 * point.float_weights,
                 estimated_db=decibels(1, point.error),
                 estimated_speedup=self.frontier.speedup(point),
-                measured_db=decibels(1, self.errors(point).sum()) if point in self._built else None,
+                measured_db=decibels(1, self.errors(point).sum()) if is_measured(point) else None,
             )
             for point in dict.fromkeys([*flags, chosen])
         )

@@ -10,10 +10,12 @@ import onnx
 from oxq.data.samples import Samples
 from oxq.emit.export import Exporter
 from oxq.graph import Array, Graph
+from oxq.graph.integer_io import encoded, read_codings
 from oxq.measure.divergence import load_on
 from oxq.measure.fused import has_fused_ops, library_fault
 from oxq.measure.judging import Judge
 from oxq.measure.running import stand_in_errors
+from oxq.models.optional_inputs import defaults_in
 from oxq.models.runnable import Executable, Runnable
 from oxq.plan import Plan
 from oxq.rewrites.integer_inputs import as_pinned
@@ -27,8 +29,11 @@ class Evaluator:
     target: Target
 
     def inside(self, samples: Samples, graph: Graph) -> Samples:
-        """The samples as a plan's graph takes them, which differs where its inputs are pinned."""
-        samples = samples.mapped(self.judge.reference.encode) if self.judge.reference.codings else samples
+        """The samples as a plan's graph takes them, which differs where its inputs are pinned or optional."""
+        if defaults := defaults_in(graph, self.export.original):
+            samples = samples.mapped(lambda feed: defaults | feed)
+        if codings := read_codings(self.export.original):
+            samples = samples.mapped(lambda feed: encoded(feed, codings))
         return samples.mapped(partial(as_pinned, graph, self.export.inputs)) if self.export.inputs else samples
 
     def load(self, model: onnx.ModelProto) -> Runnable:

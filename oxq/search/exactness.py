@@ -7,7 +7,7 @@ from oxq.errors import OxqError
 from oxq.graph import Feed, Graph
 from oxq.graph.protos import write_model
 from oxq.measure.fidelity import Comparison, numeric
-from oxq.models.runnable import Runnable
+from oxq.models.runnable import Executable
 from oxq.rewrites.normalize import NORMALIZATIONS, normalize
 from oxq.rewrites.suiting import SUITINGS, suited
 from oxq.runtime import Session
@@ -18,7 +18,7 @@ _CALLS = 2
 _EXACT_DB, _CLOSE_DB = 60, 30
 
 
-def faulty_rewrites(graph: Graph, reference: Runnable, samples: Samples, target: Target) -> frozenset[str]:
+def faulty_rewrites(graph: Graph, reference: Executable, samples: Samples, target: Target) -> frozenset[str]:
     """The names of those to leave out. `graph` is the model as the front end gave it."""
     feeds = list(samples[:_CALLS])
     expected = [numeric(reference.run(feed)) for feed in feeds]

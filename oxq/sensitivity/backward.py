@@ -11,7 +11,7 @@ from oxq.ops import data_inputs, op_of
 from oxq.sensitivity.gradients import joined, rule_for
 from oxq.sensitivity.tape import Tape
 
-# After these, shapes differ from call to call.
+# After these, shapes differ from call to call, until a Scatter puts what was chosen back.
 _CHOOSING = ("NonMaxSuppression", "NonZero", "Compress", "Unique", "TopK")
 
 
@@ -30,7 +30,8 @@ def passable_nodes(graph: Graph) -> list[Node]:
     nodes = []
     for node in graph.nodes:
         if node.op in _CHOOSING or not unsteady.isdisjoint(node.reads):
-            unsteady.update(node.outputs)
+            is_put_back = node.op.startswith("Scatter") and node.inputs[0] not in unsteady
+            unsteady.update(() if is_put_back else node.outputs)
         elif graph.is_float(node.output) and rule_for(graph, node):
             nodes.append(node)
     return nodes

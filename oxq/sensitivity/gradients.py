@@ -151,7 +151,9 @@ def _concat(tape: Tape, node: Node, index: int, gradient: str) -> str:
 def _moved(tape: Tape, node: Node, index: int, gradient: str) -> str:
     """Have the op show where each value goes, by moving their numbers. A Resize is taken as nearest."""
     x = tape.array(node.inputs[0])
-    numbers = tape.op("Reshape", tape.op("Range", 1.0, x.size + 1.0, 1.0), tape.shape(node.inputs[0]))
+    numbers = tape.op("Reshape", tape.op("Range", *np.array([1, x.size + 1, 1], np.int32)), tape.shape(node.inputs[0]))
+    if node.op in ("DepthToSpace", "SpaceToDepth"):  # onnxruntime has them only for floats, and float32 is too short.
+        numbers = tape.op("Cast", numbers, to=onnx.TensorProto.DOUBLE)
     attrs = {**node.attrs, "mode": "nearest"} if node.op == "Resize" else node.attrs
     attrs = {key: value for key, value in attrs.items() if key not in ("antialias", "exclude_outside")}
     rest = ["" if (node.op, place) == ("Pad", 2) else name for place, name in enumerate(node.inputs) if place]

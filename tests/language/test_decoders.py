@@ -36,19 +36,18 @@ def test_a_decoder_needs_no_options(source, results):
     onnx.checker.check_model(result.model, full_check=True)
     assert {node.domain for node in result.model.graph.node} == {""}
     found = kernels(result.model)
-    assert (
-        found["MatMulNBits"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
-        == result.report.kernels.integer
-        >= 6
-    )
+    products = found["MatMulNBits"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
+    assert products == result.report.kernels.integer >= 6 and not found["DequantizeLinear"]
     assert closeness(source, result.model) > 36
     (output,) = result.report.outputs
     assert (output.name, result.report.verdict) == ("logits", "faithful")
     assert all(word in str(result.report) for word in ("KL divergence", "perplexity", "a prompt: ", "a token: "))
 
 
-def test_a_tied_table_is_stored_once(results):
-    tables = [t for t in results[None].model.graph.initializer if np.prod(t.dims) == VOCABULARY * WIDTH]
+@pytest.mark.parametrize("bits", [None, 4])
+def test_a_tied_table_is_stored_once_and_its_layer_still_fuses(bits, results):
+    assert not kernels(results[bits].model)["DequantizeLinear"]
+    tables = [t for t in results[bits].model.graph.initializer if np.prod(t.dims) == VOCABULARY * WIDTH]
     assert [table.data_type for table in tables] == [onnx.TensorProto.INT8]
 
 

@@ -40,7 +40,7 @@ static void fill_row(Row *row, const uint8_t *codes, size_t channels, size_t wan
 static size_t times_row(const Call *call, const Row *row, Product product, size_t start, size_t end, uint8_t *y) {
     const uint8_t *x = call->inputs[0].data;
     size_t channel = start % row->channels, count = least(least(end - start, BLOCK), row->length - channel);
-    call->kernels->multiply(x + start, row->codes + channel, product, y, count);
+    call->kernels->multiply(x + start % call->inputs[0].count, row->codes + channel, product, y, count);
     return count;
 }
 
@@ -69,18 +69,27 @@ static void compute_table(const Call *call, size_t start, size_t end) {
 }
 
 // Gate(x, gate, product): x times one code per channel, for the whole batch or for each sample.
+// A single x is repeated for each of several gates.
 
 static const char *check_gate(const Call *call) {
     const Tensor *x = call->inputs, *gate = call->inputs + 1;
     if (x->rank < 2) return "oxq.Gate needs an input with a batch axis and a channel axis";
-    if (gate->count != channels_of(x) && gate->count != channels_of(x) * (size_t)x->shape[0])
+    int is_repeated = x->shape[0] == 1 && channels_of(x) && gate->count && gate->count % channels_of(x) == 0;
+    if (!is_repeated && gate->count != channels_of(x) && gate->count != channels_of(x) * (size_t)x->shape[0])
         return "oxq.Gate needs a gate for each channel of the last axis, once or for each sample";
     return is_product(call->inputs + 2) ? NULL : "oxq.Gate needs three zero points and a ratio of at most 256";
 }
 
+static Tensor gated_shape(const Call *call) {
+    Tensor y = call->inputs[0];
+    size_t gates = channels_of(&y) ? call->inputs[1].count / channels_of(&y) : 1;
+    if (y.shape[0] == 1) y.shape[0] = (int64_t)gates, y.count *= gates;
+    return y;
+}
+
 static void compute_gate(const Call *call, size_t start, size_t end) {
     const Tensor *x = call->inputs, *gate = call->inputs + 1;
-    size_t channels = channels_of(x), sample_size = x->count / (gate->count / channels);
+    size_t channels = channels_of(x), sample_size = gated_shape(call).count / (gate->count / channels);
     Row row;
     while (start < end) {
         size_t sample = start / sample_size, stop = least(end, (sample + 1) * sample_size);
@@ -174,7 +183,7 @@ static Tensor same_shape(const Call *call) { return call->inputs[0]; }
 
 const Op OPS[OP_COUNT] = {
     {"Table", "cc", check_table, compute_table, same_shape},
-    {"Gate", "ccf", check_gate, compute_gate, same_shape},
+    {"Gate", "ccf", check_gate, compute_gate, gated_shape},
     {"SelfGate", "ccfcf", check_self_gate, compute_self_gate, same_shape},
     {"Blend", "ciif", check_blend, compute_blend, blended_shape},
 };

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,8 +40,13 @@ def _is_onnx(path: Path) -> bool:
         return False
 
 
-def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Callable[[Feed], Feed]]:
-    """The ONNX model, and a function that runs the original on its feeds."""
+def convert(
+    model: Any, name: str, config: Config, check: Callable[[Mapping[str, Any]], None]
+) -> tuple[onnx.ModelProto, Callable[[Feed], Feed], Sequence[str]]:
+    """Give the ONNX model, a function that runs the original on its feeds, and any notices.
+
+    `check` is first called with the type of each input.
+    """
     if not (find_spec("tensorflow") and find_spec("tf2onnx")):
         raise OxqError(
             f'{name} is a TensorFlow model, which takes the tf extra. In a clone of oxq, run: pip install ".[tf]"'
@@ -50,7 +55,7 @@ def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Cal
     with _quietly(f"Cannot convert {name}"):
         from oxq.models.tensorflow.forms import converted
 
-        proto, run = converted(model, config)
+        proto, run, notices = converted(model, config, check)
     proto = repaired(proto)
     if unknown := sorted({n.op_type for n in proto.graph.node if not onnx.defs.has(n.op_type, n.domain)}):
         raise OxqError(
@@ -62,7 +67,7 @@ def convert(model: Any, name: str, config: Config) -> tuple[onnx.ModelProto, Cal
             results = run([feed[value.name] for value in proto.graph.input])
         return dict(zip((value.name for value in proto.graph.output), results, strict=True))
 
-    return proto, run_original
+    return proto, run_original, notices
 
 
 @contextmanager

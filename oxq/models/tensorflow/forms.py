@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -22,23 +23,32 @@ from oxq.graph import Array
 from oxq.models.tensorflow.keras2 import is_keras_2, load_keras_2
 from oxq.models.tensorflow.repair import with_captures_stored, with_output_names
 from oxq.models.tensorflow.saved_model import load_saved_model
+from oxq.models.tensorflow.tflite import interpreted, with_usual_signature_first
 
-#: The ONNX model, and a function from the original's inputs to its outputs, both in that model's order.
-Converted = tuple[onnx.ModelProto, Callable[[list[Array]], list[Array]]]
 _OPSET = 15
+#: Takes the type of each input, by name, before the long work starts.
+InputCheck = Callable[[Mapping[str, Any]], None]
 
 
-def converted(model: Any, config: Config) -> Converted:
+class Converted(NamedTuple):
+    proto: onnx.ModelProto
+    #: From the original's inputs to its outputs, both in the ONNX model's order.
+    run: Callable[[list[Array]], list[Array]]
+    notices: Sequence[str] = ()
+
+
+def converted(model: Any, config: Config, check: InputCheck) -> Converted:
     if not isinstance(model, str | os.PathLike):
-        return _keras(model, config)
+        return _keras(model, config, check, is_sequential=isinstance(model, keras.Sequential))
     path = Path(model)
     if path.is_dir() or path.name == "saved_model.pb":
-        return _saved_model(path if path.is_dir() else path.parent)
+        return _saved_model(path if path.is_dir() else path.parent, check)
     if path.suffix.lower() == ".pb":
         return _frozen(path, config)
     if path.suffix.lower() == ".tflite":
-        return _tflite(path)
-    return _keras(_load_keras(path), config)
+        return _tflite(path, check)
+    loaded = _load_keras(path)
+    return _keras(loaded, config, check, is_sequential=type(loaded).__name__ == "Sequential", slash=".")
 
 
 def _load_keras(path: Path) -> Any:
@@ -48,9 +58,9 @@ def _load_keras(path: Path) -> Any:
     except (ValueError, TypeError) as error:
         if is_old:
             raise OxqError(
-                f"Cannot open {path}, which Keras 2 wrote: {cause(error)}. If you trust it, export it with TensorFlow "
-                f"2.15 or older, and give oxq the folder:\n"
-                f"    model = tf.keras.models.load_model({path.name!r}, compile=False)\n"
+                f"Cannot open {path}, which Keras 2 wrote: {cause(error)}. If you trust it, export it as a "
+                f"SavedModel, and give oxq the folder:\n"
+                f"    model = tf_keras.models.load_model({path.name!r}, compile=False)\n"
                 f"    tf.saved_model.save(model, 'exported')"
             ) from error
         if "safe_mode" not in str(error) and "custom" not in str(error):
@@ -61,35 +71,43 @@ def _load_keras(path: Path) -> Any:
         ) from error
 
 
-def _keras(model: Any, config: Config) -> Converted:
-    """As a function, since tf2onnx's own Keras entry fails on a Sequential."""
-    if inputs := getattr(model, "inputs", None):
-        # A Sequential's input has a name that counts all the tensors made before it.
-        names = ["input"] if isinstance(model, keras.Sequential) else [x.name for x in inputs]
-        names = _own_names(model, "input") if config.keras_names else names
-        specs = [tf.TensorSpec(x.shape, x.dtype, name) for x, name in zip(inputs, names, strict=True)]
+def _keras(model: Any, config: Config, check: InputCheck, *, is_sequential: bool, slash: str = "/") -> Converted:
+    """As a function, since tf2onnx's own Keras entry fails on a Sequential. `slash` stands for one in a name."""
+    inputs, outputs = (getattr(model, side, None) or [] for side in ("inputs", "outputs"))
+    # A Sequential's input has a name that counts all the tensors made before it.
+    input_names = ["input"] if is_sequential else [x.name for x in inputs]
+    output_names = [] if is_sequential else getattr(model, "output_names", None) or []
+    taken, given = (model.input, model.output) if inputs and not is_sequential else (inputs[:1], outputs)
+    if config.keras_names and inputs:
+        input_names, output_names = _own_names(inputs, taken), _own_names(outputs, given)
+    input_names, output_names = ([name.replace("/", slash) for name in side] for side in (input_names, output_names))
+    if inputs:
+        specs = [tf.TensorSpec(x.shape, x.dtype, name) for x, name in zip(inputs, input_names, strict=True)]
     elif not (specs := [tf.TensorSpec((None, *s[1:]), tf.float32, name) for name, s in config.input_shape.items()]):
         raise OxqError("The Keras model does not say what it takes. Start it with an Input, or give input_shape.")
-    structure = getattr(model, "input", None) if len(specs) > 1 else None
 
-    def call(*tensors: Any) -> Any:
-        arguments = tf.nest.pack_sequence_as(structure, tensors) if structure is not None else list(tensors)
-        return tf.nest.flatten(model(arguments if len(tensors) > 1 else tensors[0], training=False))
+    def call(*tensors: Any) -> list[Any]:
+        if not inputs or is_sequential:
+            return list(tf.nest.flatten(model(list(tensors) if len(tensors) > 1 else tensors[0], training=False)))
+        # Keras and TensorFlow flatten some dicts in different orders, so each tensor is placed by what it stands for.
+        arguments = dict(zip(map(id, inputs), tensors, strict=True))
+        results = model(tf.nest.map_structure(lambda x: arguments[id(x)], taken), training=False)
+        by_output = dict(zip(map(id, tf.nest.flatten(given)), tf.nest.flatten(results), strict=True))
+        return [by_output[id(y)] for y in outputs]
 
-    if config.keras_names and inputs:
-        return _function(call, specs, _own_names(model, "output"))
-    return _function(call, specs, getattr(model, "output_names", None) or [])
+    # The witness is the model itself, and not the trace that was converted.
+    return Converted(_function(call, specs, output_names, check).proto, partial(_run_unfused, call))
 
 
-def _own_names(model: Any, side: str) -> list[str]:
+def _own_names(tensors: Sequence[Any], structure: Any) -> list[str]:
     """The keys of a dict of ends, or else the names of their layers."""
-    ends = None if isinstance(model, keras.Sequential) else getattr(model, side)
-    if isinstance(ends, Mapping) and not any(map(tf.nest.is_nested, ends.values())):
-        return sorted(ends)
-    return [tensor._keras_history.operation.name for tensor in getattr(model, f"{side}s")]
+    if isinstance(structure, Mapping) and not any(map(tf.nest.is_nested, structure.values())):
+        keys = {id(tensor): key for key, tensor in structure.items()}
+        return [keys[id(tensor)] for tensor in tensors]
+    return [tensor._keras_history[0].name for tensor in tensors]
 
 
-def _saved_model(folder: Path) -> Converted:
+def _saved_model(folder: Path, check: InputCheck) -> Converted:
     loaded = load_saved_model(folder)
     keys = list(loaded.signatures)
     if "serving_default" not in keys and len(keys) != 1:
@@ -103,10 +121,12 @@ def _saved_model(folder: Path) -> Converted:
         results = signature(**dict(zip(named, tensors, strict=True)))
         return [results[name] for name in outputs]
 
-    return _function(call, [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in named.items()], outputs)
+    specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in named.items()]
+    return _function(call, specs, outputs, check)
 
 
-def _function(call: Callable[..., Any], specs: list[Any], names: Sequence[str]) -> Converted:
+def _function(call: Callable[..., Any], specs: list[Any], names: Sequence[str], check: InputCheck) -> Converted:
+    check({spec.name: spec.dtype.as_numpy_dtype for spec in specs})
     function = tf.function(lambda *tensors: call(*tensors), input_signature=specs, autograph=False)
     with _inner_functions_inlined():
         captures = function.get_concrete_function().graph.captures
@@ -116,7 +136,7 @@ def _function(call: Callable[..., Any], specs: list[Any], names: Sequence[str]) 
     outputs = [value.name for value in proto.graph.output]
     if len(set(names)) != len(outputs) or set(names) & {spec.name for spec in specs}:
         names = [f"output_{index}" for index in range(len(outputs))]
-    return with_output_names(proto, names), partial(_run_unfused, function)
+    return Converted(with_output_names(proto, names), partial(_run_unfused, function))
 
 
 def _run_unfused(function: Callable[..., Any], arrays: Sequence[Array]) -> list[Array]:
@@ -159,21 +179,14 @@ def _frozen(path: Path, config: Config) -> Converted:
     whole = tf.compat.v1.wrap_function(lambda: tf.compat.v1.import_graph_def(graph, name=""), [])
     proto, _ = tf2onnx.convert.from_graph_def(graph, input_names=inputs, output_names=outputs, opset=_OPSET)
     function = whole.prune([value.name for value in proto.graph.input], outputs)
-    return proto, partial(_run_unfused, function)
+    return Converted(proto, partial(_run_unfused, function))
 
 
-def _tflite(path: Path) -> Converted:
-    interpreter = Interpreter(model_content=path.read_bytes())  # It verifies the file, which tf2onnx does not.
-    proto, _ = tf2onnx.convert.from_tflite(str(path), opset=_OPSET)
-
-    def run(arrays: list[Array]) -> list[Array]:
-        slots = [detail["index"] for detail in interpreter.get_input_details()]
-        for slot, array in zip(slots, arrays, strict=True):
-            interpreter.resize_tensor_input(slot, array.shape)
-        interpreter.allocate_tensors()
-        for slot, array in zip(slots, arrays, strict=True):
-            interpreter.set_tensor(slot, array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
-
-    return proto, run
+def _tflite(path: Path, check: InputCheck) -> Converted:
+    content, notices = with_usual_signature_first(path.read_bytes())
+    interpreter = Interpreter(model_content=content)
+    check({detail["name"]: detail["dtype"] for detail in interpreter.get_input_details()})
+    with tempfile.TemporaryDirectory(prefix="oxq-") as folder:
+        (copy := Path(folder, "model.tflite")).write_bytes(content)
+        proto, _ = tf2onnx.convert.from_tflite(str(copy), opset=_OPSET)
+    return Converted(proto, partial(interpreted, interpreter), notices)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from oxq.config import Config, Override
 from oxq.errors import OxqError
@@ -12,19 +12,20 @@ from oxq.patterns.replacements import replace_subgraphs as replace_subgraphs
 from oxq.patterns.survey import Survey
 from oxq.patterns.survey import survey as survey
 from oxq.plan.marking.claims import apply_claims
-from oxq.plan.marking.exact import keep_exact_values
+from oxq.plan.marking.exact import keep_exact_values, keep_optional_paths
 from oxq.plan.marking.overrides import apply_overrides, convert_between_widths
 from oxq.plan.marking.target import suit_target
 from oxq.plan.placement import can_be_dynamic, with_dynamic_quantization
 from oxq.targets import target_of
 
 
-def mark(source: Graph, found: Survey, ops: Mapping[str, str], config: Config) -> Graph:
-    """`ops` gives the type of each node of the user's model, by name."""
+def mark(source: Graph, found: Survey, ops: Mapping[str, str], config: Config, optional: Collection[str]) -> Graph:
+    """`ops` gives the type of each node of the user's model, by name. `optional` names the inputs with defaults."""
     graph, target = source.copy(), target_of(config)
     suit_target(graph, target, config.activation_bits)
     if not target.whole_graph:
         keep_exact_values(graph)
+    keep_optional_paths(graph, optional)
     apply_claims(graph, found.own, target)
     overrides = [*config.overrides, *(Override(glob, "float") for glob in config.keep_float)]
     apply_overrides(graph, overrides, found, ops, target)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import onnx
 
@@ -40,6 +40,18 @@ def keep_exact_values(graph: Graph) -> None:
     for meaning in dict.fromkeys(held.values()):
         nodes = [node for node in held if held[node] == meaning and not node.held]
         keep_in_float(graph, nodes, f"it computes {meaning}, where a small error changes much")
+
+
+def keep_optional_paths(graph: Graph, optional: Collection[str]) -> None:
+    """Hold what computes with an optional input, until that joins the rest. No default shows its range."""
+    unbounded, held = set(optional), []
+    for node in graph.nodes:
+        operands = {name for name in node.reads if name not in graph.constants}
+        reads_one, has_own_weights = not operands.isdisjoint(optional), node.op in WEIGHT_OPS and len(operands) == 1
+        if reads_one or (operands & unbounded and not has_own_weights):
+            held.append(node)
+            unbounded.update(node.outputs if reads_one or operands <= unbounded else ())
+    keep_in_float(graph, [node for node in held if not node.held], "it computes with an optional input")
 
 
 def _exact_inputs(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:

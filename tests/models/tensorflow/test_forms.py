@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 
 import keras
@@ -12,6 +13,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from graphs import assert_integer, collect, decibels
 from keras import layers
+from PIL import Image
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import oxq
@@ -253,3 +255,51 @@ def test_a_grouped_conv_in_a_saved_model(tmp_path):
     network = keras.Sequential([layers.Input(X.shape[1:]), layers.Conv2D(8, 1), layers.Conv2D(8, 3, groups=4)])
     network.export(tmp_path / "saved", verbose=False)
     assert_integer(oxq.quantize(tmp_path / "saved", X))
+
+
+def test_ordered_dicts_keep_their_meaning():
+    user, item = (layers.Input((4,), name=name) for name in ("user", "item"))
+    both = layers.Concatenate()([user, item])
+    results = OrderedDict((name, layers.Dense(3, name=name)(both)) for name in ("score", "kind"))
+    network, data = keras.Model(OrderedDict(user=user, item=item), results), X[:, 0, :4]
+    feed = OrderedDict(user=data[..., 0], item=data[..., 1])
+    model = oxq.quantize(network, dict(feed), fast=True).model
+    for index, value in enumerate(model.graph.output):
+        assert decibels([network(feed)[value.name].numpy()], collect(model, [dict(feed)], index)) > 30
+
+
+def test_a_mask_of_keras_2_survives_a_merge_and_a_lambda_is_refused(tmp_path):
+    import tf_keras
+
+    old, x = tf_keras.layers, tf_keras.Input((12, 3), name="steps")
+    merged = old.Add()([old.Masking()(x), x])
+    network = tf_keras.Model(x, old.Dense(4)(old.GlobalAveragePooling1D()(merged)))
+    network.save(tmp_path / "masked.h5")
+    padded = X[:, 0] * (np.arange(12) < 5)[:, None]
+    result = oxq.quantize(tmp_path / "masked.h5", padded, keep_float=["*"])
+    assert decibels(list(network(padded).numpy()[:, None]), outputs(result.model, padded)) > 80
+    tf_keras.Model(x, old.Lambda(lambda y: y + 1)(x)).save(tmp_path / "code.h5")
+    with pytest.raises(oxq.OxqError, match="Lambda layer"):
+        oxq.inspect(tmp_path / "code.h5")
+
+
+def test_the_usual_signature_of_a_tflite_file_is_taken(tmp_path):
+    module, spec = tf.Module(), [tf.TensorSpec([1, 12], name="x")]
+    module.first = tf.function(lambda x: {"y": x @ X[0, :, :3, 0]}, input_signature=spec)
+    module.usual = tf.function(lambda x: {"y": x @ X[1, :, :8, 0]}, input_signature=spec)
+    tf.saved_model.save(module, str(tmp_path), signatures={"aux": module.first, "serving_default": module.usual})
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path), signature_keys=["aux", "serving_default"])
+    (tmp_path / "m.tflite").write_bytes(converter.convert())
+    result = oxq.quantize(tmp_path / "m.tflite", rows := X[:, 0, :, 0], fast=True)
+    assert decibels(list((rows @ X[1, :, :8, 0])[:, None]), outputs(result.model, rows)) > 30
+    assert "only serving_default was taken" in " ".join(result.report.notices)
+
+
+def test_photos_that_cannot_be_scaled_are_found_before_the_conversion(tmp_path):
+    class Unconvertible(layers.Layer):
+        def call(self, x):
+            return tf.linalg.logdet(x[..., 0])
+
+    Image.new("RGB", (12, 12)).save(tmp_path / "photo.png")
+    with pytest.raises(oxq.OxqError, match="--preprocess raw"):
+        oxq.quantize(keras.Sequential([layers.Input(X.shape[1:]), Unconvertible()]), tmp_path)
