@@ -46,7 +46,7 @@ _WORTH_FUSING = 12
 def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
     announce("Verifying")
     plan, samples, config = decisions.plan, setup.samples, setup.config
-    prover = Prover(setup.source.proto, setup.judge.reference, setup.target, samples.test, setup.watch)
+    prover = Prover(setup.source, setup.judge.reference, setup.target, samples.test, setup.watch)
     proof, judge = prover.prove(model), partial(_judged, setup, decisions, outcome.budget)
     ways = both_ways(model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic)
     judgement = ways.judgement

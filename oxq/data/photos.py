@@ -87,7 +87,12 @@ def _opened(file: Path, mode: str) -> Image.Image:
     too_large = OxqError(f"The photo {file} has over {MOST_PIXELS // 10**6} million pixels, oxq's limit. Shrink it.")
     try:
         # Pillow warns of what it reads around, such as damaged EXIF, and of sizes that are refused here anyway.
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_formats()) as photo:
+        # Given a path, it would map a rotated TIFF into memory with its sides swapped.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            open(file, "rb") as raw,
+            Image.open(raw, "r", _formats()) as photo,
+        ):
             if photo.width * photo.height > MOST_PIXELS:
                 raise too_large
             tiff_tags = dict(getattr(photo, "tag_v2", {}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from oxq.emit.constants import write_with_stored_constants
 from oxq.emit.integer_ops import write_integer
 from oxq.emit.pins import write_exit, write_pin
-from oxq.emit.plain import write_comparison, write_in_its_own_layout, write_plain
+from oxq.emit.plain import write_comparison, write_plain
 from oxq.emit.weights import write_stored
 from oxq.emit.writer import Writer
 from oxq.ops.qdq import Q
@@ -28,8 +28,6 @@ def write(plan: Plan) -> Writer:
             (write_stored if node.output in plan.weights else write_with_stored_constants)(writer, node)
         elif node.op in _COMPARISONS and plan.target.whole_graph:
             write_comparison(writer, node)
-        elif node.op == "Resize" and "axes" in node.attrs and plan.target.on_cpu_kernels:
-            write_in_its_own_layout(writer, node)
         elif node.op == Q:
             write_exit(writer, node)
         else:

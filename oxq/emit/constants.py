@@ -70,7 +70,10 @@ def _multiply_in_integers(
                 written[key] = [*map(build.constant, _product_constants(writer, matrix, build.spec))]
             x, bias, out = node.input[0], "".join(node.input[2:]), node.output[0]
             if block_size:
-                steps = blockwise_product(x, written[key], block_size, bias, out, writer.graph.fresh)
+                # onnxruntime fuses only weights of the body's own, which it makes by folding these at load.
+                own = [writer.graph.fresh(f"{name}/own") for name in written[key]]
+                steps = [helper.make_node("Transpose", [a], [b]) for a, b in zip(written[key], own, strict=True)]
+                steps += blockwise_product(x, own, block_size, bias, out, writer.graph.fresh)
             else:
                 steps = dynamic_product(x, written[key][0], written[key][1], bias, out, writer.graph.fresh)
             del body.node[index]
@@ -83,7 +86,7 @@ def _product_constants(writer: Writer, matrix: Array, spec: Spec) -> Sequence[Ar
         return by_column(matrix, pair_safe=writer.plan.target.pair_safe)
     grids = block_grids(matrix.T, spec.weight_bits, spec.block_size)
     constants = blockwise_constants(grids.nearest(matrix.T), grids.scales, grids.zero_points)
-    return [constants[key] for key in ("codes", "scales", "zeros") if key in constants]
+    return [constants[key].T.copy() for key in ("codes", "scales", "zeros") if key in constants]
 
 
 def _store_inside(body: onnx.GraphProto, renamed: Mapping[str, str], outer: Graph) -> None:

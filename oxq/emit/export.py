@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from oxq.emit import write
+from oxq.emit.any_rank import drop_reshapes
 from oxq.emit.blocks import fuse_blocks
 from oxq.emit.functions import attach
 from oxq.emit.fused import fuse
@@ -40,6 +41,7 @@ class Exporter:
     def __call__(self, plan: Plan, stamp: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
+        drop_reshapes(writer)
         calls = fuse_blocks(writer)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         lineages = {} if stamp is None else _lineages(writer, codings)

@@ -76,10 +76,3 @@ def _norm_operands(writer: Writer, build: Builder, node: Node) -> list[str]:
     biases = [np.rint(beta / np.float64(step)).clip(-(2**31), 2**31 - 1).astype(np.int32) for beta in betas]
     x, weights = operand(writer, build, node, node.inputs[0]), writer.constant(build, gamma, grid)
     return [x, weights, *(build.op("DequantizeLinear", bias, step) for bias in biases)]
-
-
-def write_in_its_own_layout(writer: Writer, node: Node) -> None:
-    """Write a float op behind two steps that change nothing, and that onnxruntime moves no Transpose through."""
-    build, x = Builder(writer.graph, node), writer.real(node.inputs[0])
-    same = build.op("Reshape", build.op("Flatten", x, axis=0), build.op("Shape", x))
-    writer.copy(replace(node, inputs=(same, *node.inputs[1:])))

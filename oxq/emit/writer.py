@@ -103,6 +103,8 @@ class Writer:
             build, x = Builder(self.graph, node), node.inputs[0]
             rank = self.plan.graph.rank(x)
             same_shape = [0] * rank if rank else build.op("Shape", x)  # A Shape costs a second DQ.
+            if "axes" in node.attrs:  # Here it would not even load, so the Reshape must be one that it cannot drop.
+                x, same_shape = build.op("Flatten", x, axis=0), build.op("Shape", x)
             node = replace(node, inputs=(build.op("Reshape", x, same_shape), *node.inputs[1:]))
         if (bounds := clamp_bounds(self.plan.graph, node)) and self._is_unrounded_result(node.inputs[0]):
             # onnxruntime leaves a Gemm in float if a Relu or a Clip follows it with no Q after that.

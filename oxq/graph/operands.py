@@ -73,4 +73,5 @@ def blends(node: Node) -> bool:
 
 def needs_channels_first(node: Node) -> bool:
     """onnxruntime has such a Resize for one layout only."""
-    return node.op == "Resize" and (node.attrs.get("mode") == "cubic" or bool(node.attrs.get("antialias")))
+    is_unusual = node.attrs.get("mode") == "cubic" or node.attrs.get("antialias") or "axes" in node.attrs
+    return node.op == "Resize" and bool(is_unusual)

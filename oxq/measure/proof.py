@@ -14,6 +14,7 @@ from oxq.measure.rounding import unrounded
 from oxq.measure.soundness import check_format, check_fusion, check_saturation, runtime_gap
 from oxq.measure.timing import Stopwatch
 from oxq.models.runnable import Executable, Runnable
+from oxq.models.source import Source
 from oxq.runtime import optimized
 from oxq.targets import Target
 from oxq.targets.cpu.kernels import count_kernels, this_cpu_saturates
@@ -35,14 +36,14 @@ class Proof:
 
 @dataclass(frozen=True)
 class Prover:
-    original: onnx.ModelProto
+    source: Source
     reference: Executable
     target: Target
     samples: Samples
     watch: Stopwatch
 
     def prove(self, model: onnx.ModelProto) -> Proof:
-        inherited_fault = check_format(model, self.original)
+        inherited_fault = check_format(model, self.source.proto)
         warnings = [inherited_fault] if inherited_fault else []
         if self.target.on_cpu_kernels:
             return self._on_onnxruntime(model, warnings)
@@ -54,19 +55,19 @@ class Prover:
         ):
             warnings.append(f"{gap} Please report it. --keep-float may get around it.")
         if runtime.runs_here and runtime.can_be_timed:
-            speed = self.watch.speed(runtime.load(self.original, "the model", self.watch.threads), loaded)
+            speed = self.watch.speed(runtime.load(self.source.proto, "the model", self.watch.threads), loaded)
         return Proof(runtime.basis, census.kernels, loaded, speed, warnings + census.faults)
 
     @property
-    def _exact(self) -> Runnable:
-        return unrounded(self.original) if self.reference.session.arithmetic == "literal" else self.reference
+    def _exact(self) -> Executable:
+        return unrounded(self.source.proto) if self.source.is_quantized else self.reference
 
     def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
         return [Runnable(model, "the model", threads=self.watch.threads) for model in models]
 
     def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
         kernels = count_kernels(optimized(model, _NAME))
-        inherited = self.reference.session.arithmetic == "literal"
+        inherited = self.source.is_quantized
         if not inherited:
             check_saturation(kernels, self.target)
         if kernels.saturating and this_cpu_saturates():
@@ -79,6 +80,6 @@ class Prover:
         fused = load(model, _NAME)
         check_fusion(self._exact, model, load, fused, self.samples)
         as_deployed = self.watch.threads == 1 and not kernels.saturating and not inherited
-        pair = [self.reference, fused] if as_deployed else self.timed(self.original, model)
+        pair = [self.reference, fused] if as_deployed else self.timed(self.source.proto, model)
         speed, token_speed = self.watch.speed(*pair), self.watch.token_speed(self.samples.decoder, *pair)
         return Proof(self.target.runtime.basis, kernels, fused, speed, warnings, token_speed)

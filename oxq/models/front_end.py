@@ -15,7 +15,7 @@ from oxq.models.decoder import decoder_of
 from oxq.models.folding import fold_bulk, folded
 from oxq.models.loops import without_carried_constants
 from oxq.models.optional_inputs import optional_inputs, with_required_inputs
-from oxq.models.outdated import respell_resizes
+from oxq.models.outdated import keep_old_coordinates, respell_resizes
 from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
 from oxq.models.source import Source
@@ -48,6 +48,8 @@ def float_graph(source: Source, config: Config) -> Graph:
         model = edited(inlined(model), respell_resizes)
         if own and own != wanted:
             model = version_converter.convert_version(model, wanted)
+        if own and own < 11:
+            keep_old_coordinates(model)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise OxqError(
             f"Cannot convert {source.name} from opset {own} to {wanted}: {cause(error)}. Export it at opset {wanted}."

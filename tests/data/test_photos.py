@@ -1,6 +1,7 @@
 """Photos as samples."""
 
 import os
+import struct
 
 import numpy as np
 import pytest
@@ -46,6 +47,29 @@ def test_photos_of_every_kind(tmp_path):
     assert as_the_model_sees(tmp_path, [pixels for _, _, pixels in files.values()], preprocess="raw") < 1e-3
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("pixels", [RGB, GREY[:, :, 0]], ids=["colour", "grey"])
+def test_a_tiff_is_turned_once(tmp_path, orientation, compression, pixels):
+    stored = pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    stored = stored.swapaxes(0, 1) if orientation > 4 else stored
+    Image.fromarray(stored).save(tmp_path / "a.tif", compression=compression, tiffinfo={0x0112: orientation})
+    assert as_the_model_sees(tmp_path, [RGB if pixels.ndim == 3 else GREY], preprocess="raw") < 1e-3
+
+
+def test_deep_grey_tiffs_keep_their_brightness(tmp_path):
+    grey = GREY[:, :, 0].astype(np.uint16)
+    Image.fromarray(65535 - 257 * grey).save(tmp_path / "1.tif", tiffinfo={262: 0})
+    # Pillow writes no 12-bit file, so this one is an 8-bit file of the same bytes, with its width and depth changed.
+    bits = (np.rint(grey * (4095 / 255)).astype(int)[..., None] >> np.arange(11, -1, -1)) & 1
+    Image.fromarray(np.packbits(bits.reshape(6, -1), axis=1)).save(tmp_path / "2.tif")
+    content = (tmp_path / "2.tif").read_bytes()
+    for tag, kind, old, new in ((256, 4, 12, 8), (258, 3, 8, 12)):
+        content = content.replace(*(struct.pack("<HHII", tag, kind, 1, value) for value in (old, new)))
+    (tmp_path / "2.tif").write_bytes(content)
+    assert as_the_model_sees(tmp_path, [GREY, GREY], preprocess="raw") < 1e-3
+
+
 IMAGENET = (RGB - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
 
 
@@ -59,6 +83,7 @@ IMAGENET = (RGB - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
             {"preprocess": "signed", "shape": ("N", 3, "H", "W"), "input_shape": {"x": (1, 3, 6, 8)}},
             RGB.transpose(2, 0, 1) / 127.5 - 1,
         ),
+        ({"preprocess": "caffe"}, RGB[:, :, ::-1] - [103.939, 116.779, 123.68]),
         ({"mean": [1, 2, 3], "std": 2, "bgr": True}, (RGB[:, :, ::-1] - [1.0, 2, 3]) / 2),
         ({"preprocess": "raw", "shape": ("N", 6, 6, 3)}, RGB[:, 1:7]),
         (
@@ -77,7 +102,7 @@ def test_how_pixels_become_inputs(tmp_path, options, expected):
 
 def test_photos_that_cannot_be_used(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "good.png")
-    with pytest.raises(oxq.OxqError, match=r"imagenet.*unit.*signed.*raw.*--mean"):
+    with pytest.raises(oxq.OxqError, match=r"raw.*signed.*caffe.*unit.*imagenet.*--mean"):
         oxq.quantize(picture_model(), tmp_path)
     (tmp_path / "cut.png").write_bytes((tmp_path / "good.png").read_bytes()[:90])
     with pytest.raises(oxq.OxqError, match=r"Cannot read the photo .*cut\.png"):

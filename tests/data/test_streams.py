@@ -33,9 +33,10 @@ def streamed(model, frames):
         (FRAMES, {}),
         ({"x": FRAMES, "memory": np.zeros((160, 16))}, {}),
         ({"x": FRAMES, "memory": np.ones((160, 16))}, {"state": {"memory": "next:0"}}),
+        ({"x": FRAMES, "memory": np.ones((160, 16))}, {"state": {"m*mory": "n*xt:0"}}),
         ([{"x": frame} for frame in FRAMES], {}),
     ],
-    ids=["left out", "zeros", "named", "feeds"],
+    ids=["left out", "zeros", "named", "glob", "feeds"],
 )
 def test_each_model_runs_on_its_own_state(data, options):
     model = leaky()

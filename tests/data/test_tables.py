@@ -33,6 +33,18 @@ def test_a_table_gives_the_arrays_model(tmp_path, text):
     assert found.model == oxq.quantize(tiny(), ROWS, fast=True).model
 
 
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_numbers_that_pandas_gives_to_few_columns_are_no_sample(tmp_path, width, index):
+    pd.DataFrame(ROWS[:, :width]).to_csv(tmp_path / "x.txt", index=index)
+    s = Sketch("N", width)
+    model = s.model(s.dense(s.x, width, 4))
+    assert (
+        oxq.quantize(model, tmp_path / "x.txt", fast=True).model
+        == oxq.quantize(model, ROWS[:, :width], fast=True).model
+    )
+
+
 def test_columns_feed_the_inputs_of_their_names():
     s = Sketch()
     model = s.model(s.dense(s.Concat(s.input("C", "N", 1), s.Unsqueeze(s.input("a", "N"), [1]), axis=1), 2, 3))

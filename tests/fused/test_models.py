@@ -152,3 +152,12 @@ def test_tuning_times_its_alternatives_with_the_library(monkeypatch):
     result = oxq.quantize(model, feeds, fast=True, fused_ops=True, tune=True)
     assert result.report.tuning.alternatives >= 2
     assert decibels(collect(model, feeds), collect(result.model, feeds, fused=True)) > 28
+
+
+def test_one_picture_is_repeated_for_a_batch_of_gates():
+    s = Sketch("N", 16, 8, 8)
+    gate = s.Sigmoid(s.conv(s.input("z", "M", 16, 1, 1), 16, 16))
+    model = s.model(s.conv(s.Mul(s.conv(s.x, 16, 16), gate), 16, 16))
+    fused, feeds = oxq.quantize(model, s.feeds(6, N=1, M=1), fast=True, fused_ops=True).model, s.feeds(1, N=1, M=3)
+    assert kernels(fused, fused=True)["Gate"] == 1
+    assert decibels(collect(fused, feeds), collect(fused, feeds, fused=True)) > 55

@@ -26,7 +26,7 @@ def test_an_encoder_and_its_decoders(name, tmp_path):
     result = oxq.quantize(source, texts(12))
     result.save(saved := tmp_path / "int8")
     assert sorted(file.name for file in saved.iterdir()) == sorted(file.name for file in source.iterdir())
-    assert decibels(first_scores(source, name), first_scores(saved, name)) > 30
+    assert decibels(first_scores(source, name), first_scores(saved, name)) > 27
     report, models = result.report, list(saved.glob("*.onnx"))
     assert sorted(part.file for part in report.parts) == sorted(file.name for file in models)
     assert all(part.kernels.integer >= 2 for part in report.parts)

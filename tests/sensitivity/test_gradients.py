@@ -7,7 +7,7 @@ from graphs import Sketch, graph_of, run
 from oxq.graph.ir import TensorType
 from oxq.graph.protos import write_model, write_type
 from oxq.rewrites.normalize import normalize
-from oxq.sensitivity.backward import write_backward
+from oxq.sensitivity.backward import passable_nodes, write_backward
 
 OPS = {
     "conv": lambda s, x: s.conv(x, 4, 6, 3, group=2, dilations=[2, 1]),
@@ -49,3 +49,22 @@ def test_a_slope_foretells_the_change(op):
     nudges = s.normal(8, *feed["x"].shape, spread=2e-4).astype(np.float32)
     changes = [np.sum(probe * (run(model, {"x": feed["x"] + nudge})[0] - run(model, feed)[0])) for nudge in nudges]
     np.testing.assert_allclose([np.sum(gradient * nudge) for nudge in nudges], changes, atol=0.05 * np.std(changes))
+
+
+def test_places_beyond_those_that_a_float_can_count():
+    s = Sketch(1, 1, 4097, 4097)
+    model = s.model(s.Slice(s.x, [-1, -4], [4097, 4097], [2, 3]))
+    graph, feed = normalize(graph_of(model)), {"x": np.zeros((1, 1, 4097, 4097), np.float32)}
+    probe = np.arange(1, 5, dtype=np.float32).reshape(1, 1, 1, 4)
+    backward = write_backward(graph, feed | {graph.outputs[0]: probe}, ["x"])
+    inputs, wanted = {backward.probes[graph.outputs[0]]: write_type(TensorType(probe.dtype))}, [backward.gradients["x"]]
+    tape = write_model(backward.graph, backward.graph.between((), wanted), inputs, wanted)
+    (gradient,) = run(tape, dict.fromkeys(inputs, probe))
+    assert gradient[0, 0, -1, -5:].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_gradients_go_on_once_a_choice_is_scattered_back():
+    s = Sketch(4, 8)
+    places = s.Transpose(s.NonZero(s.Greater(s.x, 0.0)))
+    last = s.Tanh(s.ScatterND(s.x, places, s.Exp(s.GatherND(s.x, places))), name="last")
+    assert [node.output for node in passable_nodes(normalize(graph_of(s.model(last))))] == [last]

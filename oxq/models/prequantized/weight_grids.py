@@ -9,13 +9,14 @@ from oxq.graph.layers import as_layer
 from oxq.graph.spec import WeightGrid
 from oxq.models.prequantized.lifting import PER_CHANNEL
 from oxq.ops import REARRANGEMENTS, final_readers, source_of
-from oxq.ops.qdq import DQ, Q, grids_of
+from oxq.ops.qdq import DQ, Q, grids_of, is_blockwise
 
 # In steps. Float32's own rounding stays ten times under it.
 _TOLERANCE = 1e-3
 # The code that a row's largest weight may have, the usual ones first.
 _TOP_CODES = (127, 128, *range(1, 127), *range(129, 256))
 _GLANCE = 16
+_BLOCKWISE = "its weights came in blocks or in 4 bits, and stay as they are"
 _OFF_GRID = "its weights came quantized in a way that no integer kernel takes, and are not rounded twice"
 
 
@@ -23,6 +24,10 @@ def note_weight_grids(graph: Graph) -> None:
     """Before constants are folded, tell each reader of a dequantized constant where it came from."""
     for node in graph.nodes:
         if node.op != DQ or source_of(graph, node.inputs[0], (Q, *REARRANGEMENTS)) not in graph.constants:
+            continue
+        if is_blockwise(graph, node):
+            for reader in (node, *final_readers(graph, node.output)):
+                graph.update(reader, held=_BLOCKWISE)
             continue
         grids, dtype = grids_of(graph, node), graph.type(node.inputs[0]).dtype
         if dtype != np.int32:

@@ -6,7 +6,7 @@ from oxq.graph import Graph
 from oxq.graph.protos import write_model
 from oxq.models.folding import fold_new_constants
 from oxq.ops import REARRANGEMENTS
-from oxq.ops.qdq import DQ, Q
+from oxq.ops.qdq import DQ, Q, is_blockwise
 from oxq.runtime import Session
 
 
@@ -24,6 +24,7 @@ def _from_constants(graph: Graph) -> list[str]:
     """The outputs of the DQs that read a constant, or a Q of one."""
     known = set(graph.constants)
     for node in graph.nodes:
-        if node.op in (Q, DQ, *REARRANGEMENTS) and node.op not in ("Expand", "Tile") and known.issuperset(node.reads):
+        is_foldable = node.op in (Q, DQ, *REARRANGEMENTS) and node.op not in ("Expand", "Tile")
+        if is_foldable and not is_blockwise(graph, node) and known.issuperset(node.reads):
             known.update(node.outputs)
     return [node.output for node in graph.nodes if node.op == DQ and node.output in known]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 from ai_edge_litert.interpreter import Interpreter
+from tf2onnx import optimizer
 
 from oxq.config import Config
 from oxq.errors import OxqError, cause, did_you_mean
@@ -48,7 +49,8 @@ def converted(model: Any, config: Config, check: InputCheck) -> Converted:
     if path.suffix.lower() == ".tflite":
         return _tflite(path, check)
     loaded = _load_keras(path)
-    return _keras(loaded, config, check, is_sequential=type(loaded).__name__ == "Sequential", slash=".")
+    with _einsums_kept() if is_keras_2(path) else nullcontext():
+        return _keras(loaded, config, check, is_sequential=type(loaded).__name__ == "Sequential", slash=".")
 
 
 def _load_keras(path: Path) -> Any:
@@ -158,6 +160,17 @@ def _inner_functions_inlined() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+@contextmanager
+def _einsums_kept() -> Iterator[None]:
+    """tf2onnx takes those of Keras 2's attention apart into Gemms whose shapes do not fit."""
+    usual = optimizer._optimizers
+    optimizer._optimizers = {name: each for name, each in usual.items() if name != "einsum_optimizer"}
+    try:
+        yield
+    finally:
+        optimizer._optimizers = usual
 
 
 def _frozen(path: Path, config: Config) -> Converted:

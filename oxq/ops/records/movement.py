@@ -51,9 +51,7 @@ def pad(graph: Graph, node: Node) -> Claim | str:
 @pattern("resize")
 def resize(graph: Graph, node: Node) -> Claim | str:
     if needs_channels_first(node):
-        return "onnxruntime has no cubic or antialiased Resize for 8 bits"
-    if "axes" in node.attrs:
-        return "onnxruntime cannot change the layout of a Resize that names its axes"
+        return "onnxruntime has no 8-bit Resize that is cubic, is antialiased or names its axes"
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return "it can fill with a value that is not on the grid"
     return Claim((node,), Need.BETWEEN if blends(node) else Need.FOLLOWS)
