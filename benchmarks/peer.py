@@ -12,7 +12,14 @@ from onnxruntime import quantization
 
 class Rows(quantization.CalibrationDataReader):
     def __init__(self, name, samples):
-        self.feeds = ({name: sample[None]} for sample in samples)
+        self.name, self.samples = name, samples
+        self.set_range(0, len(samples))
+
+    def __len__(self):
+        return len(self.samples)
+
+    def set_range(self, start_index, end_index):
+        self.feeds = ({self.name: sample[None]} for sample in self.samples[start_index:end_index])
 
     def get_next(self):
         return next(self.feeds, None)
@@ -23,6 +30,7 @@ def main():
     parser.add_argument("model")
     parser.add_argument("--data", required=True)
     parser.add_argument("-o", required=True)
+    parser.add_argument("--ranges", choices=["MinMax", "Percentile"], required=True)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     model = onnx.load(arguments.model)
@@ -39,6 +47,9 @@ def main():
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,
+            calibrate_method=quantization.CalibrationMethod[arguments.ranges],
+            # Its percentiles would otherwise hold every activation of every sample at once.
+            extra_options={"CalibStridedMinMax": 1} if arguments.ranges == "Percentile" else {},
         )
 
 

@@ -29,7 +29,9 @@ HERE = Path(__file__).resolve().parent
 TOOLS = {
     "oxq": [sys.executable, "-m", "oxq", "quantize"],
     "oxq --fused-ops": [sys.executable, "-m", "oxq", "quantize", "--fused-ops"],
-    "onnxruntime": [sys.executable, HERE / "peer.py"],
+    "oxq --fused-blocks": [sys.executable, "-m", "oxq", "quantize", "--fused-blocks"],
+    "onnxruntime, min-max": [sys.executable, HERE / "peer.py", "--ranges", "MinMax"],
+    "onnxruntime, percentile": [sys.executable, HERE / "peer.py", "--ranges", "Percentile"],
 }
 THREADS = (1, 2)
 
@@ -95,24 +97,22 @@ def table(rows):
 
 
 def chart(rows, path):
+    """Plot fidelity against speed, with a panel for each case."""
     cases = list(dict.fromkeys(row.case for row in rows))
-    panels = {
-        "SQNR against float, dB": lambda row: row.diff.sqnr_db,
-        "Speed over float, 1 thread": lambda row: row.speedups[0],
-        "Speed over float, 2 threads": lambda row: row.speedups[1],
-    }
-    figure = Figure(figsize=(11, 1.3 + 0.8 * len(cases)), layout="constrained")
-    for axes, (title, value) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
-        for offset, tool in zip((0.28, 0, -0.28), TOOLS, strict=True):
-            values = [value(row) for row in rows if row.tool == tool]
-            bars = axes.barh([offset - place for place in range(len(cases))], values, 0.26, label=tool)
-            axes.bar_label(bars, fmt="%.3g", padding=2)
-        axes.axvline(title.startswith("Speed"), color="grey", linewidth=1, zorder=0)
-        axes.set_yticks([-place for place in range(len(cases))], cases, parse_math=False)
-        axes.set_title(title)
-        axes.margins(x=0.15)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(TOOLS))
-    figure.savefig(path, dpi=80)
+    figure = Figure(figsize=(1 + 3.2 * len(cases), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(cases), sharey=True, squeeze=False)[0]
+    for axes, case in zip(panels, cases, strict=True):
+        for row, marker in zip((row for row in rows if row.case == case), "o^DsX", strict=True):
+            colour = "tab:blue" if row.tool.startswith("oxq") else "tab:orange"
+            axes.plot(row.speedups[0], row.diff.sqnr_db, marker, color=colour, markersize=8, label=row.tool)
+        axes.axvline(1, color="grey", linewidth=1, zorder=0)
+        axes.set_title(case, parse_math=False)
+        axes.set_xlabel("Speed over float, one thread")
+        axes.margins(0.15)
+        axes.grid(alpha=0.3)
+    panels[0].set_ylabel("SQNR against float, dB")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(TOOLS), frameon=False)
+    figure.savefig(path, dpi=90)
 
 
 def main():

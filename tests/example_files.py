@@ -4,7 +4,8 @@ import shutil
 
 import numpy as np
 import onnx
-from graphs import FIXTURE, LABELS, SAMPLES, Sketch
+from graphs import FIXTURE, FIXTURES, LABELS, SAMPLES, Sketch
+from language_models import decoder, texts, write_tokenizer
 from PIL import Image
 
 
@@ -18,6 +19,8 @@ def write_what_examples_read(folder, page):
     for index, (sample, label) in enumerate(zip(samples, labels, strict=True)):
         (folder / f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(255 * sample[..., 0])).save(folder / f"photos/{label}/{index}.png")
+    for name in ("examples", "fixtures"):
+        shutil.copytree(FIXTURES.parent / name, folder / name)
     for name, write in WRITERS.items():
         if name in page:
             write(folder / name)
@@ -59,7 +62,15 @@ def voice(path):
     onnx.save(s.model(s.Sigmoid(s.dense(state, 32, 1), name="voiced"), "next_state"), path)
 
 
+def language_model(path):
+    path.mkdir()
+    write_tokenizer(path)
+    onnx.save(decoder(), path / "model.onnx")
+    path.with_name("texts.txt").write_text("\n".join(texts(8)))
+
+
 WRITERS = {
+    "smollm2": language_model,
     "model.keras": plain_keras,
     "efficientnet.keras": efficientnet,
     "detector.onnx": detector,

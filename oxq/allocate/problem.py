@@ -73,9 +73,8 @@ class Problem:
         layer_percents = 100 * per_variable(is_floating, of_excess=EXCESS_COST) / max(len(layers), 1)
         weights = {node: weight_count(graph, node) for node in ways}
         all_weights = max(sum(weights.values()), 1)
-        self._float_weights = (
-            per_variable([weights[node] * (way.weight_bits > 8) for node, way in choices]) / all_weights
-        )
+        wide = [weights[node] * max(way.weight_bits - 8, 0) / 24 for node, way in choices]
+        self._float_weights = per_variable(wide) / all_weights
         in_four = {node: weights[node] for node in ways if node.spec.weight_bits == 4}
         # A tied table needs its 8 bits anyway.
         apart = {node: count for node, count in in_four.items() if not errors.placement.is_tied(node)}

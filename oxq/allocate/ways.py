@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from oxq.allocate.errors import ErrorModel
 from oxq.graph import Graph, Node
 from oxq.graph.large_constants import large_constants
@@ -23,6 +25,8 @@ from oxq.rewrites.lower.float_result import can_be_gemm
 _LEAST_TOKENS = 8
 # Fewer weights take less room as floats than the two nodes that would widen them.
 _LEAST_STORED = 256
+# Where the largest weight must lie for float16 to keep all of its digits.
+_HALF_RANGE = (2**-6, 2**15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,14 @@ def _can_store_weights(placement: Placement, costs: CostModel, node: Node) -> bo
     if layer := as_layer(placement.graph, node):
         return layer.weights.size >= _LEAST_STORED or node in placement.stored
     return node in placement.stored or bool(large_constants(placement.graph, node))
+
+
+def _can_halve_weights(placement: Placement, costs: CostModel, node: Node) -> bool:
+    """A layer of tokens is a large part of its model, so its size counts even where 8 bits are too few."""
+    layer = as_layer(placement.graph, node)
+    if not layer or node in placement.sharing or not _can_be_dynamic(placement, costs, node):
+        return False
+    return bool(_HALF_RANGE[0] < np.abs(layer.weights).max() < _HALF_RANGE[1])
 
 
 def _dynamic_error(errors: ErrorModel, node: Node) -> float:
@@ -156,6 +168,15 @@ WEIGHT_ONLY = Way(
     CostModel.in_float,
     {"stored": True, "dynamic": False, "by_pixel": False, "block_size": 0},
 )
+HALF_WEIGHTS = Way(
+    "float16 weights",
+    _can_halve_weights,
+    lambda errors, node: errors.of_weights(node) / 2**10,
+    CostModel.in_float,
+    {"weight_bits": 16},
+    needs_cpu_kernels=True,
+    weight_bits=16,
+)
 FLOAT = Way(
     "float",
     lambda placement, costs, node: not node.pin,
@@ -164,7 +185,7 @@ FLOAT = Way(
     {"stored": False, "dynamic": False, "by_pixel": False, "block_size": 0},
     weight_bits=32,
 )
-WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, BY_PIXEL, SMOOTHED_DYNAMIC, *BLOCKWISE, WEIGHT_ONLY, FLOAT)
+WAYS = (STATIC, FLOAT_RESULT, DYNAMIC, BY_PIXEL, SMOOTHED_DYNAMIC, *BLOCKWISE, WEIGHT_ONLY, HALF_WEIGHTS, FLOAT)
 
 Assignment = Mapping[Node, Way]
 
@@ -178,6 +199,8 @@ def present_way(placement: Placement, node: Node) -> Way:
         return next(way for way in BLOCKWISE if all(getattr(node.spec, key) == way.spec[key] for key in way.spec))
     if node.spec.by_pixel:
         return BY_PIXEL
+    if node.spec.weight_bits == 16:
+        return HALF_WEIGHTS
     return WEIGHT_ONLY if node in placement.stored else FLOAT
 
 

@@ -6,7 +6,7 @@ from oxq.emit.constants import write_with_stored_constants
 from oxq.emit.integer_ops import write_integer
 from oxq.emit.pins import write_exit, write_pin
 from oxq.emit.plain import write_comparison, write_plain
-from oxq.emit.weights import write_stored
+from oxq.emit.weights import write_in_half, write_stored
 from oxq.emit.writer import Writer
 from oxq.ops.qdq import Q
 from oxq.plan import Plan
@@ -26,6 +26,8 @@ def write(plan: Plan) -> Writer:
             (write_integer if on_kernels else write_plain)(writer, node)
         elif node in plan.placement.stored:
             (write_stored if node.output in plan.weights else write_with_stored_constants)(writer, node)
+        elif node.spec.weight_bits == 16 and node.op == "Gemm":
+            write_in_half(writer, node)
         elif node.op in _COMPARISONS and plan.target.whole_graph:
             write_comparison(writer, node)
         elif node.op == Q:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from oxq.emit.blockwise import blockwise_constants, blockwise_product
@@ -101,6 +103,13 @@ def write_stored(writer: Writer, node: Node) -> None:
         values = build.op("Mul", values, names["gains"])
     operands = [values, *([names["bias"]] if weights.bias.any() else [])]
     build.op(node.op, writer.real(node.inputs[0]), *operands, out=node.output, **node.attrs)
+
+
+def write_in_half(writer: Writer, node: Node) -> None:
+    """A float layer on float16 weights, which are widened at load."""
+    x, weights, *bias = node.inputs
+    widened = Builder(writer.graph, node).op("Cast", writer.graph.constants[weights].astype(np.float16), to=1)
+    writer.copy(replace(node, inputs=(x, widened, *bias)))
 
 
 def _write_integer_product(writer: Writer, build: Builder, node: Node, names: dict[str, str]) -> None:

@@ -196,7 +196,7 @@ class FrontierPoint:
     flag: str | None
     chosen: bool
     integer_layers: int
-    #: The percent of the weights that are not in 8 bits.
+    #: The percent of the weights that are not in 8 bits. One in float16 counts a third.
     float_weights: float
     #: By the noise model, and by the cost model, which knows only onnxruntime's CPU kernels.
     estimated_db: float

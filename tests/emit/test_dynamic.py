@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from graphs import Sketch, optimized, quantized
+from graphs import Sketch, optimized, quantized, sqnr
 
 import oxq
 from oxq.graph.protos import all_nodes
@@ -70,3 +70,17 @@ def test_that_option_needs_an_lstm():
     s = Sketch("N", 64)
     with pytest.raises(oxq.OxqError, match="finds no LSTM"):
         quantized(s, s.dense(s.x, 64, 8), integer_lstm=True)
+
+
+def test_a_layer_of_tokens_that_needs_more_than_8_bits_keeps_16(tmp_path):
+    s = Sketch("N", 16, 64)
+    x = s.Elu(s.dense(s.LayerNormalization(s.x, np.ones(64)), 64, 64))
+    # Two huge weights cancel on two equal channels, and leave the others of their rows no codes.
+    twice, weights = s.Gather(x, [0, *range(63)], axis=2), s.filters(64, 64)
+    weights[:2] += np.array([[30], [-30]])
+    model = s.model(s.Elu(s.MatMul(twice, weights)))
+    result = oxq.quantize(model, s.feeds())
+    halves = [list(t.dims) for t in result.model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT16]
+    assert halves == [[64, 64]] and sqnr(model, result.model, s.feeds(4)) > 28
+    result.save_plan(tmp_path / "plan.json")
+    assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model

@@ -78,7 +78,7 @@ def format_of(plan: Plan, *, has_data: bool) -> Literal[1, 2, 3, 4]:
     """Give the earliest format that means the same, since earlier releases read it too."""
     others = [node for node in plan.placement.stored if node.output not in plan.weights]
     if any(Trait.NESTS not in op_of(node).traits for node in others) or any(
-        n.spec.scales_at_run_time or n.spec.smoothed for n in plan.graph.nodes
+        n.spec.scales_at_run_time or n.spec.smoothed or n.spec.weight_bits != 8 for n in plan.graph.nodes
     ):
         return 4
     if has_data:
