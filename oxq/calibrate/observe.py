@@ -23,7 +23,7 @@ from oxq.runtime import in_parallel, return_freed_memory
 
 # Tensors are summarised and dropped about this many elements at a time.
 _ELEMENTS_AT_ONCE, _ELEMENTS_TOGETHER = 4 << 20, 12 << 20
-# Sessions that keep their memory between calls are faster, but a large model has too many of them.
+# Sessions that keep their memory between calls are faster, but a large model would keep too much.
 _MOST_POOLED = 8
 # For each tensor's histogram, over all calls.
 _VALUES_SAMPLED = 1 << 19
@@ -46,7 +46,8 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     sizes = measured_counts(graph, calls[0])
     stops = stops_of(dict.fromkeys(probes.values()), sizes)
 
-    runners = [Runner(graph, stretch, pooled=len(stops) <= _MOST_POOLED) for stretch in cut(graph, stops)]
+    pooled = len(stops) <= _MOST_POOLED and max(sizes.values(), default=0) <= _ELEMENTS_AT_ONCE
+    runners = [Runner(graph, stretch, pooled=pooled) for stretch in cut(graph, stops)]
 
     # Summarising a small tensor is mostly overhead, so a small model's calls are summarised several at a time.
     together = int(np.clip(_ELEMENTS_TOGETHER // (1 + sum(sizes.get(name, 0) for name in probes.values())), 1, 16))
