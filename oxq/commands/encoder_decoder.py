@@ -59,7 +59,7 @@ def quantized_together(
     _check_options(export, data, labels, config)
     sources = {name: open_model(path, config) for name, path in export.models.items()}
     setup = prepare(sources[ENCODER], data, eval_data, None, config)
-    results = {ENCODER: quantized(setup)}
+    results = {ENCODER: quantized(sources[ENCODER], setup)}
 
     floats = {name: reference_of(source) for name, source in sources.items()}
     routes = _routes(sources)
@@ -130,7 +130,7 @@ def _decoder(source: Source, whole: EncoderDecoder, fitted: Samples, config: Con
     # A few single tokens are too little to fit the rounding of weights to.
     own = replace(config, eval_data=None, samples=None, input_shape={}, input_value={})
     own = replace(own, preprocess=None, mean=None, std=None, fast=config.fast or is_for_steps)
-    return quantized(prepare(source, list(steps()) if is_for_steps else prompts(), None, None, own))
+    return quantized(source, prepare(source, list(steps()) if is_for_steps else prompts(), None, None, own))
 
 
 def _judged(

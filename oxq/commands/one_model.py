@@ -10,12 +10,14 @@ from oxq.commands.deciding import decide, exporter_of
 from oxq.commands.result import Result
 from oxq.commands.setup import Setup
 from oxq.commands.summary import assemble_report
+from oxq.models.source import Source
 from oxq.plan.files import SavedPlan
 from oxq.search import Outcome
 from oxq.version import __version__
 
 
-def quantized(setup: Setup, saved: SavedPlan | None = None) -> Result:
+def quantized(source: Source, setup: Setup, saved: SavedPlan | None = None) -> Result:
+    """`source` is the model as it was given. That of the setup may have had its sizes fixed for the target."""
     if saved and not setup.config.refit:
         decisions, outcome = saved.decisions, Outcome()
     else:
@@ -24,4 +26,4 @@ def quantized(setup: Setup, saved: SavedPlan | None = None) -> Result:
     stamp = {"oxq.version": __version__, "oxq.options": json.dumps(decisions.provenance.options)}
     model = exporter_of(setup, decisions)(decisions.plan, stamp)
     report = assemble_report(setup, decisions, model, outcome)
-    return Result(bulk.whole(model), report, decisions, setup.source, (*setup.files, *(saved.files if saved else ())))
+    return Result(bulk.whole(model), report, decisions, source, (*setup.files, *(saved.files if saved else ())))

@@ -58,7 +58,7 @@ def _quantized(
         return quantized_together(export, data, eval_data, labels, config)
     source = open_model(model, config, data)
     saved = read_plan(config.plan, source, config, stated) if config.plan else None
-    result = quantized(prepare(source, data, eval_data, labels, saved.config if saved else config), saved)
+    result = quantized(source, prepare(source, data, eval_data, labels, saved.config if saved else config), saved)
     return result._in_folder(export, dict.fromkeys(export.models.values(), result)) if export else result
 
 

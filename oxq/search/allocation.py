@@ -55,6 +55,8 @@ def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]
     placement, target = calibration.placement, calibration.job.target
     present, spec = present_way(placement, node), node.spec
     ways = [way for way in WAYS if way.applies(placement, calibration.costs, node)]
+    if target.whole_graph:  # QNN misreads the int8 weights of a float layer.
+        ways = [way for way in ways if way is present or way is not WEIGHT_ONLY]
     if spec.scales_at_run_time:
         if not as_layer(placement.graph, node):
             return []

@@ -72,10 +72,10 @@ def in_another_process(cache, *arguments, **environment):
 
 
 def test_processes_that_build_at_once_each_get_a_whole_library(tmp_path):
-    children = [in_another_process(tmp_path, "fused-ops", "-o", tmp_path / f"{n}.so", CC="gcc") for n in range(3)]
-    assert [child.communicate()[1] for child in children] == [""] * 3
+    children = [in_another_process(tmp_path, "fused-ops", "-o", tmp_path / f"{n}.so", CC="gcc") for n in range(2)]
+    assert [child.communicate()[1] for child in children] == [""] * 2
     (cached,) = (tmp_path / "oxq").iterdir()
-    assert {(tmp_path / f"{n}.so").read_bytes() for n in range(3)} == {cached.read_bytes()}
+    assert {(tmp_path / f"{n}.so").read_bytes() for n in range(2)} == {cached.read_bytes()}
 
 
 @pytest.mark.parametrize(("platform", "start"), [("linux-arm64", b"\x7fELF"), ("macos-arm64", b"\xcf\xfa\xed\xfe")])

@@ -120,7 +120,8 @@ def test_the_speed_ratio_is_that_of_the_times_and_the_kernels_add_up_to_them():
     report = oxq.quantize(network(0), rows(0, 4), layers=True).report
     speed, (low, high) = report.speed, report.speed.speedup_interval
     assert low < speed.speedup == speed.float_ms / speed.int8_ms < high
-    assert ("a tie" in " ".join(str(report).split())) == (low <= 1 <= high)
+    text, is_withheld = " ".join(str(report).split()), high > 2 * low
+    assert ("too busy" in text, "a tie" in text) == (is_withheld, low <= 1 <= high and not is_withheld)
     assert sum(report.layers.int8_kernel_ms.values()) == pytest.approx(speed.int8_ms)
 
 

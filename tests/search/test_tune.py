@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from graphs import FIXTURE, SAMPLES, kernels, sqnr
+from graphs import FIXTURE, SAMPLES, kernels, reasons, sqnr
 
 import oxq
 
@@ -15,7 +15,7 @@ def test_a_tuned_model_is_small_faithful_and_explained(fixture_result):
     tuning = result.report.tuning
     assert tuning.alternatives > 5
     assert f"{tuning.chosen}: {tuning.speedup_over_default:.2f}×" in " ".join(str(result.report).split())
-    assert ("float is faster" in str(result.report)) == ("float" in tuning.chosen)
+    assert ("float is faster" in reasons(result.report)) == ("float" in tuning.chosen)
 
 
 def test_a_float_region_stores_8_bits_that_onnxruntime_folds_at_load():
