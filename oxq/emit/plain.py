@@ -30,6 +30,7 @@ def write_rounding(writer: Writer, build: Builder, node: Node) -> None:
     reals = {name: writer.graph.fresh(f"{build.stem}/real") for name in node.outputs if name in writer.edges}
     for name in node.captures:
         writer.real(name)
+    node = writer.kept_apart(node)
     writer.graph.add(replace(node, outputs=tuple(reals.get(name, name) for name in node.outputs)))
     for name, real in reals.items():
         writer.define(name, writer.quantize(build, real, writer.plan.grids[name]))

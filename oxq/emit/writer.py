@@ -8,7 +8,7 @@ import numpy as np
 
 from oxq.graph import Array, Builder, Grid, Node, TensorType
 from oxq.graph.grid import LEAST_SCALE
-from oxq.graph.operands import clamp_bounds, needs_channels_first
+from oxq.graph.operands import clamp_bounds, needs_channels_first, with_constant
 from oxq.graph.protos import names_in_use
 from oxq.ops import ON_CODES, source_of
 from oxq.ops.qdq import grid_of, quantizer_of
@@ -106,6 +106,7 @@ class Writer:
             if "axes" in node.attrs:  # Here it would not even load, so the Reshape must be one that it cannot drop.
                 x, same_shape = build.op("Flatten", x, axis=0), build.op("Shape", x)
             node = replace(node, inputs=(build.op("Reshape", x, same_shape), *node.inputs[1:]))
+        node = self.kept_apart(node)
         if (bounds := clamp_bounds(self.plan.graph, node)) and self._is_unrounded_result(node.inputs[0]):
             # onnxruntime leaves a Gemm in float if a Relu or a Clip follows it with no Q after that.
             build, (low, high) = Builder(self.graph, node), bounds
@@ -113,6 +114,16 @@ class Writer:
             build.op("Max", capped, low, out=node.output)
         else:
             self.graph.add(node)
+
+    def kept_apart(self, node: Node) -> Node:
+        """On AVX-512, OpenVINO reads the wrong channels of a constant that it fuses into a free batch of one pixel."""
+        graph, is_at_risk = self.plan.graph, self.plan.target.runtime.name == "OpenVINO" and node.op in ("Mul", "Add")
+        x, constant = (is_at_risk and with_constant(graph, node, node.op)) or ("", np.zeros(()))
+        is_one_pixel = set((graph.shape(node.output) or ())[2:]) == {1} and not graph.size(node.output, 0)
+        if constant.size == 1 or not is_one_pixel or self.graph.producer(x, "DequantizeLinear"):
+            return node
+        shielded = Builder(self.graph, node).op("Min", x, _NEARLY_INFINITE)
+        return replace(node, inputs=tuple(shielded if name == x else name for name in node.inputs))
 
     def _is_unrounded_result(self, tensor: str) -> bool:
         from_integers = self.plan.graph.producer(tensor) in self.plan.placement.integer

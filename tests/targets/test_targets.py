@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels
+from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels
 from onnx import numpy_helper
 from onnxruntime import GraphOptimizationLevel
 
@@ -191,3 +191,10 @@ def test_qnn_takes_an_embedding():
 
 def test_every_name_that_the_options_offer_has_a_target():
     assert tuple(TARGETS) == TARGET_NAMES
+
+
+def test_openvino_scales_each_channel_of_a_single_pixel():
+    s = Sketch("N", 240, 1, 1)
+    model = s.model(s.Mul(s.swish(s.conv(s.x, 240, 10)), s.rng.uniform(1, 4, (1, 10, 1, 1))))
+    result = oxq.quantize(model, s.feeds(8), target="openvino", fast=True)
+    assert result.report.sqnr_db > 30 and kernels(result.model)["Min"] == 1
