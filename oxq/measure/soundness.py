@@ -52,14 +52,14 @@ def check_saturation(kernels: Kernels, target: Target) -> None:
 
 
 def check_fusion(
-    reference: Runnable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
+    reference: Executable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
 ) -> None:
     if gap := runtime_gap("onnxruntime", reference, model, load, loaded, samples):
         raise OxqError(f"{gap} {_PLEASE_REPORT}")
 
 
 def runtime_gap(
-    runtime: str, reference: Runnable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
+    runtime: str, reference: Executable, model: onnx.ModelProto, load: Loader, loaded: Executable, samples: Samples
 ) -> str:
     """What is amiss and where, if the `loaded` model is clearly worse than its graph."""
     is_blockwise = any(attribute.name == "block_size" for node in all_nodes(model) for attribute in node.attribute)
@@ -71,7 +71,7 @@ def runtime_gap(
 
 
 def _gap(
-    reference: Runnable, fused: Executable, literal: Runnable, samples: Samples, most_db: float
+    reference: Executable, fused: Executable, literal: Runnable, samples: Samples, most_db: float
 ) -> tuple[float, float] | None:
     """A wrong fusion leaves the fused run further from float than the graph run node by node.
 
