@@ -110,3 +110,22 @@ def test_no_damage_that_matters_is_faithful_and_no_sound_model_is_degraded(kind)
     assert sum(kept < 0.9 for kept, _ in found.values()) >= 2, "the damage must be real, or this proves nothing"
     assert [damage for damage, (kept, verdict) in found.items() if kept < 0.9 and verdict == "faithful"] == [], found
     assert found["sound"][0] > 0.95 and found["sound"][1] != "degraded", found
+
+
+#: How the scores become the output, and a damage to that which leaves its top class and its total error small.
+HIDDEN = {
+    "small prices": (1, lambda s, z: s.Exp(s.Mul(z, 3.0)), lambda s, y: s.Round(y)),
+    "confidence": (10, lambda s, z: s.Softmax(s.Mul(z, 6.0)), lambda s, y: s.Softmax(s.Mul(s.Log(y), 0.3))),
+    "one step": (200, lambda s, z: s.Unsqueeze(z, [2]), lambda s, y: s.Mul(y, np.sign(np.arange(200.0))[:, None])),
+}
+
+
+@pytest.mark.parametrize("kind", HIDDEN)
+def test_damage_that_a_total_hides(kind):
+    def model(change):
+        s, (width, ending, _) = Sketch("N", WIDTH), HIDDEN[kind]
+        return s.model(s.Identity(change(s, ending(s, s.dense(s.x, WIDTH, width))), name="y"))
+
+    x, sound = np.float32(np.random.default_rng(1).normal(size=(96, WIDTH))), model(lambda s, y: y)
+    assert oxq.diff(sound, model(lambda s, y: s.Mul(y, 1.002)), x).verdict == "faithful"
+    assert oxq.diff(sound, model(HIDDEN[kind][2]), x).verdict != "faithful"

@@ -41,6 +41,8 @@ _LOPSIDED = 0.9
 _FOREGROUND = guard("places outside the commonest class", 0.2, "decisions")
 # One number from 0 to 1 may be a regression after all.
 _PROBABILITY = guard("the probability", 0.15)
+# Many users act only on a confident choice. This is a usual change of 0.14 in its probability.
+_CONFIDENCE = guard("the top probabilities", 0.02)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Classes(Task):
             criteria.append(_FOREGROUND)
         if self.centre is not None:
             criteria.append(_PROBABILITY)
+        if self.form == "probabilities":
+            criteria.append(_CONFIDENCE)
         return tuple(criteria)
 
     def decisions(self, y: Array) -> Array:
@@ -111,6 +115,8 @@ class Classes(Task):
             losses.append((losses[0][0], how_many((a != self.background) | (b != self.background))))
         if self.centre is not None:
             losses.append(off_centre(first, second, self.centre))
+        if self.form == "probabilities":
+            losses.append((power(first.max(self.axis) - second.max(self.axis)), a.size))
         return losses
 
     def parts(self, want: Outputs, got: Outputs) -> Array | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from oxq.graph import Array
 from oxq.measure.tasks.clues import Clues, as_rows
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, noise_like, power
+from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, noise_like, off_centre, power
 
 # An error of a tenth of the spread is 20 dB, and one of a fifth is 14.
 _GOOD, _TOLERABLE = 0.01, 0.04
@@ -39,6 +39,8 @@ class Values(Task):
     #: About that, for each channel.
     deviation: Array
     channel_axis: int
+    #: The mean logarithm, if the model ends in an Exp. Its small values then matter as much as its large ones.
+    log_centre: float | None = None
 
     @property
     def reading(self) -> str:
@@ -47,7 +49,8 @@ class Values(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return tuple(Criterion(part.name, _GOOD, _TOLERABLE, "power") for part in self.groups)
+        criteria = [Criterion(part.name, _GOOD, _TOLERABLE, "power") for part in self.groups]
+        return (*criteria, *([] if self.log_centre is None else [guard("the logarithms", _TOLERABLE)]))
 
     @property
     def mixes_scales(self) -> bool:
@@ -61,6 +64,8 @@ class Values(Task):
         for part in self.groups:
             own, off = (as_rows(y, self.axis)[:, part.columns] if has_parts else y for y in (signal, error))
             losses.append((power(off), power(own)))
+        if self.log_centre is not None:
+            losses.append(off_centre(_logarithm(a), _logarithm(b), self.log_centre))
         return losses
 
     def parts(self, want: Outputs, got: Outputs) -> Array | None:
@@ -89,7 +94,7 @@ class Values(Task):
         return len(shape) == y.ndim and all(size in (1, own) for size, own in zip(shape, y.shape, strict=True))
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        losses = np.array(self.losses(want, got))
+        losses = np.array(self.losses(want, got)[: len(self.groups)])
         noise, signal = np.mean(losses / [[part.spread] for part in self.groups], axis=0)
         return float(noise), float(signal)
 
@@ -111,7 +116,11 @@ def as_values(clues: Clues) -> Values:
     fixed = [axis for axis in range(1, samples[0].ndim) if len({y.shape[axis] for y in samples}) == 1]
     centre = _centre(samples, fixed)
     centred = [y - centre for y in samples]
-    channels = [axis for axis in fixed if axis == clues.channel_axis % samples[0].ndim]
+    long_axes = [axis for axis in range(1, samples[0].ndim) if any(y.shape[axis] > 1 for y in samples)]
+    is_one_row = len(long_axes) == 1 and long_axes[0] in fixed and samples[0].shape[long_axes[0]] <= _MOST_COLUMNS
+    channel_axis = long_axes[0] if is_one_row else clues.channel_axis
+    channels = [axis for axis in fixed if axis == channel_axis % samples[0].ndim]
+    log_centre = float(_logarithm(clues.values).mean()) if clues.last_op == "Exp" and clues.values.size else None
     squares = _centre([np.square(y) for y in centred], channels)
     deviation = np.sqrt(np.maximum(squares, np.median(squares) / 4 or 1))  # An idle channel's is no measure.
     for axis in reversed(fixed):
@@ -120,10 +129,14 @@ def as_values(clues: Clues) -> Values:
         table = np.concatenate([as_rows(y, axis) for y in centred])
         if len(groups := _by_size(table, clues.rows(axis))) > 1:
             parts = tuple(_part(_named(columns), columns, table[:, columns], len(samples)) for columns in groups)
-            return Values((clues.name,), axis, length, parts, centre, deviation, clues.channel_axis)
+            return Values((clues.name,), axis, length, parts, centre, deviation, channel_axis, log_centre)
     whole = np.concatenate([y.ravel() for y in centred])
     parts = (_part("the values", slice(None), whole, len(samples)),)
-    return Values((clues.name,), 0, 0, parts, centre, deviation, clues.channel_axis)
+    return Values((clues.name,), 0, 0, parts, centre, deviation, channel_axis, log_centre)
+
+
+def _logarithm(y: Array) -> Array:
+    return np.log(np.abs(y, dtype=np.float64) + np.finfo(np.float32).tiny)
 
 
 def _centre(samples: list[Array], fixed: list[int]) -> Array:
