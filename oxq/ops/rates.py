@@ -43,7 +43,7 @@ _FITTED = {
     "float pool": (0.0703, 0.0883),
     "float copy": (0.135, 0.139),
     "float transpose": (0.166, 0.194),
-    # MatMulNBits, by `benchmarks/language.py rates`.
+    # MatMulNBits, set by hand from timings like those of `benchmarks/language.py rates`.
     "blockwise product": (0.027, 0.011),
     "blockwise sum": (0.19, 0.18),
     # The library's Block kernel, by `benchmarks/blocks.py`.
