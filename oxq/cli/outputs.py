@@ -14,10 +14,8 @@ from oxq.files import check_destination, check_folder, write_atomically
 def usual_output(model: Path) -> Path:
     from oxq.models.exports import export_in
 
-    if not model.is_dir():
-        return model.with_name(f"{model.stem}.int8.onnx")
-    folder = model if model.name not in ("", "..") else model.resolve()
-    return folder.with_name(f"{folder.name}.int8" if export_in(model) else f"{folder.name}.int8.onnx")
+    stem = model.absolute().name if model.is_dir() else model.stem
+    return model.parent / (f"{stem}.int8" if export_in(model) else f"{stem}.int8.onnx")
 
 
 class Outputs:
