@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 from graphs import FIXTURE, SAMPLES
@@ -13,11 +15,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """TensorFlow's objects all live on, so searching them for cycles is wasted."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def brief_timing():
     """No test asserts a speed, so none waits for a precise one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("oxq.measure.timing._TURN_SECONDS", 0.0003)
+        for name in ("_HEAT_SECONDS", "_FINAL_SECONDS"):
+            patch.setattr(import_module("oxq.search.tune"), name, 0.05)
         for module in ("commands.diff", "commands.advice", "commands.setup", "commands.inspect"):
             patch.setattr(f"oxq.{module}._TIMING_SECONDS", 0)
         yield

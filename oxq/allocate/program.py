@@ -82,7 +82,7 @@ class Program:
         row, column, factor = zip(*((i, *term) for i, terms in enumerate(rows) for term in terms.items()), strict=True)
         lowest = [1.0] * len(one_way_each) + [0.0] * len(implied) + [-self._allowance]
         highest = [1.0] * len(one_way_each) + [np.inf] * (len(implied) + 1)
-        return coo_array((factor, (row, column))).tocsc(), lowest, highest
+        return coo_array((factor, np.array([row, column], np.int32))).tocsc(), lowest, highest
 
     def _terms(self, choices: Sequence[Choice], factor: int) -> Mapping[int, int]:
         return {self._columns[choice]: factor for choice in choices}

@@ -91,7 +91,7 @@ def samples(*shape):
 )
 def test_each_block_is_found_once_and_is_integer_throughout(kind, body):
     model, x = exported(body), samples(20, 12, 12, 16)
-    result = oxq.quantize(model, x[:16])
+    result = oxq.quantize(model, x[:16], skip=["floats"])
     (block,) = [block for block in result.report.blocks if block.pattern.endswith(WHOLE)]
     assert block.name == f"{kind}_1"
     assert {node.name for node in model.graph.node if node.op_type == "Conv"} <= set(block.nodes)
