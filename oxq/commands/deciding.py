@@ -90,9 +90,10 @@ def _with_states_held(graph: Graph, setup: Setup) -> Graph:
     if setup.target.whole_graph or source.is_quantized or samples.decoder:
         return graph
     if samples.stream:
-        return hold_states(graph, samples.stream.states, samples)
+        return hold_states(graph, samples.stream.states, samples, setup.target)
     states = matched_states(source, list(source.inputs))
-    return hold_states(graph, states, ()) if len(states) < min(len(source.inputs), len(source.outputs)) else graph
+    has_other_ends = len(states) < min(len(source.inputs), len(source.outputs))
+    return hold_states(graph, states, (), setup.target) if has_other_ends else graph
 
 
 def _provenance(

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from graphs import Sketch, decibels, reasons, session
+from graphs import Sketch, decibels, reasons, session, sqnr
 from onnx import TensorProto
 
 import oxq
@@ -111,3 +111,12 @@ def test_an_input_of_zeros_that_only_fits_an_output_hides_nothing():
     assert (found.verdict, "--input-value prompt=0" in found.notices[-1]) == ("degraded", True)
     report = oxq.quantize(decoder(1.0, alone=True), data, fast=True).report
     assert (report.samples.states, "--state prompt=masks:0" in report.notices[-1]) == ({}, True)
+
+
+def test_a_bounded_state_is_not_clipped_to_what_one_stream_reached():
+    s = Sketch(1, 8)
+    gates = s.Add(s.dense(s.Mul(s.x, 0.2), 8, 16), s.dense(s.input("memory", 1, 16), 16, 16))
+    state = s.Mul(s.Sigmoid(gates), s.Tanh(gates), name="next")
+    model = s.model(s.Identity(s.dense(state, 16, 4), name="y"), state)
+    fresh = [{"x": frame[None], "memory": np.float32(s.rng.uniform(-1, 1, (1, 16)))} for frame in FRAMES[:8]]
+    assert sqnr(model, oxq.quantize(model, FRAMES).model, fresh) > 30

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from oxq.graph import Feed, Graph, Node
-from oxq.ops import WEIGHT_OPS, data_inputs, gate_span
+from oxq.graph.layers import as_layer
+from oxq.ops import WEIGHT_OPS, data_inputs, gate_span, source_of
 from oxq.ops.table import SQUASHES
 from oxq.plan import hold
+from oxq.plan.marking.marks import fix_range
+from oxq.targets import Target
 
 _CARRIED = "it adds to a state, where every call's rounding would build up"
 _GROWING = "it reads a state that keeps growing, which no fixed range can hold"
@@ -17,7 +21,7 @@ _GROWING = "it reads a state that keeps growing, which no fixed range can hold"
 _GROWTH = 1.6
 
 
-def hold_states(graph: Graph, states: Mapping[str, str], frames: Sequence[Feed]) -> Graph:
+def hold_states(graph: Graph, states: Mapping[str, str], frames: Sequence[Feed], target: Target) -> Graph:
     """`frames` is the stream, if there is one."""
     for name, output in states.items():
         path = _carry_path(graph, name, output)
@@ -25,7 +29,19 @@ def hold_states(graph: Graph, states: Mapping[str, str], frames: Sequence[Feed])
             graph = hold(graph, path, _CARRIED)
         if _keeps_growing([float(np.abs(feed[name]).max(initial=0)) for feed in frames]):
             graph = hold(graph, _unbounded_readers(graph, name), _GROWING, stored=True)
+        readers, bound = graph.value_readers(name), _bound(graph, output)
+        if frames and readers and bound < np.inf and all(as_layer(graph, node) and not node.held for node in readers):
+            # Other streams reach other states, and none of those must be clipped.
+            fix_range(graph := graph.copy(), name, (-bound, bound), target)
     return graph
+
+
+def _bound(graph: Graph, tensor: str) -> float:
+    """Give the size that the tensor cannot exceed whatever the inputs, as an LSTM's result cannot exceed 1."""
+    node = graph.producer(source_of(graph, tensor), "Mul", "Sigmoid", "Tanh")
+    if node and node.op == "Mul":
+        return math.prod(_bound(graph, name) for name in node.inputs)
+    return 1.0 if node else math.inf
 
 
 def _is_bounded(node: Node) -> bool:
