@@ -71,6 +71,11 @@ class Speed:
     def is_tie(self) -> bool:
         return self.speedup_interval[0] <= 1 <= self.speedup_interval[1]
 
+    @property
+    def is_known(self) -> bool:
+        """On a busy machine the ends of the interval can be twofold apart, and then the ratio says nothing."""
+        return self.speedup_interval[1] <= 2 * self.speedup_interval[0]
+
 
 @dataclass(frozen=True)
 class FusedRun:

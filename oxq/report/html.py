@@ -27,6 +27,7 @@ def render(facts: QuantizeFacts | DiffFacts) -> str:
     environment.filters |= {"db": _decibels, "short": wording.short, "trial": wording.trial}
     rows = facts.layers.rows if facts.layers else []
     frontier = facts.frontier if isinstance(facts, QuantizeFacts) else []
+    speed = facts.speed if facts.speed and facts.speed.is_known else None
     return environment.get_template("page.html").render(
         facts=facts,
         layers=facts.layers,
@@ -34,7 +35,8 @@ def render(facts: QuantizeFacts | DiffFacts) -> str:
         worst=min(facts.outputs, key=lambda output: output.sqnr_db, default=None),
         summary=[(title, [text for _, text in lines]) for title, lines in groupby(summary(facts), lambda row: row[0])],
         groups=[(block, list(members)) for block, members in groupby(rows, lambda row: row.block)],
-        trade=charts.trade(frontier, facts.speed) if len(frontier) > 1 else None,
+        speed=speed,
+        trade=charts.trade(frontier, speed) if len(frontier) > 1 else None,
         charts=charts,
     )
 

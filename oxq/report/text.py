@@ -45,7 +45,8 @@ def gist(facts: QuantizeFacts | DiffFacts | InspectFacts) -> str:
         parts.append(f"{len(facts.float_nodes)} nodes in float")
     else:
         parts = [wording.verdict(facts), wording.decibels(facts.sqnr_db), wording.size_change(facts.size)]
-        parts += [f"{facts.speed.speedup:.2f}× the speed"] if facts.speed else []
+        if facts.speed and facts.speed.is_known:
+            parts.append(f"{facts.speed.speedup:.2f}× the speed")
     return "; ".join([*parts, *([f"warnings: {len(facts.warnings)}"] if facts.warnings else [])])
 
 

@@ -21,8 +21,6 @@ from oxq.facts.parts import (
 )
 
 _LONGEST_NAME, _MOST_UNSEEN, _MOST_ALIKE = 48, 5, 3
-# An interval whose ends are this many times apart says nothing.
-_WIDEST_SPEEDS = 2
 _QUIET_PATTERNS = ("layout", "relu", "pin")
 
 
@@ -161,17 +159,17 @@ def sample_use(use: SampleUse, *, budgeted: bool) -> str:
 
 def speed_change(speed: Speed, reference: str = "float") -> str:
     threads = "1 thread" if speed.threads == 1 else f"{speed.threads} threads"
-    times = f"{speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms"
+    setting = f"({threads}, batch {speed.batch}, {speed.cpu})"
+    if not speed.is_known:
+        return f"not known: the machine was too busy to time it beside {reference} {setting}"
     low, high = speed.speedup_interval
-    if high > _WIDEST_SPEEDS * low:
-        return f"not known: the machine was too busy to time it ({threads}, batch {speed.batch}, {speed.cpu})"
     tie = ", a tie" if speed.is_tie else ""
     ratio = f"{speed.speedup:.2f}× {reference} ({low:.2f} to {high:.2f}{tie})"
-    return f"{ratio}: {times} ({threads}, batch {speed.batch}, {speed.cpu})"
+    return f"{ratio}: {speed.float_ms:.3g} ms -> {speed.int8_ms:.3g} ms {setting}"
 
 
 def part(summary: PartSummary) -> str:
-    speed = f", {summary.speed.speedup:.2f}× float's speed" if summary.speed else ""
+    speed = f", {summary.speed.speedup:.2f}× float's speed" if summary.speed and summary.speed.is_known else ""
     return f"{summary.file}: {decibels(summary.sqnr_db)}{speed}, {size_change(summary.size)}"
 
 

@@ -23,8 +23,8 @@ def test_quantize_diff_and_inspect(command, tmp_path):
     done = command("quantize", "net.v2.onnx", "--data", SAMPLES, "--fast", "--json", "report.json")
     assert (done.returncode, done.stderr) == (0, "")
     assert len(done.stdout.splitlines()) <= 24
-    for expected in ("Wrote net.v2.int8.onnx", "2 squeeze-excite", "14 of 14", "held-out", "SQNR", "× float"):
-        assert expected in done.stdout
+    for expected in ("Wrote net.v2.int8.onnx", "2 squeeze-excite", "14 of 14", "held-out", "SQNR", "1 thread"):
+        assert expected in " ".join(done.stdout.split())
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["size"]["int8_bytes"] == (tmp_path / "net.v2.int8.onnx").stat().st_size
     speedup, (_, at_most) = report["speed"]["speedup"], report["speed"]["speedup_interval"]

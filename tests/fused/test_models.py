@@ -101,7 +101,8 @@ def test_every_command_runs_it_both_ways(fused):
         fused.report.fused.kernels == diff.fused.kernels == inspection.fused.kernels >= len(fused.model.functions) > 3
     )
     assert diff.fused.sqnr_db == pytest.approx(diff.sqnr_db, abs=0.1)
-    assert all("the same file without it" in str(facts) for facts in (fused.report, diff, inspection))
+    for facts in (fused.report, diff, inspection):
+        assert "the same file without it" in " ".join(str(facts).split())
     plain = oxq.quantize(FIXTURE, np.load(SAMPLES)[:40], fast=True, io="uint8")
     rows = oxq.diff(FIXTURE, plain.model, samples, layers=True).layers.rows
     assert [row.name for row in diff.layers.rows] == [row.name for row in rows]

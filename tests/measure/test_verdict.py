@@ -1,6 +1,7 @@
 """The verdict rests only on real evidence, and its interval covers the truth."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -120,9 +121,22 @@ def test_the_speed_ratio_is_that_of_the_times_and_the_kernels_add_up_to_them():
     report = oxq.quantize(network(0), rows(0, 4), layers=True).report
     speed, (low, high) = report.speed, report.speed.speedup_interval
     assert low < speed.speedup == speed.float_ms / speed.int8_ms < high
-    text, is_withheld = " ".join(str(report).split()), high > 2 * low
-    assert ("too busy" in text, "a tie" in text) == (is_withheld, low <= 1 <= high and not is_withheld)
     assert sum(report.layers.int8_kernel_ms.values()) == pytest.approx(speed.int8_ms)
+
+
+@pytest.mark.parametrize(
+    ("interval", "said"),
+    [
+        ((1.2, 1.3), "1.23× float (1.20 to 1.30)"),
+        ((0.9, 1.3), "1.23× float (0.90 to 1.30, a tie)"),
+        ((0.5, 8.8), "too busy to time it beside float"),
+    ],
+)
+def test_a_speed_that_the_load_made_meaningless_is_shown_nowhere(fixture_result, interval, said):
+    speed = replace(fixture_result.report.speed, speedup=1.23, speedup_interval=interval)
+    report = replace(fixture_result.report, speed=speed)
+    assert said in " ".join(str(report).split())
+    assert {"1.23×" in text for text in (str(report), repr(report), report.to_html())} == {"busy" not in said}
 
 
 def test_kernel_counts_include_recurrent_layers_and_tell_products_apart():
