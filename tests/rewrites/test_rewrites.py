@@ -197,7 +197,9 @@ def test_a_resize_rounds_to_nearest(size, scales, settings, applies):
     x = s.Resize(s.conv(s.x, 8, 8), "", [1.0, 1.0, *scales], **settings)
     model, feeds = s.model(s.Conv(x, np.full((16, 8, 1, 1), 1 / 8), np.full(16, 0.1))), s.feeds(40)
     errors = np.array(collect(oxq.quantize(model, feeds, fast=True).model, feeds)) - collect(model, feeds)
-    assert abs(errors.mean()) < 0.2 * errors.std()
+    # A quarter of the blends are ties, which a scale's last bit may tip one way. Rounding down loses 3/8 of a step.
+    step = np.ptp(collect(s.model(x), feeds)) / 255
+    assert abs(errors.mean()) < step / 8
 
 
 @pytest.mark.parametrize("size", [(5, 7), ("H", "W")])
