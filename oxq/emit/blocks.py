@@ -13,17 +13,27 @@ from oxq.fused import DOMAIN
 from oxq.graph import Builder, Graph, Node, TensorType, rewrite
 from oxq.graph.layers import Layer
 from oxq.patterns.fused_blocks import FusedBlock, find_fused_blocks
+from oxq.plan import Plan
 from oxq.rewrites.normalize.transposes import merge_transposes, sink_transpose
 
 
-def fuse_blocks(writer: Writer) -> list[FusedCall]:
-    """Replace each block by a call."""
-    graph = writer.plan.graph
-    blocks = find_fused_blocks(graph, {node for node in graph.nodes if node.spec.fused})
-    calls = [_call(writer, block) for block in blocks]
+def fuse_blocks(writer: Writer, *, fused_ops: bool) -> list[FusedCall]:
+    """Replace each block by a call. A model that computes in float has no other fused ops, so it gets blocks too."""
+    plan = writer.plan
+    nodes = {node for node in plan.graph.nodes if node.spec.fused}
+    if fused_ops and not nodes and not plan.placement.integer_layers:
+        nodes = {node for node in plan.graph.nodes if _is_plain_float(plan, node)}
+    calls = [_call(writer, block) for block in find_fused_blocks(plan.graph, nodes)]
     if calls:
         rewrite(writer.graph, [_cancel_transposes])
     return calls
+
+
+def _is_plain_float(plan: Plan, node: Node) -> bool:
+    """Whether the node computes in float, on constants that are float32 or signed 8-bit weights."""
+    if weights := plan.weights.get(node.output):
+        return weights.zero_points is None
+    return node in plan.placement.reasons and node not in plan.placement.stored and node.spec.weight_bits != 16
 
 
 def _call(writer: Writer, block: FusedBlock) -> FusedCall:

@@ -42,7 +42,7 @@ class Exporter:
         """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
         writer = write(plan)
         drop_reshapes(writer)
-        calls = fuse_blocks(writer)
+        calls = fuse_blocks(writer, fused_ops=self.fused_ops)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         lineages = {} if stamp is None else _lineages(writer, codings)
         calls += fuse(writer) if self.fused_ops else []

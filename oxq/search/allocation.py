@@ -47,7 +47,7 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
     float_time = calibration.source_costs.of_source() if job.target.on_cpu_kernels else None
     if placement.run_time_layers:  # They were asked for, or are a decoder's, so no point is dropped for its speed.
         return replace(frontier(problem, None), float_time=float_time)
-    return frontier(problem, None if job.fused_ops else float_time)
+    return frontier(problem, float_time)
 
 
 def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]:

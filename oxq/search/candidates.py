@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from oxq.allocate import Frontier, Point
-from oxq.config import Config, steps_of, uses_library
+from oxq.config import Config, steps_of
 from oxq.data.split import Split
 from oxq.facts.parts import FrontierPoint
 from oxq.fit import fit
@@ -101,9 +101,7 @@ def candidates_for(
         steps = frozenset()  # Made-up tokens say nothing about the weights.
     must_rank = limits.has_limits(config) or config.tune or config.point is not None
     calls = evaluator.inside(samples.calibration, graph)
-    job = Job(
-        calls, evaluator.target, evaluator.judge.tasks, faulty, uses_library(config), config.fused_blocks, calls.decoder
-    )
+    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, config.fused_blocks, calls.decoder)
     plain = calibrated(graph, job, steps, traced=must_rank)
     if steps:
         if plain.placement.run_time_layers and not plain.placement.integer:  # There are no ranges to compare.

@@ -37,8 +37,6 @@ class Job:
     tasks: Sequence[Task]
     #: The names of the rewrites to leave out.
     without: frozenset[str] = frozenset()
-    #: Whether the library of fused ops will run the result, which the cost model does not know.
-    fused_ops: bool = False
     fused_blocks: bool = False
     decoder: Decoder | None = None
 

@@ -5,7 +5,7 @@ from importlib import import_module
 import numpy as np
 import onnx
 import pytest
-from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels
+from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels, reasons
 
 import oxq
 
@@ -48,6 +48,19 @@ def check(model, feeds, tmp_path, **options):
     found = {op: own[op] for op in ("Table", "Gate", "SelfGate", "Blend") if own[op]}
     assert not found or fused.report.fused.kernels == sum(found.values())
     return found
+
+
+@pytest.mark.parametrize("options", [{}, {"io": "uint8"}], ids=["floats", "codes"])
+def test_a_model_that_int8_would_slow_down_stays_in_float_and_gets_blocks(options):
+    s = Sketch(1, 24, 96, 96)
+    x = s.x
+    for _ in range(4):
+        x = s.swish(s.Conv(x, s.filters(24, 1, 5, 5), group=24, pads=[2] * 4))
+    model, feeds = s.model(x), s.feeds(8)
+    plain, fused = (oxq.quantize(model, feeds, fused_ops=wanted, **options) for wanted in (False, True))
+    assert "float is as fast or faster" in reasons(plain.report)
+    assert kernels(fused.model, fused=True)["Block"] == fused.report.fused.blocks == 4
+    assert fused.report.fused.sqnr_db == pytest.approx(plain.report.sqnr_db, abs=0.1)
 
 
 @pytest.mark.parametrize("size", [(17, 19), ("H", "W")], ids=["fixed", "free"])
