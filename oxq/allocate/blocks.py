@@ -47,11 +47,14 @@ def _worth_their_time(placement: Placement, costs: CostModel, blocks: list[list[
         return []
     graph = placement.graph
     heads = {node: node for node in graph.nodes if node in placement.integer}
+    # A network with depthwise layers loses the most to fixed scales, so its blocks get the benefit of the doubt.
+    is_mobile = any(layer.is_depthwise for node in graph.nodes if (layer := as_layer(graph, node)))
+    leeway = USUAL_ERROR if is_mobile else 0
     times: dict[Choice, float] = {}
     for nodes in blocks:
         heads |= dict.fromkeys(nodes, nodes[0])
         fused = sum(min(_time(costs, [costs.in_block(n, integer=each)]) for each in (True, False)) for n in nodes)
-        times[nodes[0], FLOAT] = (1 - USUAL_ERROR) * fused
+        times[nodes[0], FLOAT] = (1 - leeway) * fused
         stock = [costs.in_integers(node) if node in placement.integer else costs.in_float(node) for node in nodes]
         times[nodes[0], STATIC] = _time(costs, stock)
     for node in dict.fromkeys(heads.values()):
