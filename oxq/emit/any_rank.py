@@ -7,29 +7,46 @@ from __future__ import annotations
 
 from oxq.emit.writer import Writer
 from oxq.graph import Graph, Node
+from oxq.graph.operands import with_constant
+from oxq.ops import source_of
 
 
 def drop_reshapes(writer: Writer) -> None:
-    graph, plan = writer.graph, writer.plan
-    for node in plan.graph.nodes:
-        if node.op != "Gemm" or not node.spec.smoothed or not (node.spec.dynamic or node.spec.block_size):
+    graph, planned = writer.graph, writer.plan.graph
+    for rows in (node.output for node in planned.nodes if node.op == "Reshape"):
+        layers = _readers_past_gains(planned, rows)
+        sources = {_unflattened_input(planned, rows, layer) for layer in layers}
+        if len(sources) != 1 or not (x := sources.pop()):
             continue
-        before, after = graph.producer(node.inputs[0], "Reshape"), graph.sole_reader(node.output, "Reshape")
-        if not before or not after or not _restores_shape(plan.graph, before.inputs[0], after, node):
-            continue
-        graph.redirect(before.output, before.inputs[0], graph.between({before.output}, [node.output]))
-        last = graph.producer(node.output)
-        assert last is not None
-        graph.update(last, outputs=after.outputs)
+        graph.redirect(rows, x, graph.readers(rows))
+        for layer in layers:
+            (restoring,), last = graph.readers(layer.output), graph.producer(layer.output)
+            assert last is not None
+            graph.update(last, outputs=restoring.outputs)
 
 
-def _restores_shape(graph: Graph, x: str, after: Node, layer: Node) -> bool:
-    """Whether the Reshape after the layer gives its result the leading axes of `x`."""
-    outputs = len(graph.constants[layer.inputs[1]])
-    joined = graph.producer(after.inputs[1], "Concat")
+def _readers_past_gains(graph: Graph, tensor: str) -> list[Node]:
+    """Look past whatever scales or shifts each channel, since that works at any rank."""
+    found = []
+    for node in graph.readers(tensor):
+        operands = with_constant(graph, node, "Mul") or with_constant(graph, node, "Add")
+        by_channel = operands and operands[1].shape[:-1] in ((), (1,)) and not graph.is_exposed(node.output)
+        found += _readers_past_gains(graph, node.output) if by_channel else [node]
+    return found
+
+
+def _unflattened_input(graph: Graph, rows: str, layer: Node) -> str:
+    """Give the tensor that `rows` flattens, if the layer's result only goes back to that tensor's leading axes."""
+    if layer.op != "Gemm" or not (layer.spec.dynamic or layer.spec.block_size) or graph.is_exposed(rows):
+        return ""
+    restoring = graph.sole_reader(layer.output, "Reshape")
+    joined = graph.producer(restoring.inputs[1], "Concat") if restoring else None
     leading = graph.producer(joined.inputs[0], "Slice") if joined else None
     shape = graph.producer(leading.inputs[0], "Shape") if leading else None
-    if not (joined and leading and shape) or shape.inputs[0] != x or shape.attrs:
-        return False
+    if not (joined and leading and shape) or shape.attrs:
+        return ""
+    x, outputs = shape.inputs[0], len(graph.constants[layer.inputs[1]])
     settings = [graph.constants.get(name) for name in (*leading.inputs[1:], *joined.inputs[1:])]
-    return [None if each is None else each.tolist() for each in settings] == [[0], [-1], [outputs]]
+    restores = [None if each is None else each.tolist() for each in settings] == [[0], [-1], [outputs]]
+    has_same_values = source_of(graph, x, ("Reshape",)) == source_of(graph, rows, ("Reshape",))
+    return x if restores and has_same_values and graph.rank(x) != 1 else ""

@@ -33,7 +33,7 @@ def folded(model: onnx.ModelProto) -> onnx.ModelProto:
     """Each round can settle more shapes, and those more constants and conditions."""
     while True:
         graph = typed_graph(model)
-        shapes = {node.output: dims for node in graph.nodes if (dims := _static_shape(graph, node)) is not None}
+        shapes = {node.output: dims for node in graph.nodes if (dims := _fixed_sizes(graph, node)) is not None}
         wanted = {name for node in _foldable(graph, shapes, bulky=False) for name in node.outputs}
         branches = {node.output for node in graph.nodes if _is_settled_if(graph, node)}
         if not (shapes or wanted or branches):
@@ -105,11 +105,19 @@ def _is_settled_if(graph: Graph, node: Node) -> bool:
     return all(graph.type(name).dtype is not None for name in node.outputs)
 
 
-def _static_shape(graph: Graph, node: Node) -> Array | None:
-    if node.op != "Shape" or (shape := graph.shape(node.inputs[0])) is None:
+def _fixed_sizes(graph: Graph, node: Node) -> Array | None:
+    """Give the result of a Shape, or of a Gather from one, if the graph fixes every size in it."""
+    asked = graph.producer(node.inputs[0]) if node.op == "Gather" else node
+    if not asked or asked.op != "Shape" or (shape := graph.shape(asked.inputs[0])) is None:
         return None
-    dims = shape[node.attrs.get("start") : node.attrs.get("end")]
-    return np.array(dims, np.int64) if all(isinstance(dim, int) for dim in dims) else None
+    dims = shape[asked.attrs.get("start") : asked.attrs.get("end")]
+    sizes = np.array([dim if isinstance(dim, int) else -1 for dim in dims], np.int64)
+    if node.op == "Gather":
+        axes = graph.constants.get(node.inputs[1])
+        if axes is None or not np.isin(axes, range(-len(sizes), len(sizes))).all():
+            return None
+        sizes = np.asarray(sizes[axes])
+    return sizes if (sizes >= 0).all() else None
 
 
 def _foldable(graph: Graph, shapes: Mapping[str, Array], *, bulky: bool) -> list[Node]:
