@@ -129,9 +129,15 @@ class Session:
             return next(in_parallel(self.run_here, [feed]))
         return self.run_here(feed)
 
-    def run_here(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+    def empty_pool(self, feed: Mapping[str, Any]) -> None:
+        """Give back the memory that is kept between calls. onnxruntime does that only at the end of one."""
+        options = ort.RunOptions()
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        self.run_here(feed, options)
+
+    def run_here(self, feed: Mapping[str, Any], options: ort.RunOptions | None = None) -> dict[str, Any]:
         try:
-            values = self._session.run(self.outputs, feed, getattr(_worker, "options", None))
+            values = self._session.run(self.outputs, feed, options or getattr(_worker, "options", None))
             return dict(zip(self.outputs, values, strict=True))
         except Exception as error:
             _check_memory(error)

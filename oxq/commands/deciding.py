@@ -49,6 +49,7 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
         graph, codings = with_integer_inputs(graph, samples.calibration, pixels_of(config))
     export = Exporter(setup.source.proto, config.io, codings, _float_outputs(setup))
     evaluator = Evaluator(setup.judge, export, setup.target)
+    evaluator.make_room(samples.calibration[0])
     marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.calibration, graph)[0], faulty)
     if earlier and (lacking := set(earlier.provenance.options.get("patterns", ())) - set(marked.patterns)):
         raise OxqError(

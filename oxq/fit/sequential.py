@@ -30,7 +30,6 @@ _CARRIED_BYTES, _MOST_CARRIED = 330 << 20, 256
 _LEAST_POSITIONS, _POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 4096, 8, 12 << 20
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
-_TRIM_EVERY = 3
 # No position counts as more than this many times as loud as the median one.
 _LOUDEST = 4
 
@@ -61,8 +60,7 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
     rough_calls = [dict(feed) for feed in exact_calls]
     weights = dict(plan.weights)
     for index, layer in enumerate(track(layers, "Fitting weights", len(layers))):
-        if index % _TRIM_EVERY == 0:
-            return_freed_memory()
+        return_freed_memory()
         _advance(graph, exact_stretches[index], exact_calls, target)
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
@@ -80,6 +78,8 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
             weights[output] = _corrected(layer, weights[output], inputs, response_of(graph, layer, seen[output]))
         replace_weights(writer, layer.node, weights[output])
         del inputs
+    del exact_calls, rough_calls
+    return_freed_memory()
     return replace(plan, weights=weights)
 
 

@@ -9,7 +9,7 @@ import onnx
 
 from oxq.data.samples import Samples
 from oxq.emit.export import Exporter
-from oxq.graph import Array, Graph
+from oxq.graph import Array, Feed, Graph
 from oxq.graph.integer_io import encoded, read_codings
 from oxq.measure.divergence import load_on
 from oxq.measure.fused import has_fused_ops, library_fault
@@ -19,6 +19,7 @@ from oxq.models.optional_inputs import defaults_in
 from oxq.models.runnable import Executable, Runnable
 from oxq.plan import Plan
 from oxq.rewrites.integer_inputs import as_pinned
+from oxq.runtime import return_freed_memory
 from oxq.targets import Target
 
 
@@ -46,4 +47,12 @@ class Evaluator:
 
     def errors(self, plan: Plan, samples: Samples) -> Array:
         """Each call's share of the error, by the smooth stand-in for each task's decisions."""
-        return stand_in_errors(self.judge.tasks, self.judge.reference, self.load(self.export(plan)), samples)
+        return_freed_memory()
+        errors = stand_in_errors(self.judge.tasks, self.judge.reference, self.load(self.export(plan)), samples)
+        self.make_room(samples[0])
+        return errors
+
+    def make_room(self, feed: Feed) -> None:
+        """The float model is idle through calibration and fitting, which need the memory that it holds."""
+        if isinstance(reference := self.judge.reference, Runnable):
+            reference.session.empty_pool(reference.encode(feed))

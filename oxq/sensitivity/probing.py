@@ -86,6 +86,8 @@ class _Prober(Generic[Found]):
     def run(self, work: tuple[Feed, np.random.Generator]) -> dict[str, Found]:
         call, rng = work
         live, found = call | self._forward.run(call), {}
+        if self.is_large:
+            return_freed_memory()
         if any(live[name].shape != shape for name, shape in self._shapes.items()):
             return {}
         probes = _probes(self._signals, live, list(self._probes), rng)
