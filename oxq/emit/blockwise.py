@@ -26,12 +26,22 @@ def blockwise_constants(codes: Array, scales: Array, zero_points: Array | None) 
 
 
 def blockwise_product(
-    x: str, weights: Sequence[str], block_size: int, bias: str, out: str, fresh: Callable[[str], str]
+    x: str,
+    weights: Sequence[str],
+    block_size: int,
+    bias: str,
+    out: str,
+    readers: Sequence[str],
+    fresh: Callable[[str], str],
 ) -> list[onnx.NodeProto]:
-    """`weights` names the codes, the scales, and any zero points."""
-    values, product = fresh(f"{out}/weights"), fresh(f"{out}/product") if bias else out
-    return [
-        helper.make_node("DequantizeLinear", weights, [values], axis=0, block_size=block_size),
-        helper.make_node("MatMul", [x, values], [product]),
-        *([helper.make_node("Add", [product, bias], [out])] if bias else []),
-    ]
+    """`weights` names the codes, the scales, and any zero points. `readers` are the ops that read the result."""
+    values = fresh(f"{out}/weights")
+    steps = [("MatMul", [values]), *([("Add", [bias])] if bias else [])]
+    if list(readers) in (["Relu"], ["Clip"]):
+        steps.append(("Sum", []))  # onnxruntime fuses no product that only these read, so a copy comes between.
+    nodes = [helper.make_node("DequantizeLinear", weights, [values], axis=0, block_size=block_size)]
+    for op, operands in steps:
+        result = out if op == steps[-1][0] else fresh(f"{out}/{op}")
+        nodes.append(helper.make_node(op, [x, *operands], [result]))
+        x = result
+    return nodes

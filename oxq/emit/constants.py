@@ -73,12 +73,20 @@ def _multiply_in_integers(
                 # onnxruntime fuses only weights of the body's own, which it makes by folding these at load.
                 own = [writer.graph.fresh(f"{name}/own") for name in written[key]]
                 steps = [helper.make_node("Transpose", [a], [b]) for a, b in zip(written[key], own, strict=True)]
-                steps += blockwise_product(x, own, block_size, bias, out, writer.graph.fresh)
+                steps += blockwise_product(x, own, block_size, bias, out, _reading_ops(body, out), writer.graph.fresh)
             else:
                 steps = dynamic_product(x, written[key][0], written[key][1], bias, out, writer.graph.fresh)
             del body.node[index]
             for step in reversed(steps):
                 body.node.insert(index, step)
+
+
+def _reading_ops(body: onnx.GraphProto, tensor: str) -> list[str]:
+    """Look past an Add, which onnxruntime may merge into the product as its bias."""
+    readers = [node for node in body.node if tensor in node.input]
+    if [node.op_type for node in readers] == ["Add"]:
+        readers = [node for node in body.node if readers[0].output[0] in node.input]
+    return [node.op_type for node in readers]
 
 
 def _product_constants(writer: Writer, matrix: Array, spec: Spec) -> Sequence[Array]:

@@ -10,6 +10,7 @@ from oxq.emit.blockwise import blockwise_constants, blockwise_product
 from oxq.emit.dynamic import dynamic_product
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Node
+from oxq.ops import final_readers
 from oxq.plan import Weights
 
 
@@ -119,7 +120,8 @@ def _write_integer_product(writer: Writer, build: Builder, node: Node, names: di
     bias = names["bias"] if writer.plan.weights[node.output].bias.any() else ""
     if node.spec.block_size:
         weights = [names[key] for key in ("codes", "scales", "zeros") if key in names]
-        steps = blockwise_product(x, weights, node.spec.block_size, bias, node.output, fresh)
+        readers = [reader.op for reader in final_readers(writer.plan.graph, node.output, ("Reshape",))]
+        steps = blockwise_product(x, weights, node.spec.block_size, bias, node.output, readers, fresh)
     else:
         steps = dynamic_product(x, names["codes"], names["scales"], bias, node.output, fresh)
     for step in steps:

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
-from graphs import decibels, kernels
+from graphs import Sketch, decibels, kernels, sqnr
 from language_models import VOCABULARY, WIDTH, decoder, encoder, generated_logits, texts, write_tokenizer
+from onnx import helper
 from scipy.special import log_softmax
 
 import oxq
@@ -97,6 +98,41 @@ def test_a_plan_replays_and_refits(bits, source, results, tmp_path):
 def test_a_budget_takes_four_bits_to_eight(source, results):
     least = results[4].report.sqnr_db + 5
     assert closeness(source, oxq.quantize(source, texts(32), weight_bits=4, min_sqnr=least).model) > least - 1
+
+
+@pytest.mark.parametrize("rows", [("N", "T"), (1, 5), (3,)], ids=["free", "fixed", "flat"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_blockwise_product_fuses_whatever_reads_it(rows, nested):
+    s = Sketch(*rows, 64)
+    x = s.x
+    for reader in (
+        s.Relu,
+        lambda y: s.Relu(s.Add(y, s.normal(64, spread=0.1))),
+        lambda y: s.Clip(y, -1.0, 1.0),
+        lambda y: s.Div(y, 2.0),
+        s.Tanh,
+    ):
+        x = reader(s.MatMul(x, s.filters(64, 64)))
+    model = in_a_branch(s.model(x)) if nested else s.model(x)
+    result, feeds = oxq.quantize(model, weight_bits=8), s.feeds(2)
+    assert result.report.kernels.integer == result.report.kernels.total == (10 if nested else 5)
+    assert sqnr(model, result.model, feeds) > 30
+
+
+def in_a_branch(model):
+    """The same nodes in both branches of an If, whose condition depends on the input."""
+    graph = model.graph
+    body = helper.make_graph(graph.node, "body", [], graph.output)
+    del graph.node[:]
+    graph.output[0].name = "chosen"
+    graph.node.extend(
+        [
+            helper.make_node("ReduceSum", ["x"], ["sum"], keepdims=0),
+            helper.make_node("Cast", ["sum"], ["condition"], to=onnx.TensorProto.BOOL),
+            helper.make_node("If", ["condition"], ["chosen"], then_branch=body, else_branch=body),
+        ]
+    )
+    return model
 
 
 def test_any_model_can_have_blockwise_weights_without_data():
