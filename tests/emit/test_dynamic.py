@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from graphs import Sketch, optimized, quantized, sqnr
+from graphs import Sketch, kernels, optimized, quantized, sqnr
 
 import oxq
 from oxq.graph.protos import all_nodes
@@ -84,3 +84,16 @@ def test_a_layer_of_tokens_that_needs_more_than_8_bits_keeps_16(tmp_path):
     assert halves == [[64, 64]] and sqnr(model, result.model, s.feeds(4)) > 28
     result.save_plan(tmp_path / "plan.json")
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
+
+
+def test_dynamic_layers_read_their_tokens_with_no_reshapes_around_them():
+    """The second reads heads that a Reshape has joined, as the end of an attention does."""
+    s = Sketch("N", "T", 32)
+    heads = s.Softplus(s.Reshape(s.dense(s.Softplus(s.Softplus(s.x)), 32, 32), [0, 0, 4, 8]))
+    model = s.model(s.dense(s.Reshape(s.Softplus(heads), [0, 0, 32]), 32, 32))
+    feeds = [{"x": np.float32(s.normal(1, 16, 32, spread=size))} for size in np.geomspace(1, 4, 40)]
+    result = oxq.quantize(model, feeds, layers=True)
+    found = kernels(result.model)
+    assert (found["DynamicQuantizeMatMul"], found["Reshape"], found["Shape"]) == (2, 2, 0)
+    assert sqnr(model, result.model, [{"x": np.float32(s.normal(3, 5, 32))}]) > 30
+    assert min(row.sqnr_db for row in result.report.layers.rows) > 25

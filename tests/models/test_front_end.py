@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 import pytest
-from graphs import Sketch, assert_integer, graph_of, quantized, run, sqnr
+from graphs import Sketch, assert_integer, graph_of, kernels, quantized, run, sqnr
 from onnx import TensorProto, helper, numpy_helper
 
 import oxq
@@ -124,3 +124,13 @@ def test_a_round_trip_keeps_odd_attributes_and_stores_a_shared_weight_once():
     result = edited(model)
     assert list(result.graph.node[-1].attribute) == odd
     assert [tensor.name for graph in all_graphs(result.graph) for tensor in graph.initializer].count(weights) == 1
+
+
+@pytest.mark.parametrize(("axis", "lookups"), [(-1, 0), (1, 0), (0, 1)])
+def test_a_size_that_the_graph_fixes_is_not_looked_up_on_each_call(axis, lookups):
+    s = Sketch("N", 16)
+    size = s.Cast(s.Gather(s.Shape(s.x), np.array(axis)), to=onnx.TensorProto.FLOAT)
+    model = s.model(s.Div(s.dense(s.x, 16, 8), s.Sqrt(size)))
+    result = oxq.quantize(model, s.feeds(8), fast=True).model
+    assert kernels(result)["Shape"] == lookups
+    assert sqnr(model, result, [{"x": np.tile(s.feeds(1)[0]["x"], (5, 1))}]) > 30
