@@ -57,7 +57,11 @@ class Candidates:
             node: usual if default.assignment.get(node) is way else reason or "the point that was asked for has it so"
             for node, way in point.assignment.items()
         }
-        return build(calibration, point.assignment, reasons | dict(calibration.placement.reasons))
+        placement, known = calibration.placement, dict(calibration.placement.reasons)
+        for node in placement.dynamic | placement.blockwise:
+            if node in point.assignment and not point.assignment[node].multiplies_in_integers:
+                del known[node]  # That says how it multiplies in integers.
+        return build(calibration, point.assignment, reasons | known)
 
     def errors(self, point: Point) -> Array:
         """Measure a point's error on each validation call."""

@@ -100,6 +100,12 @@ def test_a_budget_takes_four_bits_to_eight(source, results):
     assert closeness(source, oxq.quantize(source, texts(32), weight_bits=4, min_sqnr=least).model) > least - 1
 
 
+def test_a_layer_that_leaves_its_blocks_is_not_said_to_multiply_in_integers(source, results):
+    report = oxq.quantize(source, texts(64), point=len(results[None].report.frontier) - 1).report
+    reasons = {node.reason for node in report.float_nodes if node.op == "Gemm"}
+    assert reasons and not any("in integers" in reason for reason in reasons)
+
+
 @pytest.mark.parametrize("rows", [("N", "T"), (1, 5), (3,)], ids=["free", "fixed", "flat"])
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_blockwise_product_fuses_whatever_reads_it(rows, nested):
