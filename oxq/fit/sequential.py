@@ -60,12 +60,12 @@ def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> 
     rough_calls = [dict(feed) for feed in exact_calls]
     weights = dict(plan.weights)
     for index, layer in enumerate(track(layers, "Fitting weights", len(layers))):
-        return_freed_memory()
         _advance(graph, exact_stretches[index], exact_calls, target)
         _advance(writer.graph, rough_stretches[index], rough_calls, target)
         pairs = [(exact[layer.x], rough[names[index]]) for exact, rough in zip(exact_calls, rough_calls, strict=True)]
         inputs = _sample(layer, pairs, None if names[index] == layer.x else plan.grids[layer.x])
         del pairs
+        return_freed_memory()
         if inputs is None:
             continue
         output = layer.node.output
