@@ -93,3 +93,13 @@ def test_a_domain_that_is_imported_twice():
     model = s.model(s.Unsqueeze(s.dense(s.x, 8, 4), axes=[1]))
     model.opset_import.append(helper.make_opsetid("", 12))
     assert_integer(oxq.quantize(model, s.feeds(4)))
+
+
+@pytest.mark.parametrize(("axis", "is_flattened"), [(2, False), (1, True)])
+def test_an_old_softmax_is_flattened_only_where_it_spans_several_axes(axis, is_flattened):
+    s = Sketch(1, 8, 4, 4, opset=11)
+    # A computed shape hides the rank from the converter.
+    shape = s.Concat(s.Gather(s.Shape(s.x), [0]), [-1, 2], axis=0)
+    scores = s.Concat(*(s.Reshape(s.conv(s.x, 8, 4), shape) for _ in range(2)), axis=1)
+    result = quantized(s, s.Softmax(scores, axis=axis), fast=True)
+    assert ("Flatten" in kernels(result.model)) == is_flattened

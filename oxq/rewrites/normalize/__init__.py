@@ -39,6 +39,7 @@ _SPELLING = (
     upsampling.repeat_as_resize,
     upsampling.merge_repeats,
     reshapes.fix_computed_shape,
+    reshapes.unflatten_softmax,
     reshapes.merge_reshapes,
     transposes.merge_transposes,
     transposes.unit_transpose_as_reshape,

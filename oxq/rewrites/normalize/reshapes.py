@@ -31,3 +31,16 @@ def merge_reshapes(graph: Graph, node: Node) -> bool:
         return False
     Builder(graph, node, before).op("Reshape", before.inputs[0], target, out=node.output)
     return True
+
+
+def unflatten_softmax(graph: Graph, node: Node) -> bool:
+    """onnx's converter flattens an old Softmax even where it is on the last axis, and it then runs half as fast."""
+    softmax = graph.producer(node.inputs[0], "Softmax", "LogSoftmax") if node.op == "Reshape" else None
+    flatten = graph.producer(softmax.inputs[0], "Flatten") if softmax else None
+    if not softmax or not flatten or softmax.attrs.get("axis", -1) not in (-1, 1):
+        return False
+    x, target = flatten.inputs[0], fixed_target(graph, node.output)
+    if not target or target != fixed_target(graph, x) or flatten.attrs.get("axis", 1) not in (-1, len(target) - 1):
+        return False
+    Builder(graph, softmax, flatten, node).op(softmax.op, x, axis=-1, out=node.output)
+    return True
