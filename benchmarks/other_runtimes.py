@@ -10,7 +10,6 @@ import contextlib
 import logging
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -66,11 +65,9 @@ class OnLiteRt:
 def contestants(folder, model, feeds):
     name, saved = folder.name, folder / "model.keras"
     yield "onnxruntime, float", Runnable(model, name)
-    yield "onnxruntime, oxq", Runnable((result := oxq.quantize(model, feeds)).model, name)
-    with tempfile.TemporaryDirectory() as scratch:
-        result.save_plan(plan := Path(scratch, "plan.json"))
-        fused = oxq.quantize(model, plan=plan, fused_ops=True).model
-    yield "onnxruntime, oxq --fused-ops", Runnable(fused, name, fused=True)
+    yield "onnxruntime, oxq", Runnable(oxq.quantize(model, feeds).model, name)
+    blocks = oxq.quantize(model, feeds, fused_blocks=True).model
+    yield "onnxruntime, oxq --fused-blocks", Runnable(blocks, name, fused=True)
     yield "OpenVINO, float", Compiled(model, name, threads=1)
     yield "OpenVINO, oxq", Compiled(oxq.quantize(model, feeds, target="openvino").model, name, threads=1)
     yield "OpenVINO, NNCF", Compiled(by_nncf(model, feeds), name, threads=1)
