@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from oxq.graph import Array
+from oxq.ops import CLAMPS
 
 _UINT4 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.UINT4)
 
@@ -37,7 +38,7 @@ def blockwise_product(
     """`weights` names the codes, the scales, and any zero points. `readers` are the ops that read the result."""
     values = fresh(f"{out}/weights")
     steps = [("MatMul", [values]), *([("Add", [bias])] if bias else [])]
-    if list(readers) in (["Relu"], ["Clip"]):
+    if len(readers) == 1 and readers[0] in CLAMPS:
         steps.append(("Sum", []))  # onnxruntime fuses no product that only these read, so a copy comes between.
     nodes = [helper.make_node("DequantizeLinear", weights, [values], axis=0, block_size=block_size)]
     for op, operands in steps:

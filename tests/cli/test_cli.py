@@ -27,7 +27,8 @@ def test_quantize_diff_and_inspect(command, tmp_path):
         assert expected in " ".join(done.stdout.split())
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["size"]["int8_bytes"] == (tmp_path / "net.v2.int8.onnx").stat().st_size
-    speedup, (_, at_most) = report["speed"]["speedup"], report["speed"]["speedup_interval"]
+    speedup, (at_least, at_most) = report["speed"]["speedup"], report["speed"]["speedup_interval"]
+    assert ("× float" in done.stdout) == (at_most <= 2 * at_least)
     assert ("slower than float" in done.stdout) == (speedup < 0.97 and at_most < 1)
 
     done = command("diff", "net.v2.onnx", "net.v2.int8.onnx", "--data", SAMPLES, "--labels", LABELS, "--json", "-")
