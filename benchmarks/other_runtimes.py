@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 
 import oxq
-from oxq.measure.fidelity import Comparison
+from oxq.measure.sqnr import Comparison
 from oxq.measure.timing import cpu_name, race, speedups
 from oxq.models.runnable import Runnable
 from oxq.targets.openvino import Compiled

@@ -21,8 +21,8 @@ import psutil
 from matplotlib.figure import Figure
 
 import oxq
-from oxq.measure.fused import has_fused_ops
 from oxq.measure.timing import cpu_name, race, speedups
+from oxq.measure.verdict.with_library import has_fused_ops
 from oxq.models.runnable import Runnable
 
 HERE = Path(__file__).resolve().parent

@@ -1,9 +1,8 @@
-"""Read a text file, write a file whole or not at all, and keep other libraries' logs out of ours."""
+"""Write a file whole or not at all, and keep other libraries' logs out of ours."""
 
 from __future__ import annotations
 
 import errno
-import math
 import os
 import secrets
 import shutil
@@ -11,25 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from oxq.errors import OxqError
 
-# The first that fits is taken, unless a byte-order mark says otherwise.
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]
 _OWN_SUFFIXES = (".onnx", ".json", ".html", ".data")
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    """Read it as UTF-8, or in another encoding that Windows saves."""
-    try:
-        readings = from_bytes(Path(path).read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
-    except OSError as error:
-        raise OxqError(f"Cannot read {path}: {error.strerror}.") from error
-    found = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if found is None or "\0" in str(found):
-        raise OxqError(f"Expected text, but {path} is in another format or encoding. Save it as UTF-8.")
-    return str(found)
 
 
 def check_destination(path: str | os.PathLike[str], protected: Iterable[Path]) -> None:

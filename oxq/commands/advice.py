@@ -18,8 +18,8 @@ from oxq.facts.commands import ComparisonFacts
 from oxq.facts.layers import Culprit, Layers, Trial
 from oxq.facts.parts import Speed
 from oxq.graph.protos import metadata
-from oxq.measure.fidelity import decibels
-from oxq.measure.running import stand_in_errors
+from oxq.measure.sqnr import decibels
+from oxq.measure.tasks.outputs import stand_in_errors
 from oxq.models.runnable import Runnable
 from oxq.models.source import Source
 from oxq.targets import Target
@@ -44,7 +44,7 @@ def with_layers(facts: Compared, setup: Setup, quantized: Source, samples: Sampl
 def _traced(
     setup: Setup, quantized: Source, samples: Samples, target: Target, speed: Speed | None
 ) -> tuple[Layers, list[str]]:
-    from oxq.measure.layers import trace  # It brings Pillow, which a plain run should not wait for.
+    from oxq.measure.trace import trace  # It brings Pillow, which a plain run should not wait for.
 
     layers, notices = trace(setup.source, quantized, setup.judge.tasks, samples, setup.watch.feed, target, speed)
     is_own = metadata(quantized.proto, "oxq.version") is not None

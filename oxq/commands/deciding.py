@@ -13,7 +13,7 @@ from oxq.emit.export import Exporter
 from oxq.errors import OxqError
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
-from oxq.measure.running import finite
+from oxq.measure.tasks.outputs import finite
 from oxq.models.front_end import blockwise_bits, float_graph
 from oxq.models.optional_inputs import defaults_in
 from oxq.plan import listing

@@ -22,16 +22,16 @@ from oxq.facts.parts import Size, Speed
 from oxq.graph import TensorType
 from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_nodes
-from oxq.measure import limits
-from oxq.measure.conversion import check_conversion
-from oxq.measure.divergence import load_on
-from oxq.measure.fused import both_ways
-from oxq.measure.judging import Judge, Judgement
-from oxq.measure.labels import LabelScorer
-from oxq.measure.reading import tasks_of
-from oxq.measure.rounding import unrounded
-from oxq.measure.soundness import runtime_gap
+from oxq.measure.checks.conversion import check_conversion
+from oxq.measure.checks.divergence import load_on
+from oxq.measure.checks.model import runtime_gap
+from oxq.measure.checks.unrounded import unrounded
+from oxq.measure.tasks.recognition import tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.judge import Judge, Judgement
+from oxq.measure.verdict.labels import LabelScorer
+from oxq.measure.verdict.with_library import both_ways
 from oxq.models.runnable import Executable, Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
 from oxq.progress import announce

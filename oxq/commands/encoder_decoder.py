@@ -21,10 +21,10 @@ from oxq.data.samples import Samples
 from oxq.errors import OxqError
 from oxq.facts.parts import PartSummary, Size
 from oxq.graph import Feed
-from oxq.measure import limits
-from oxq.measure.judging import Judge, Judgement
-from oxq.measure.reading import tasks_of
-from oxq.measure.verdict import RANKS
+from oxq.measure.tasks.recognition import tasks_of
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.judge import Judge, Judgement
+from oxq.measure.verdict.ruling import RANKS
 from oxq.models.encoder_decoder import REPLY, EncoderDecoder, Part
 from oxq.models.exports import ENCODER, FOR_PROMPTS, FOR_STEPS, MERGED, Export
 from oxq.models.runnable import Executable, Runnable, reference_of

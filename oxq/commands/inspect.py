@@ -18,10 +18,10 @@ from oxq.data.generated import generate_samples
 from oxq.data.samples import Samples
 from oxq.facts.parts import NearMiss
 from oxq.graph.protos import fed_inputs, read_type
-from oxq.measure import limits
-from oxq.measure.conversion import check_conversion
-from oxq.measure.fused import has_fused_ops, timed_with_library
+from oxq.measure.checks.conversion import check_conversion
 from oxq.measure.timing import Stopwatch, timing_feed
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.with_library import has_fused_ops, timed_with_library
 from oxq.models.front_end import float_graph
 from oxq.models.runnable import reference_of
 from oxq.models.source import ModelLike, Source

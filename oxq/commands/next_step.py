@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from oxq.config import Config
 from oxq.facts.parts import FrontierPoint, Speed
-from oxq.measure import limits
-from oxq.measure.judging import Judgement
-from oxq.measure.verdict import DEGRADED, UNPROVEN
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.judge import Judgement
+from oxq.measure.verdict.ruling import DEGRADED, UNPROVEN
 
 # This halves the size of the errors, and about halves the decisions that are lost.
 _ADVISED_GAIN_DB = 6

@@ -13,7 +13,7 @@ from oxq.commands.setup import prepare
 from oxq.config import Config, ConfigLike, configure, stated_options
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike
-from oxq.measure import limits
+from oxq.measure.verdict import limits
 from oxq.models.exports import export_in
 from oxq.models.source import ModelLike
 from oxq.plan.files import read_plan

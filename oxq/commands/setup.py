@@ -16,12 +16,12 @@ from oxq.data.split import LEAST_TO_SPLIT, MOST_CALLS, Split, split
 from oxq.errors import OxqError
 from oxq.fused import fused_ops_library
 from oxq.graph import Array
-from oxq.measure.conversion import check_conversion
-from oxq.measure.judging import Judge
-from oxq.measure.limits import has_fidelity_limits
-from oxq.measure.rare import rare_among
-from oxq.measure.reading import tasks_of
+from oxq.measure.checks.conversion import check_conversion
+from oxq.measure.tasks.rare import rare_among
+from oxq.measure.tasks.recognition import tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
+from oxq.measure.verdict.judge import Judge
+from oxq.measure.verdict.limits import has_fidelity_limits
 from oxq.models.runnable import reference_of
 from oxq.models.source import Source
 from oxq.progress import announce

@@ -20,11 +20,11 @@ from oxq.fit.rounding import nearest_weights
 from oxq.graph.integer_io import read_codings
 from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
-from oxq.measure import limits
-from oxq.measure.fused import both_ways
-from oxq.measure.judging import Judgement
-from oxq.measure.labels import LabelScorer
-from oxq.measure.proof import Proof, Prover
+from oxq.measure.checks.on_target import Proof, Prover
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.judge import Judgement
+from oxq.measure.verdict.labels import LabelScorer
+from oxq.measure.verdict.with_library import both_ways
 from oxq.models.optional_inputs import listed_initializers
 from oxq.models.runnable import Executable
 from oxq.models.source import Source

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from oxq.config.options import Config, Override
+from oxq.decoding import read_text
 from oxq.errors import OxqError, cause, did_you_mean
-from oxq.files import read_text
 
 #: Where the command line writes. The library writes nothing unasked, so it passes over these.
 WRITTEN_FILES = ("output", "json", "html", "save_plan")

@@ -8,8 +8,8 @@ import unicodedata
 from pathlib import Path
 
 from oxq.data.folders import PHOTO_SUFFIXES
+from oxq.decoding import read_text
 from oxq.errors import OxqError, cause
-from oxq.files import read_text
 
 #: A row's line number, and its cells.
 Line = tuple[int, list[str]]

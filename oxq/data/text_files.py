@@ -14,8 +14,8 @@ from typing import Any
 
 from oxq.data.cells import NUMBER
 from oxq.data.folders import Listing
+from oxq.decoding import read_text
 from oxq.errors import OxqError, cause, did_you_mean
-from oxq.files import read_text
 
 #: One text, or the two that a reranker compares.
 Text = tuple[str, ...]

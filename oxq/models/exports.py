@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oxq.decoding import read_text
 from oxq.errors import OxqError, cause
-from oxq.files import read_text
 
 ENCODER, MERGED = "encoder_model.onnx", "decoder_model_merged.onnx"
 #: An export that is not merged reads a prompt with the first, and single tokens with the second.

@@ -11,8 +11,8 @@ from oxq.allocate.problem import is_layer
 from oxq.config import Config
 from oxq.data.split import Split
 from oxq.facts.parts import Block, BudgetOutcome
-from oxq.measure import limits
-from oxq.measure.assurance import Assurance
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.lower_bounds import Assurance
 from oxq.plan import Plan
 from oxq.plan.listing import block_of
 from oxq.progress import announce

@@ -14,8 +14,8 @@ from oxq.facts.parts import FrontierPoint
 from oxq.fit import fit
 from oxq.fit.sequential import refinable_layers
 from oxq.graph import Array, Graph
-from oxq.measure import limits
-from oxq.measure.fidelity import decibels
+from oxq.measure.sqnr import decibels
+from oxq.measure.verdict import limits
 from oxq.noise import loss
 from oxq.plan import Plan
 from oxq.progress import announce

@@ -11,10 +11,10 @@ from oxq.data.samples import Samples
 from oxq.emit.export import Exporter
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.integer_io import encoded, read_codings
-from oxq.measure.divergence import load_on
-from oxq.measure.fused import has_fused_ops, library_fault
-from oxq.measure.judging import Judge
-from oxq.measure.running import stand_in_errors
+from oxq.measure.checks.divergence import load_on
+from oxq.measure.tasks.outputs import stand_in_errors
+from oxq.measure.verdict.judge import Judge
+from oxq.measure.verdict.with_library import has_fused_ops, library_fault
 from oxq.models.optional_inputs import defaults_in
 from oxq.models.runnable import Executable, Runnable
 from oxq.plan import Plan

@@ -6,7 +6,7 @@ from oxq.data.samples import Samples
 from oxq.errors import OxqError
 from oxq.graph import Feed, Graph
 from oxq.graph.protos import write_model
-from oxq.measure.fidelity import Comparison, numeric
+from oxq.measure.sqnr import Comparison, numeric
 from oxq.models.runnable import Executable
 from oxq.rewrites.normalize import NORMALIZATIONS, normalize
 from oxq.rewrites.suiting import SUITINGS, suited

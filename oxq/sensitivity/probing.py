@@ -12,8 +12,8 @@ from oxq.calibrate.observe import stops_of
 from oxq.calibrate.stretches import Runner, cut
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.protos import write_model
-from oxq.measure.running import as_tensor, finite, viewed
 from oxq.measure.tasks import Task
+from oxq.measure.tasks.outputs import as_tensor, finite, viewed
 from oxq.measure.tasks.task import noise_like, power, with_rank
 from oxq.ops.sizes import measured_counts
 from oxq.progress import track

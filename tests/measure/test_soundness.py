@@ -8,7 +8,7 @@ from graphs import Sketch, sqnr
 
 import oxq
 from oxq.data.reader import DataReader
-from oxq.measure.soundness import check_format, check_fusion, check_saturation
+from oxq.measure.checks.model import check_format, check_fusion, check_saturation
 from oxq.models.runnable import Runnable
 from oxq.models.source import load_model
 from oxq.targets import TARGETS

@@ -19,8 +19,9 @@ from oxq import bulk
 from oxq.bulk import writing
 from oxq.bulk.tensors import read_light, tensors
 from oxq.config import Config
+from oxq.decoding import read_text
 from oxq.errors import OxqError, cause, encodable
-from oxq.files import check_destination, read_text, write_together
+from oxq.files import check_destination, write_together
 from oxq.models.source import Source
 from oxq.plan.files.decisions import applied, node_decisions, tensor_decisions
 from oxq.plan.files.formats import FORMAT, Decisions, FileRef, PlanFile, format_of

@@ -9,9 +9,9 @@ import onnx
 
 from oxq.data.samples import Samples
 from oxq.facts.parts import Kernels, Speed
-from oxq.measure.divergence import load_on
-from oxq.measure.rounding import unrounded
-from oxq.measure.soundness import check_format, check_fusion, check_saturation, runtime_gap
+from oxq.measure.checks.divergence import load_on
+from oxq.measure.checks.model import check_format, check_fusion, check_saturation, runtime_gap
+from oxq.measure.checks.unrounded import unrounded
 from oxq.measure.timing import Stopwatch
 from oxq.models.runnable import Executable, Runnable
 from oxq.models.source import Source

@@ -15,8 +15,8 @@ from oxq.config import Config, by_output
 from oxq.errors import OxqError
 from oxq.facts.commands import Verdict
 from oxq.facts.parts import Kernels, LabelScore, OutputFidelity, Speed
-from oxq.measure.judging import Judgement
-from oxq.measure.verdict import DEGRADED, FAITHFUL
+from oxq.measure.verdict.judge import Judgement
+from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL
 
 # A smaller loss of speed is not worth a warning.
 _SLOWER = 0.97

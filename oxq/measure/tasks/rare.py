@@ -10,8 +10,8 @@ import numpy as np
 
 from oxq.data.samples import Samples
 from oxq.graph import Array
-from oxq.measure.running import finite, outputs_of
 from oxq.measure.tasks import Task
+from oxq.measure.tasks.outputs import finite, outputs_of
 from oxq.models.runnable import Executable
 from oxq.progress import track
 

@@ -11,8 +11,8 @@ from oxq.graph import Feed, Graph, Node
 from oxq.graph.integer_io import encoded, read_codings
 from oxq.graph.protos import inlined, write_model
 from oxq.graph.shapes import typed_graph
-from oxq.measure.fidelity import Comparison, numeric
-from oxq.measure.rounding import without_rounding
+from oxq.measure.checks.unrounded import without_rounding
+from oxq.measure.sqnr import Comparison, numeric
 from oxq.models.runnable import Executable, Runnable
 from oxq.ops.qdq import DQ, Q
 from oxq.targets.protocol import Runtime

@@ -6,7 +6,7 @@ import math
 
 from oxq.data.samples import Samples
 from oxq.errors import OxqError
-from oxq.measure.fidelity import Comparison, numeric
+from oxq.measure.sqnr import Comparison, numeric
 from oxq.models.runnable import Runnable
 from oxq.models.source import Source
 

@@ -9,9 +9,9 @@ from oxq.data.samples import Samples
 from oxq.errors import OxqError
 from oxq.graph import Array, Feed
 from oxq.graph.protos import inlined, read_graph
-from oxq.measure.running import finite, outputs_of, single_samples
 from oxq.measure.tasks import Task, read_tasks
 from oxq.measure.tasks.clues import Clues
+from oxq.measure.tasks.outputs import finite, outputs_of, single_samples
 from oxq.measure.tasks.task import with_rank
 from oxq.measure.tasks.views import View, view_for
 from oxq.models.runnable import Executable

@@ -7,7 +7,7 @@ import hashlib
 import numpy as np
 
 from oxq.graph import Array, Feed
-from oxq.measure.running import finite
+from oxq.measure.tasks.outputs import finite
 
 _BLOCKS = 256
 _NEAR = 2e-3

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oxq.measure.evidence import Evidence
-from oxq.measure.fidelity import decibels
-from oxq.measure.intervals import Share
-from oxq.measure.parts import WorstPart
+from oxq.measure.sqnr import decibels
 from oxq.measure.tasks.task import Criterion
+from oxq.measure.verdict.evidence import Evidence
+from oxq.measure.verdict.intervals import Share
+from oxq.measure.verdict.parts import WorstPart
 
 FAITHFUL, UNPROVEN, DEGRADED = RANKS = ("faithful", "unproven", "degraded")
 # With fewer, no interval can speak for the samples that were not seen.

@@ -12,8 +12,8 @@ from oxq.errors import OxqError, cause
 from oxq.facts.parts import Kernels
 from oxq.graph import Feed
 from oxq.graph.protos import all_nodes
-from oxq.measure.divergence import Loader, first_divergence
-from oxq.measure.fidelity import Comparison
+from oxq.measure.checks.divergence import Loader, first_divergence
+from oxq.measure.sqnr import Comparison
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import in_parallel
 from oxq.targets import Target

@@ -12,11 +12,11 @@ import numpy as np
 
 from oxq.data.samples import Call, Samples
 from oxq.graph import Array, Builder, Feed, Graph, TensorType
-from oxq.measure.fidelity import numeric
-from oxq.measure.layers.pairing import Pair, Pairing
-from oxq.measure.layers.totals import Totals, difference
-from oxq.measure.running import as_tensor, stand_ins
+from oxq.measure.sqnr import numeric
+from oxq.measure.tasks.outputs import as_tensor, stand_ins
 from oxq.measure.tasks.task import Task
+from oxq.measure.trace.pairing import Pair, Pairing
+from oxq.measure.trace.totals import Totals, difference
 from oxq.ops.idioms import logits_of
 from oxq.ops.qdq import DQ
 from oxq.progress import track

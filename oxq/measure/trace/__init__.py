@@ -9,13 +9,13 @@ from oxq.errors import OxqError
 from oxq.facts.layers import LayerRow, Layers
 from oxq.facts.parts import Speed
 from oxq.graph import Feed
-from oxq.measure.layers.culprits import culprits
-from oxq.measure.layers.errors import measure
-from oxq.measure.layers.pairing import Pairing, pair_models
-from oxq.measure.layers.profile import profile
-from oxq.measure.layers.totals import Totals
-from oxq.measure.layers.worst import along_stream, worst_samples
 from oxq.measure.tasks.task import Task
+from oxq.measure.trace.culprits import culprits
+from oxq.measure.trace.errors import measure
+from oxq.measure.trace.pairing import Pairing, pair_models
+from oxq.measure.trace.profile import profile
+from oxq.measure.trace.totals import Totals
+from oxq.measure.trace.worst import along_stream, worst_samples
 from oxq.models.runnable import Runnable, reference_of
 from oxq.models.source import Source
 from oxq.progress import announce

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oxq.graph import Feed, Node
-from oxq.measure.layers.open_model import OpenModel
+from oxq.measure.trace.open_model import OpenModel
 from oxq.ops.qdq import DQ
 from oxq.targets.cpu.kernels import is_float_layer, is_integer_kernel
 

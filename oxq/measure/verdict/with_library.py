@@ -10,9 +10,9 @@ import onnx
 from oxq.errors import OxqError
 from oxq.facts.parts import FusedRun
 from oxq.fused import DOMAIN, fused_ops_library
-from oxq.measure.judging import Judgement
 from oxq.measure.timing import Stopwatch
-from oxq.measure.verdict import RANKS
+from oxq.measure.verdict.judge import Judgement
+from oxq.measure.verdict.ruling import RANKS
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import Arithmetic, optimized
 

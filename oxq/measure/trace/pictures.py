@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from oxq.data.pixels import COLOURS
 from oxq.graph import Array, Feed
-from oxq.measure.running import finite
+from oxq.measure.tasks.outputs import finite
 from oxq.measure.tasks.task import KEPT, LOST, NEW, Marks
 
 _SIDE, _MARKED_SIDE, _LEAST_SIDE = 128, 256, 8

@@ -9,9 +9,9 @@ from oxq.graph import Array, Builder, Feed, Graph, Grid, Node
 from oxq.graph.lineage import METADATA_KEY, Lineage, read_lineage
 from oxq.graph.operands import permutation
 from oxq.graph.protos import metadata
-from oxq.measure.layers.gains import estimated_gains
-from oxq.measure.layers.open_model import OpenModel
-from oxq.measure.layers.units import Units
+from oxq.measure.trace.gains import estimated_gains
+from oxq.measure.trace.open_model import OpenModel
+from oxq.measure.trace.units import Units
 from oxq.models.source import Source
 from oxq.ops import CLAMPS, REARRANGEMENTS, WEIGHT_OPS, source_of
 from oxq.ops.qdq import DQ, Q, grid_of, quantizer_of

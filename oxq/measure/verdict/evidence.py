@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from oxq.graph import Array, Feed
-from oxq.measure.intervals import EDGES, Share, share_crossed, share_flipped, share_lost
-from oxq.measure.parts import PartTally
-from oxq.measure.running import comparable, losses_of, viewed
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import LEAST_SCORE, Classes
 from oxq.measure.tasks.embedding import Embedding, cosines
+from oxq.measure.tasks.outputs import comparable, losses_of, viewed
 from oxq.measure.tasks.task import Loss
+from oxq.measure.verdict.intervals import EDGES, Share, share_crossed, share_flipped, share_lost
+from oxq.measure.verdict.parts import PartTally
 
 _MOST_VECTORS, _LEAST_SPREADS = 1000, 4
 # The mean size of a normal error, in deviations.

@@ -11,17 +11,17 @@ from oxq.data.samples import Call, Samples
 from oxq.data.split import LEAST_TO_SPLIT, Split
 from oxq.facts.parts import LabelScore, OutputFidelity
 from oxq.graph import Array, Feed
-from oxq.measure.evidence import Evidence
-from oxq.measure.fidelity import Comparison, decibels
-from oxq.measure.intervals import Share
-from oxq.measure.labels import LabelScorer
-from oxq.measure.repeats import Repeats
-from oxq.measure.running import outputs_of, single_samples, viewed
+from oxq.measure.sqnr import Comparison, decibels
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
-from oxq.measure.tokens import TokenScorer
-from oxq.measure.verdict import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, finding, rule
+from oxq.measure.tasks.outputs import outputs_of, single_samples, viewed
+from oxq.measure.verdict.evidence import Evidence
+from oxq.measure.verdict.intervals import Share
+from oxq.measure.verdict.labels import LabelScorer
+from oxq.measure.verdict.perplexity import TokenScorer
+from oxq.measure.verdict.repeats import Repeats
+from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL, RANKS, UNPROVEN, Ruling, finding, rule
 from oxq.models.runnable import Executable, Runnable
 from oxq.progress import track
 

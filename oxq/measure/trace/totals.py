@@ -9,9 +9,9 @@ import numpy as np
 
 from oxq.facts.layers import Histogram
 from oxq.graph import Array, Feed
-from oxq.measure.fidelity import Comparison, decibels
-from oxq.measure.layers.pairing import Step
-from oxq.measure.running import error_shares
+from oxq.measure.sqnr import Comparison, decibels
+from oxq.measure.tasks.outputs import error_shares
+from oxq.measure.trace.pairing import Step
 
 _BINS, _HISTOGRAM_VALUES = 64, 20_000
 

@@ -12,11 +12,11 @@ import numpy as np
 from oxq.config import Config, by_output
 from oxq.data.split import LEAST_TO_SPLIT, Split
 from oxq.facts.parts import OutputFidelity
-from oxq.measure import limits
-from oxq.measure.fidelity import Comparison, decibels
-from oxq.measure.intervals import share_lost
-from oxq.measure.judging import Judge
-from oxq.measure.running import outputs_of
+from oxq.measure.sqnr import Comparison, decibels
+from oxq.measure.tasks.outputs import outputs_of
+from oxq.measure.verdict import limits
+from oxq.measure.verdict.intervals import share_lost
+from oxq.measure.verdict.judge import Judge
 from oxq.models.runnable import Executable
 
 _MOST_SAMPLES = 100_000

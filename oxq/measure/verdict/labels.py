@@ -10,7 +10,7 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.facts.parts import LabelScore
 from oxq.graph import Array, Feed
-from oxq.measure.fidelity import numeric
+from oxq.measure.sqnr import numeric
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 

@@ -11,11 +11,11 @@ import numpy as np
 from oxq.data.samples import Samples
 from oxq.facts.layers import BadSample
 from oxq.graph import Feed
-from oxq.measure.fidelity import Comparison
-from oxq.measure.layers.pictures import pictures_of
-from oxq.measure.running import comparable, losses_of, outputs_of, single_samples, stand_ins
+from oxq.measure.sqnr import Comparison
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
+from oxq.measure.tasks.outputs import comparable, losses_of, outputs_of, single_samples, stand_ins
+from oxq.measure.trace.pictures import pictures_of
 from oxq.models.runnable import Runnable
 from oxq.progress import track
 
