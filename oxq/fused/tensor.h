@@ -4,7 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOST_RANK = 8 };
+#include "contract.h"
+
 enum { FLOAT = 1, UINT8 = 2, INT8 = 3, INT32 = 6 };  // As ONNX numbers them.
 
 typedef struct {

@@ -3,8 +3,6 @@
 
 #include "block.h"
 
-typedef enum { CLAMP, LEAKY, SIGMOID, HARD_SIGMOID, SWISH, HARD_SWISH, ACTIVATION_KINDS } ActivationKind;
-
 // Every kind but the first is a pass of its own, before which `low` and `high` are infinite.
 typedef struct {
     ActivationKind kind;
@@ -12,9 +10,6 @@ typedef struct {
     float alpha, beta;  // A gate reads alpha * x + beta.
     float *slopes;      // Of LEAKY, for each channel.
 } Activation;
-
-typedef enum { GIVEN_PADS, SAME_UPPER, SAME_LOWER, PADDING_KINDS } Padding;
-typedef enum { NEAREST, HALF_PIXEL, ASYMMETRIC, ALIGN_CORNERS, RESIZE_KINDS } ResizeKind;
 
 // How a window moves along one axis of a picture.
 typedef struct {
@@ -25,7 +20,7 @@ typedef struct {
 typedef struct {
     size_t inputs, outputs;  // Both are 0 if the block lacks this layer.
     Window down, across;
-    Padding padding;
+    PaddingKind padding;
     bool is_integer;
     // A dense layer's weights are [vector of outputs][step][lane], and a depthwise one's [vector][tap][lane].
     // A step is 32 bits: one float, or as many integer weights as the CPU multiplies at once.

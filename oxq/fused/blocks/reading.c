@@ -12,10 +12,6 @@
         if (fault) return fault;      \
     } while (0)
 
-// Within these limits, no size that is computed from them can overflow.
-enum { MOST_CHANNELS = 1 << 16, MOST_TAPS = 64, MOST_STEP = 256, MOST_PAD = 1 << 12, LONGEST_ROW = 1 << 20 };
-// In a longer row, a sum of integer products could overflow.
-enum { LONGEST_INTEGER_ROW = 8192 };
 // Two strides, two dilations, four pads, and the kind of padding.
 enum { WINDOW_VALUES = 9 };
 
@@ -63,7 +59,7 @@ static const char *read_windows(const int64_t *values, int64_t height, int64_t w
     if (!is_within(height, 1, MOST_TAPS) || !is_within(width, 1, MOST_TAPS)) return "oxq.Block takes kernels from 1 to 64 wide";
     layer->down = (Window){(size_t)height, (size_t)values[0], (size_t)values[2], (size_t)values[4], (size_t)values[6]};
     layer->across = (Window){(size_t)width, (size_t)values[1], (size_t)values[3], (size_t)values[5], (size_t)values[7]};
-    layer->padding = (Padding)values[8];
+    layer->padding = (PaddingKind)values[8];
     return NULL;
 }
 

@@ -1,11 +1,8 @@
 // Checks a call's operands against its block, and finds the sizes that follow from them.
 #include "call.h"
 
-// Within this, no size that is computed from it can overflow.
-enum { LONGEST_SIDE = 1 << 24, MOST_PIXELS = 1 << 30 };
-
 // Settles the pads, and gives the size of the result: 0 if the window does not fit.
-static size_t swept(Window *window, Padding padding, size_t size) {
+static size_t swept(Window *window, PaddingKind padding, size_t size) {
     if (padding != GIVEN_PADS) {
         size_t total = most((divided_up(size, window->stride) - 1) * window->stride + span_of(*window), size) - size;
         window->before = (total + (padding == SAME_LOWER)) / 2, window->after = total - window->before;

@@ -12,7 +12,7 @@ static int is_code(float value) { return value >= 0 && value <= 255 && value == 
 static int is_product(const Tensor *tensor) {
     const Product *p = tensor->data;
     return tensor->count == 4 && is_code(p->a_zero) && is_code(p->b_zero) && is_code(p->y_zero) && p->ratio >= 0 &&
-           p->ratio <= 256;
+           p->ratio <= MOST_PRODUCT_RATIO;
 }
 
 static Product product_of(const Tensor *tensor) { return *(const Product *)tensor->data; }
@@ -123,11 +123,11 @@ static void compute_self_gate(const Call *call, size_t start, size_t end) {
 
 // Blend(x, axis, places, sum): the sum of two Gathers of x, whose places are the two rows. It is half a linear Resize.
 
-static int is_weight(float value) { return value >= 0 && value <= 32767 && value == (int)value; }
+static int is_weight(float value) { return value >= 0 && value <= MOST_SUM_WEIGHT && value == (int)value; }
 
 static int is_sum(const Tensor *tensor) {
     const Sum *s = tensor->data;
-    return tensor->count == 4 && is_weight(s->a_weight) && is_weight(s->b_weight) && s->ratio >= 0 && s->ratio <= 32 &&
+    return tensor->count == 4 && is_weight(s->a_weight) && is_weight(s->b_weight) && s->ratio >= 0 && s->ratio <= MOST_SUM_RATIO &&
            s->offset >= -0x1p30f && s->offset <= 255;
 }
 
