@@ -13,7 +13,7 @@ import numpy as np
 from oxq.data.arrays import read_arrays
 from oxq.data.feeds import Inputs, as_array
 from oxq.data.folders import PHOTO_SUFFIXES, SOUND_SUFFIXES, Listing, list_folder, read_test_set
-from oxq.data.tables import TABLE_SUFFIXES, columns_of_file, columns_of_frame, table_feed
+from oxq.data.tables.samples import TABLE_SUFFIXES, columns_of_file, columns_of_frame, table_feed
 from oxq.errors import OxqError
 from oxq.graph import Array
 

@@ -11,8 +11,8 @@ import numpy.typing as npt
 
 from oxq.data.arrays import read_arrays
 from oxq.data.feeds import as_array
-from oxq.data.label_tables import read_label_table
 from oxq.data.samples import Samples
+from oxq.data.tables.labels import read_label_table
 from oxq.errors import OxqError
 from oxq.graph import Array
 

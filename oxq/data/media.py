@@ -10,8 +10,8 @@ from oxq.data.feeds import Inputs
 from oxq.data.folders import Listing
 from oxq.data.forms import Item, name_of
 from oxq.data.sounds import sound_feeds
-from oxq.data.text_files import texts_in
-from oxq.data.tokens import token_feeds, token_input
+from oxq.data.texts.sources import texts_in
+from oxq.data.texts.tokens import token_feeds, token_input
 from oxq.errors import OxqError
 from oxq.models.decoder import decoder_of
 from oxq.models.source import Source
@@ -30,7 +30,7 @@ def media_items(
     is_decoder = decoder_of(source) is not None
     # A model that gives a few scores for a whole text may compare two.
     takes_pairs = not is_decoder and all(len(kind.shape or ()) <= 2 for kind in source.outputs.values())
-    if (texts := texts_in(data, listing, config.text_column, takes_pairs=takes_pairs)) is None:
+    if (texts := texts_in(data, listing, config.text_column, notice, takes_pairs=takes_pairs)) is None:
         return None
     feeds = token_feeds(texts, source, inputs, config, notice, is_decoder=is_decoder)
     return (Item(feed, f"text {number} of {name_of(data)}") for number, feed in enumerate(feeds, 1))

@@ -5,7 +5,7 @@ from graphs import Sketch
 from PIL import Image
 
 import oxq
-from oxq.data.label_tables import read_label_table
+from oxq.data.tables.labels import read_label_table
 
 
 @pytest.fixture

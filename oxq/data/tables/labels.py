@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from oxq.data.cells import NUMBER, Line, read_lines
 from oxq.data.folders import PHOTO_SUFFIXES
+from oxq.data.tables.cells import NUMBER, Line, read_lines
 from oxq.errors import OxqError
 from oxq.graph import Array
 

@@ -8,12 +8,12 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from oxq.data.cells import NUMBER
 from oxq.data.folders import Listing
+from oxq.data.tables.cells import NUMBER
 from oxq.decoding import read_text
 from oxq.errors import OxqError, cause, did_you_mean
 
@@ -22,7 +22,9 @@ Text = tuple[str, ...]
 _USUAL_HEADINGS = ("text", "sentence", "content", "prompt")
 
 
-def texts_in(data: Any, listing: Listing, columns: Sequence[str], *, takes_pairs: bool) -> list[Text] | None:
+def texts_in(
+    data: Any, listing: Listing, columns: Sequence[str], notice: Callable[[str], None], *, takes_pairs: bool
+) -> list[Text] | None:
     """None if the data is of another kind, such as a table of token ids."""
     if listing.texts:
         return [(text,) for file in listing.texts if (text := read_text(file).strip())]
@@ -44,6 +46,7 @@ def texts_in(data: Any, listing: Listing, columns: Sequence[str], *, takes_pairs
     where = os.fspath(data) if isinstance(data, str | os.PathLike) else "the samples"
     if isinstance(rows[0], Mapping):
         names = _text_columns(rows, columns, where, takes_pairs=takes_pairs)
+        notice(f"The texts were taken from {names} of {where}.")
         rows = [[row.get(name) for name in names] for row in rows if isinstance(row, Mapping)]
     texts = [tuple(cell.strip() for cell in _cells(row) if isinstance(cell, str) and cell.strip()) for row in rows]
     if long := [number for number, text in enumerate(texts, 1) if len(text) > 2]:

@@ -10,7 +10,7 @@ import numpy as np
 from oxq.config import Config
 from oxq.data.feeds import Inputs
 from oxq.data.preprocessors import TOKENIZER_FILES, folder_with, pretrained
-from oxq.data.text_files import Text
+from oxq.data.texts.sources import Text
 from oxq.errors import OxqError
 from oxq.graph import Feed
 from oxq.models.exports import read_settings

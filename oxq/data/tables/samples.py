@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from oxq.data.cells import NUMBER, Line, read_lines
 from oxq.data.feeds import Inputs, describe
+from oxq.data.tables.cells import NUMBER, Line, read_lines
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Array, Feed, TensorType
 
