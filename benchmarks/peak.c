@@ -1,5 +1,6 @@
-// Prints the billions of multiplications a second that one core reaches on values in its registers: in floats, then in
-// integers. blocks.py builds it around one CPU's file of the library, named by CPU_FILE, so it uses the same instructions.
+// Prints the billions of multiplications a second that one core reaches on values in its registers: in floats, then
+// in integers. blocks.py builds it around one CPU's file of the library, named by CPU_FILE, so it uses the same
+// instructions.
 #include <stdio.h>
 #include <time.h>
 
@@ -18,14 +19,22 @@ static double now(void) {
 INLINE double peak(bool is_integer) {
     double best = 0;
     for (int try = 0; try < TRIES; try++) {
-        Floats sums[SUMS], x = splat(try);
-        EACH(index, SUMS) sums[index] = in_register(splat(index));
-        double start = now();
-        for (int round = 0; round < ROUNDS; round++) EACH(index, SUMS) {
-            x = in_register(x);
-            sums[index] = is_integer ? (Floats)dot((Integers)sums[index], (Integers)x, (Integers)x) : multiply_add(x, x, sums[index]);
+        Floats sums[SUMS];
+        Floats x = splat(try);
+        EACH(index, SUMS) {
+            sums[index] = in_register(splat(index));
         }
-        EACH(index, SUMS) kept = sums[index][0];
+        double start = now();
+        for (int round = 0; round < ROUNDS; round++) {
+            EACH(index, SUMS) {
+                x = in_register(x);
+                sums[index] = is_integer ? (Floats)dot((Integers)sums[index], (Integers)x, (Integers)x)
+                                         : multiply_add(x, x, sums[index]);
+            }
+        }
+        EACH(index, SUMS) {
+            kept = sums[index][0];
+        }
         double rate = (double)ROUNDS * SUMS * LANES * (is_integer ? DEPTH : 1) / (now() - start);
         best = rate > best ? rate : best;
     }

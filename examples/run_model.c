@@ -8,7 +8,9 @@ enum { MOST_AXES = 8, SHOWN = 10 };
 static const OrtApi *ort;
 
 static void check(OrtStatus *status) {
-    if (!status) return;
+    if (!status) {
+        return;
+    }
     fprintf(stderr, "%s\n", ort->GetErrorMessage(status));
     exit(1);
 }
@@ -18,15 +20,20 @@ static OrtValue *zeros_for(const OrtSession *session, OrtAllocator *allocator) {
     OrtTypeInfo *type;
     const OrtTensorTypeAndShapeInfo *info;
     int64_t shape[MOST_AXES];
-    size_t rank, count = 1;
+    size_t rank;
     check(ort->SessionGetInputTypeInfo(session, 0, &type));
     check(ort->CastTypeInfoToTensorInfo(type, &info));
     check(ort->GetDimensionsCount(info, &rank));
-    if (rank > MOST_AXES) check(ort->CreateStatus(ORT_INVALID_ARGUMENT, "The input has too many axes"));
+    if (rank > MOST_AXES) {
+        check(ort->CreateStatus(ORT_INVALID_ARGUMENT, "The input has too many axes"));
+    }
     check(ort->GetDimensions(info, shape, rank));
     ort->ReleaseTypeInfo(type);
+    size_t count = 1;
     for (size_t axis = 0; axis < rank; axis++) {
-        if (shape[axis] < 0) shape[axis] = 1;
+        if (shape[axis] < 0) {
+            shape[axis] = 1;
+        }
         count *= (size_t)shape[axis];
     }
 
@@ -34,7 +41,9 @@ static OrtValue *zeros_for(const OrtSession *session, OrtAllocator *allocator) {
     float *values;
     check(ort->CreateTensorAsOrtValue(allocator, shape, rank, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &input));
     check(ort->GetTensorMutableData(input, (void **)&values));
-    for (size_t index = 0; index < count; index++) values[index] = 0;
+    for (size_t index = 0; index < count; index++) {
+        values[index] = 0;
+    }
     return input;
 }
 
@@ -46,7 +55,9 @@ static void show(OrtValue *output) {
     check(ort->GetTensorShapeElementCount(info, &count));
     ort->ReleaseTensorTypeAndShapeInfo(info);
     check(ort->GetTensorMutableData(output, (void **)&scores));
-    for (size_t index = 0; index < count && index < SHOWN; index++) printf("%.4f ", scores[index]);
+    for (size_t index = 0; index < count && index < SHOWN; index++) {
+        printf("%.4f ", scores[index]);
+    }
     puts("");
 }
 
@@ -62,15 +73,19 @@ int main(int count, char **arguments) {
     check(ort->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "example", &environment));
     check(ort->CreateSessionOptions(&options));
     // The only line that is particular to oxq. The library is the file that `oxq fused-ops` writes.
-    if (count > 2) check(ort->RegisterCustomOpsLibrary_V2(options, arguments[2]));
+    if (count > 2) {
+        check(ort->RegisterCustomOpsLibrary_V2(options, arguments[2]));
+    }
     check(ort->CreateSession(environment, arguments[1], options, &session));
 
     OrtAllocator *allocator;
-    char *input_name, *output_name;
+    char *input_name;
+    char *output_name;
     check(ort->GetAllocatorWithDefaultOptions(&allocator));
     check(ort->SessionGetInputName(session, 0, allocator, &input_name));
     check(ort->SessionGetOutputName(session, 0, allocator, &output_name));
-    OrtValue *input = zeros_for(session, allocator), *output = NULL;
+    OrtValue *input = zeros_for(session, allocator);
+    OrtValue *output = NULL;
     check(ort->Run(session, NULL, (const char *const *)&input_name, (const OrtValue *const *)&input, 1,
                    (const char *const *)&output_name, 1, &output));
     show(output);

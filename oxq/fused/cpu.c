@@ -3,14 +3,46 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-// The CPU must have the instructions, and the system must save their registers.
+// The registers that the system must save when it switches threads, as bits of XCR0.
+enum { AVX_STATE = 0x06, AVX512_STATE = 0xE0 };
+
+typedef struct {
+    unsigned eax;
+    unsigned ebx;
+    unsigned ecx;
+    unsigned edx;
+} Registers;
+
+static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// Asks for a leaf of cpuid. The answer is all zeros if the CPU has no such leaf.
+static Registers cpuid_leaf(unsigned leaf) {
+    Registers answer = {0};
+    __get_cpuid_count(leaf, 0, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
+    return answer;
+}
+
+static unsigned saved_state(void) {
+    Registers answer;
+    __asm__ volatile("xgetbv" : "=a"(answer.eax), "=d"(answer.edx) : "c"(0));
+    return answer.eax;
+}
+
+// Finds the instructions that the CPU has, and whose registers the system saves.
 CpuFeatures cpu_features(void) {
-    unsigned a, b, c, d, saved;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE) || !(c & bit_FMA)) return (CpuFeatures){0};
-    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || (saved & 0x6) != 0x6) return (CpuFeatures){0};
-    bool avx512 = (b & bit_AVX512BW) && (b & bit_AVX512DQ) && (b & bit_AVX512VL) && (saved & 0xE0) == 0xE0;
-    return (CpuFeatures){.avx2 = true, .vbmi = avx512 && (c & bit_AVX512VBMI), .vnni = avx512 && (c & bit_AVX512VNNI)};
+    if (!has_all(cpuid_leaf(1).ecx, bit_OSXSAVE | bit_FMA)) {
+        return (CpuFeatures){0};
+    }
+    unsigned saved = saved_state();
+    Registers extended = cpuid_leaf(7);
+    bool avx2 = has_all(extended.ebx, bit_AVX2) && has_all(saved, AVX_STATE);
+    bool has_avx512 = has_all(extended.ebx, bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    bool avx512 = avx2 && has_avx512 && has_all(saved, AVX512_STATE);
+    return (CpuFeatures){
+        .avx2 = avx2,
+        .vbmi = avx512 && has_all(extended.ecx, bit_AVX512VBMI),
+        .vnni = avx512 && has_all(extended.ecx, bit_AVX512VNNI),
+    };
 }
 
 #elif defined(__aarch64__) && defined(__linux__)

@@ -3,9 +3,11 @@
 
 #include <stdbool.h>
 
-// `vbmi` and `vnni` are those of AVX-512, and `avx2` includes FMA.
 typedef struct {
-    bool avx2, vbmi, vnni, dot_product;
+    bool avx2; // With FMA.
+    bool vbmi; // Of AVX-512.
+    bool vnni; // Of AVX-512.
+    bool dot_product;
 } CpuFeatures;
 
 CpuFeatures cpu_features(void);

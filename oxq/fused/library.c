@@ -11,23 +11,27 @@
 
 const Api *_Atomic api;
 
-static Status *describe(const TypeAndShape *info, Tensor *tensor) {
+static Status *read_type_and_shape(const TypeAndShape *info, Tensor *tensor) {
     TRY(api->GetTensorElementType(info, &tensor->type));
     TRY(api->GetDimensionsCount(info, &tensor->rank));
-    if (tensor->rank > MOST_RANK) return refusal("The fused ops of oxq take at most 8 axes");
+    if (tensor->rank > MOST_RANK) {
+        return refusal("The fused ops of oxq take at most " TEXT_OF(MOST_RANK) " axes");
+    }
     TRY(api->GetDimensions(info, tensor->shape, tensor->rank));
-    tensor->count = 1;
-    for (size_t axis = 0; axis < tensor->rank; axis++) tensor->count *= (size_t)tensor->shape[axis];
+    tensor->count = elements_from(tensor, 0);
     return NULL;
 }
 
 Status *read_tensor(const Value *value, Tensor *tensor) {
+    if (!value) {
+        return refusal("A fused op of oxq lacks an input");
+    }
     TypeAndShape *info;
-    if (!value) return refusal("A fused op of oxq lacks an input");
     TRY(api->GetTensorTypeAndShape(value, &info));
-    Status *status = describe(info, tensor);
+    Status *status = read_type_and_shape(info, tensor);
     api->ReleaseTensorTypeAndShapeInfo(info);
-    return status ? status : api->GetTensorMutableData(value, (void **)&tensor->data);
+    TRY(status);
+    return api->GetTensorMutableData(value, (void **)&tensor->data);
 }
 
 Status *read_input(const Context *context, size_t index, Tensor *tensor) {
@@ -36,29 +40,36 @@ Status *read_input(const Context *context, size_t index, Tensor *tensor) {
     return read_tensor(value, tensor);
 }
 
-Status *make_output(Context *context, const Tensor *shape, void **data) {
+Status *make_output(Context *context, const Tensor *like, void **data) {
     Value *y;
-    TRY(api->KernelContext_GetOutput(context, 0, shape->shape, shape->rank, &y));
+    TRY(api->KernelContext_GetOutput(context, 0, like->shape, like->rank, &y));
     return api->GetTensorMutableData(y, data);
 }
 
-// Sessions only borrow a domain, so one serves them all and is never freed.
+// Finds the domain that holds the ops, and makes it on the first call. Sessions only borrow a domain, so one serves
+// them all and is never freed.
 static Status *shared_domain(Domain **found) {
     static Domain *_Atomic shared;
     if (!shared) {
-        Domain *made, *none = NULL;
+        Domain *made;
         TRY(api->CreateCustomOpDomain("oxq", &made));
         TRY(offer_ops(made));
         TRY(offer_block(made));
-        if (!atomic_compare_exchange_strong(&shared, &none, made)) api->ReleaseCustomOpDomain(made);
+        Domain *none = NULL;
+        if (!atomic_compare_exchange_strong(&shared, &none, made)) {
+            api->ReleaseCustomOpDomain(made);
+        }
     }
     *found = shared;
     return NULL;
 }
 
+// Adds the ops to a session's options. onnxruntime calls this when it loads the library.
 EXPORTED Status *RegisterCustomOps(SessionOptions *options, const ApiBase *base) {
     const Api *offered = base->GetApi(API_VERSION);
-    if (!offered) return base->GetApi(1)->CreateStatus(INVALID_ARGUMENT, "The fused ops of oxq need a newer onnxruntime");
+    if (!offered) {
+        return base->GetApi(1)->CreateStatus(INVALID_ARGUMENT, "The fused ops of oxq need a newer onnxruntime");
+    }
     api = offered;
     Domain *domain;
     TRY(shared_domain(&domain));

@@ -1,13 +1,19 @@
 // The few parts of onnxruntime's C interface that the library uses. Its wheel has no header, and its ABI freezes
-// the place of every function.
+// the place of every function. tests/fused/test_runtime_header.py checks this file against the real one.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-enum { API_VERSION = 17, INVALID_ARGUMENT = 2 };
+enum { API_VERSION = 17 };
 
-typedef struct Status Status;  // NULL means success.
+// An error's code, two kinds of input, a kind of memory, and a type of element.
+enum { INVALID_ARGUMENT = 2 };
+enum { REQUIRED = 0, VARIADIC = 2 };
+enum { DEFAULT_MEMORY = 0 };
+enum { UNDEFINED_TYPE = 0 };
+
+typedef struct Status Status; // NULL means success.
 typedef struct Context Context;
 typedef struct Domain Domain;
 typedef struct KernelInfo KernelInfo;
@@ -16,7 +22,7 @@ typedef struct TypeAndShape TypeAndShape;
 typedef struct Value Value;
 typedef struct CustomOp CustomOp;
 
-// The slots that lie between two that are used.
+// Declares the slots that lie between two that are used.
 #define BETWEEN(before, after) void *unused_##after[after - before - 1]
 
 typedef struct {
@@ -50,7 +56,8 @@ typedef struct {
     BETWEEN(230, 249);
     Status *(*KernelInfoGetConstantInput_tensor)(const KernelInfo *, size_t, int *is_constant, const Value **);
     BETWEEN(249, 274);
-    Status *(*KernelContext_ParallelFor)(const Context *, void (*)(void *, size_t), size_t total, size_t batches, void *);
+    Status *(*KernelContext_ParallelFor)(const Context *, void (*)(void *, size_t), size_t total, size_t batches,
+                                         void *);
 } Api;
 
 typedef struct {

@@ -2,41 +2,64 @@
 // It reads calls until its input ends: the op's index, a split point, and each input's rank, shape and bytes.
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "ops.h"
 
-static int read_call(const Op **op, int64_t *split, Call *call) {
-    int64_t head[2];
-    if (fread(head, 8, 2, stdin) != 2) return 0;
-    *op = OPS + head[0], *split = head[1];
-    for (size_t index = 0; (*op)->types[index]; index++) {
-        Tensor *tensor = call->inputs + index;
-        if (fread(&tensor->rank, 8, 1, stdin) != 1 || fread(tensor->shape, 8, tensor->rank, stdin) != tensor->rank) exit(1);
-        tensor->count = 1;
-        for (size_t axis = 0; axis < tensor->rank; axis++) tensor->count *= tensor->shape[axis];
-        size_t size = tensor->count * ((*op)->types[index] == 'c' ? 1 : 4);
-        tensor->data = malloc(size);
-        if (fread((void *)tensor->data, 1, size, stdin) != size) exit(1);
+static const Op *const OPS[] = {&TABLE_OP, &GATE_OP, &SELF_GATE_OP, &BLEND_OP};
+
+typedef struct {
+    uint64_t op;
+    uint64_t split;
+} Head;
+
+static void read_exactly(void *to, size_t bytes) {
+    if (fread(to, 1, bytes, stdin) != bytes) {
+        exit(1);
     }
-    return 1;
+}
+
+static Tensor read_input(int type) {
+    Tensor tensor = {.type = type};
+    read_exactly(&tensor.rank, sizeof tensor.rank);
+    read_exactly(tensor.shape, tensor.rank * sizeof *tensor.shape);
+    tensor.count = elements_from(&tensor, 0);
+    size_t bytes = tensor.count * (type == UINT8 ? 1 : 4);
+    void *data = malloc(bytes);
+    read_exactly(data, bytes);
+    tensor.data = data;
+    return tensor;
+}
+
+// Computes the result in two pieces, the later one first, and writes it out.
+static void run(const Op *op, Call *call, size_t split) {
+    size_t count = op->shape(call).count;
+    call->y = malloc(count);
+    op->compute(call, split, count);
+    op->compute(call, 0, split);
+    fwrite(call->y, 1, count, stdout);
+    free(call->y);
 }
 
 int main(void) {
-    for (const Kernels *kernels = fastest_kernels(); kernels->name; kernels++) printf("%s ", kernels->name);
+    for (const Kernels *kernels = fastest_kernels(); kernels->name; kernels++) {
+        printf("%s ", kernels->name);
+    }
     printf("\n");
-    const Op *op;
-    int64_t split;
-    for (Call call; read_call(&op, &split, &call);) {
-        if (op->check(&call)) return 2;
-        size_t count = op->shape(&call).count;
-        for (call.kernels = fastest_kernels(); call.kernels->name; call.kernels++) {
-            call.y = malloc(count);
-            op->compute(&call, split, count);
-            op->compute(&call, 0, split);
-            fwrite(call.y, 1, count, stdout);
-            free(call.y);
+    Head head;
+    while (fread(&head, sizeof head, 1, stdin)) {
+        const Op *op = OPS[head.op];
+        Call call;
+        for (size_t index = 0; index < op->input_count; index++) {
+            call.inputs[index] = read_input(op->input_types[index]);
         }
-        for (size_t index = 0; op->types[index]; index++) free((void *)call.inputs[index].data);
+        if (op->check(&call)) {
+            return 2;
+        }
+        for (call.kernels = fastest_kernels(); call.kernels->name; call.kernels++) {
+            run(op, &call, head.split);
+        }
+        for (size_t index = 0; index < op->input_count; index++) {
+            free((void *)call.inputs[index].data);
+        }
     }
 }

@@ -1,89 +1,124 @@
-// Offers the block to onnxruntime: shows it its node, and lends it the session's threads.
+// Offers Block to onnxruntime: shows it its node, and lends it the session's threads.
 #include <stdlib.h>
 #include <string.h>
 
 #include "../offers.h"
 #include "block.h"
 
-enum { ANY_TYPE = 0, VARIADIC = 2 };
-
 typedef struct {
-    Node node;  // First, so that a pointer to it is one to the whole.
+    Node node; // First, so that a pointer to it is one to the whole.
     const KernelInfo *info;
 } OfferedNode;
 
 typedef struct {
-    Threads threads;
+    Threads threads; // Likewise.
     const Context *context;
 } SessionThreads;
 
 static const KernelInfo *info_of(const Node *node) { return ((const OfferedNode *)node)->info; }
 
+// Tells whether a call succeeded, and frees its error if it did not.
 static bool succeeds(Status *status) {
-    if (status) api->ReleaseStatus(status);
+    if (status) {
+        api->ReleaseStatus(status);
+    }
     return !status;
 }
 
 static size_t integers(const Node *node, const char *name, int64_t *values, size_t room) {
     size_t count = 0;
-    if (!succeeds(api->KernelInfoGetAttributeArray_int64(info_of(node), name, NULL, &count))) return 0;
-    return !count || count > room || succeeds(api->KernelInfoGetAttributeArray_int64(info_of(node), name, values, &room)) ? count : 0;
+    if (!succeeds(api->KernelInfoGetAttributeArray_int64(info_of(node), name, NULL, &count))) {
+        return 0;
+    }
+    if (!count || count > room) {
+        return count;
+    }
+    return succeeds(api->KernelInfoGetAttributeArray_int64(info_of(node), name, values, &room)) ? count : 0;
 }
 
 static size_t floats(const Node *node, const char *name, float *values, size_t room) {
     size_t count = 0;
-    if (!succeeds(api->KernelInfoGetAttributeArray_float(info_of(node), name, NULL, &count))) return 0;
-    return !count || count > room || succeeds(api->KernelInfoGetAttributeArray_float(info_of(node), name, values, &room)) ? count : 0;
+    if (!succeeds(api->KernelInfoGetAttributeArray_float(info_of(node), name, NULL, &count))) {
+        return 0;
+    }
+    if (!count || count > room) {
+        return count;
+    }
+    return succeeds(api->KernelInfoGetAttributeArray_float(info_of(node), name, values, &room)) ? count : 0;
 }
 
 static bool constant(const Node *node, size_t input, Tensor *tensor) {
     int is_constant = 0;
     const Value *value = NULL;
-    return succeeds(api->KernelInfoGetConstantInput_tensor(info_of(node), input, &is_constant, &value)) && is_constant &&
-           succeeds(read_tensor(value, tensor));
+    if (!succeeds(api->KernelInfoGetConstantInput_tensor(info_of(node), input, &is_constant, &value))) {
+        return false;
+    }
+    return is_constant && succeeds(read_tensor(value, tensor));
 }
 
-// The environment can name slower loops, to see what another CPU would compute.
+// Finds the fastest loops, or those that OXQ_LOOPS names, which show what another CPU would compute. Returns NULL if
+// this CPU cannot run them.
 static const Loops *chosen_loops(void) {
     const char *wanted = getenv("OXQ_LOOPS");
     const Loops *const *loops = available_loops();
-    while (*loops && wanted && *wanted && strcmp(wanted, name_of_loops(*loops))) loops++;
+    if (!wanted || !*wanted) {
+        return *loops;
+    }
+    while (*loops && strcmp(wanted, name_of_loops(*loops))) {
+        loops++;
+    }
     return *loops;
 }
 
 static Status *create_kernel(const CustomOp *offer, const Api *given, const KernelInfo *info, void **kernel) {
-    OfferedNode offered = {{integers, floats, constant}, info};
     const Loops *loops = chosen_loops();
-    if (!loops) return refusal("OXQ_LOOPS names no loops that this CPU can run");
+    if (!loops) {
+        return refusal("OXQ_LOOPS names no loops that this CPU can run");
+    }
+    OfferedNode offered = {.node = {.integers = integers, .floats = floats, .constant = constant}, .info = info};
     TRY(api->KernelInfo_GetInputCount(info, &offered.node.inputs));
     return refusal(make_block(&offered.node, loops, (Block **)kernel));
 }
 
 static void share(const Threads *threads, void (*work)(void *, size_t), size_t count, void *argument) {
-    // Any one call of `work` takes all the tasks that are left.
-    if (!succeeds(api->KernelContext_ParallelFor(((const SessionThreads *)threads)->context, work, count, 0, argument))) work(argument, 0);
+    const Context *context = ((const SessionThreads *)threads)->context;
+    if (!succeeds(api->KernelContext_ParallelFor(context, work, count, 0, argument))) {
+        work(argument, 0); // Any one call of `work` takes all the tasks that are left.
+    }
 }
 
 static Status *compute(void *block, Context *context) {
-    Tensor operands[MOST_OPERANDS], result;
-    for (size_t index = 0; index < operand_count(block); index++) TRY(read_input(context, index, operands + index));
+    Tensor operands[MOST_OPERANDS];
+    for (size_t index = 0; index < operand_count(block); index++) {
+        TRY(read_input(context, index, operands + index));
+    }
+    Tensor result;
     TRY(refusal(shape_of_result(block, operands, &result)));
     void *y;
     TRY(make_output(context, &result, &y));
-    SessionThreads session = {{share}, context};
+    SessionThreads session = {.threads.share = share, .context = context};
     return refusal(run_block(block, operands, y, &session.threads));
 }
 
 static const char *name(const CustomOp *offer) { return "Block"; }
-static int input_type(const CustomOp *offer, size_t index) { return index ? ANY_TYPE : FLOAT; }
-static size_t input_count(const CustomOp *offer) { return 2; }
-static int input_kind(const CustomOp *offer, size_t index) { return index ? VARIADIC : 0; }
 static int output_type(const CustomOp *offer, size_t index) { return FLOAT; }
-static int zero(const CustomOp *offer) { return 0; }
 static void destroy_kernel(void *block) { free_block(block); }
 
-Status *offer_block(Domain *domain) {
-    static const CustomOp offer = {API_VERSION, NULL, name, provider, input_type, input_count, output_type, output_count, NULL,
-                                   destroy_kernel, input_kind, as_usual, as_usual, zero, zero, one, one, create_kernel, compute, NULL, one, one};
-    return api->CustomOpDomain_Add(domain, &offer);
-}
+// The first input is floats. The second stands for any number of others, of any types.
+static size_t input_count(const CustomOp *offer) { return 2; }
+static int input_type(const CustomOp *offer, size_t index) { return index ? UNDEFINED_TYPE : FLOAT; }
+static int input_kind(const CustomOp *offer, size_t index) { return index ? VARIADIC : REQUIRED; }
+
+static const CustomOp OFFER = {
+    COMMON_CALLBACKS,
+    .GetName = name,
+    .GetInputType = input_type,
+    .GetInputTypeCount = input_count,
+    .GetInputCharacteristic = input_kind,
+    .GetOutputType = output_type,
+    .CreateKernelV2 = create_kernel,
+    .KernelComputeV2 = compute,
+    .KernelDestroy = destroy_kernel,
+};
+
+Status *offer_block(Domain *domain) { return api->CustomOpDomain_Add(domain, &OFFER); }

@@ -11,7 +11,7 @@ INLINE Floats lower(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats higher(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats reciprocal(Floats x) { return _mm256_rcp_ps(x); }
 
-// A shuffle works on each half apart.
+// Puts the quarters in order after a shuffle, which works on each half apart.
 INLINE Floats in_order(Floats x) { return (Floats)_mm256_permute4x64_pd((__m256d)x, _MM_SHUFFLE(3, 1, 2, 0)); }
 INLINE Floats even_lanes(Floats a, Floats b) { return in_order(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0))); }
 INLINE Floats odd_lanes(Floats a, Floats b) { return in_order(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1))); }
@@ -20,12 +20,22 @@ INLINE Floats load_part(const float *from, size_t count) {
     return _mm256_maskload_ps(from, (__m256i)((Integers){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count));
 }
 
-// A masked store is very slow on AMD's CPUs.
+// Stores the lanes in pieces of 4, 2 and 1, because a masked store is very slow on AMD's CPUs.
 INLINE void store_part(float *to, Floats x, size_t count) {
     __m128 rest = _mm256_castps256_ps128(x);
-    if (count & 4) _mm_storeu_ps(to, rest), to += 4, rest = _mm256_extractf128_ps(x, 1);
-    if (count & 2) _mm_storel_pi((__m64 *)to, rest), to += 2, rest = _mm_movehl_ps(rest, rest);
-    if (count & 1) *to = rest[0];
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        to += 4;
+        rest = _mm256_extractf128_ps(x, 1);
+    }
+    if (count & 2) {
+        _mm_storel_pi((__m64 *)to, rest);
+        to += 2;
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (count & 1) {
+        *to = rest[0];
+    }
 }
 
 INLINE void store_codes(void *to, Floats x) {
@@ -39,7 +49,8 @@ INLINE Floats in_register(Floats x) {
 }
 
 INLINE Integers dot(Integers sums, Integers codes, Integers weights) {
-    return (Integers)in_register((Floats)_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16((__m256i)codes, (__m256i)weights)));
+    __m256i products = _mm256_madd_epi16((__m256i)codes, (__m256i)weights);
+    return (Integers)in_register((Floats)_mm256_add_epi32((__m256i)sums, products));
 }
 
 #include "../loops/loops.h"

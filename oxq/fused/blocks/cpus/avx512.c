@@ -22,7 +22,7 @@ INLINE Floats in_register(Floats x) {
     return x;
 }
 
-// With the intrinsic, gcc copies each sum to another register and back.
+// Adds the products, in assembly: with the intrinsic, gcc copies each sum to another register and back.
 INLINE Integers dot(Integers sums, Integers codes, Integers weights) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(weights));
     return sums;
@@ -30,7 +30,10 @@ INLINE Integers dot(Integers sums, Integers codes, Integers weights) {
 
 #define HAS_POWER_OF_TWO
 INLINE Floats power_of_fraction(Floats);
-INLINE Floats power_of_two(Floats t) { return _mm512_scalef_ps(power_of_fraction(_mm512_reduce_ps(t, _MM_FROUND_TO_NEG_INF)), t); }
+INLINE Floats power_of_two(Floats t) {
+    Floats fraction = _mm512_reduce_ps(t, _MM_FROUND_TO_NEG_INF);
+    return _mm512_scalef_ps(power_of_fraction(fraction), t);
+}
 
 #include "../loops/loops.h"
 

@@ -2,15 +2,23 @@
 #include "../../cpu.h"
 #include "../call.h"
 
-extern const Loops AVX512_LOOPS, AVX2_LOOPS, NEON_DOT_LOOPS, NEON_LOOPS, PLAIN_LOOPS;
+extern const Loops AVX512_LOOPS;
+extern const Loops AVX2_LOOPS;
+extern const Loops NEON_DOT_LOOPS;
+extern const Loops NEON_LOOPS;
+extern const Loops PLAIN_LOOPS;
 
 const Loops *const *available_loops(void) {
 #if defined(__x86_64__)
     static const Loops *const all[] = {&AVX512_LOOPS, &AVX2_LOOPS, &PLAIN_LOOPS, NULL};
-    return all + (cpu_features().vnni ? 0 : cpu_features().avx2 ? 1 : 2);
+    CpuFeatures cpu = cpu_features();
+    if (cpu.vnni) {
+        return all;
+    }
+    return cpu.avx2 ? all + 1 : all + 2;
 #elif defined(__aarch64__)
     static const Loops *const all[] = {&NEON_DOT_LOOPS, &NEON_LOOPS, &PLAIN_LOOPS, NULL};
-    return all + (cpu_features().dot_product ? 0 : 1);
+    return cpu_features().dot_product ? all : all + 1;
 #else
     static const Loops *const all[] = {&PLAIN_LOOPS, NULL};
     return all;

@@ -21,5 +21,6 @@ INLINE Floats reciprocal(Floats x) {
 
 INLINE void store_codes(void *to, Floats x) {
     int16x4_t words = vqmovn_s32(vcvtnq_s32_f32(x));
-    *(Step *)to = vget_lane_s32(vreinterpret_s32_s8(vqmovn_s16(vcombine_s16(words, words))), 0);
+    int8x8_t bytes = vqmovn_s16(vcombine_s16(words, words));
+    *(Step *)to = vget_lane_s32(vreinterpret_s32_s8(bytes), 0);
 }

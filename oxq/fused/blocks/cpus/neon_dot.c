@@ -7,7 +7,9 @@
 #endif
 #include "neon.h"
 
-INLINE Integers dot(Integers sums, Integers codes, Integers weights) { return vdotq_s32(sums, (int8x16_t)codes, (int8x16_t)weights); }
+INLINE Integers dot(Integers sums, Integers codes, Integers weights) {
+    return vdotq_s32(sums, (int8x16_t)codes, (int8x16_t)weights);
+}
 
 #include "../loops/loops.h"
 

@@ -4,7 +4,9 @@ enum { LANES = 4, DEPTH = 1, LOW_CODE = -2047, HIGH_CODE = 2047, RUN = 4 };
 #include "../loops/vectors.h"
 #include "parts.h"
 
-INLINE Floats choose(Integers mask, Floats a, Floats b) { return (Floats)((mask & (Integers)a) | (~mask & (Integers)b)); }
+INLINE Floats choose(Integers mask, Floats a, Floats b) {
+    return (Floats)((mask & (Integers)a) | (~mask & (Integers)b));
+}
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE Floats lower(Floats a, Floats b) { return choose(a < b, a, b); }
 INLINE Floats higher(Floats a, Floats b) { return choose(a > b, a, b); }
@@ -14,10 +16,11 @@ INLINE Integers dot(Integers sums, Integers codes, Integers weights) { return su
 INLINE Floats even_lanes(Floats a, Floats b) { return (Floats){a[0], a[2], b[0], b[2]}; }
 INLINE Floats odd_lanes(Floats a, Floats b) { return (Floats){a[1], a[3], b[1], b[3]}; }
 
-// The bounds also catch a NaN, whose conversion is undefined.
+// Rounds to codes. The bounds also catch a NaN, whose conversion is undefined.
 INLINE void store_codes(void *to, Floats x) {
     Floats bounded = lower(higher(x, splat(LOW_CODE)), splat(HIGH_CODE));
-    store(to, (Floats)__builtin_convertvector((bounded + 0x1.8p23f) - 0x1.8p23f, Integers));
+    Floats rounded = (bounded + ROUNDER) - ROUNDER;
+    store(to, (Floats) __builtin_convertvector(rounded, Integers));
 }
 
 #include "../loops/loops.h"

@@ -1,9 +1,10 @@
 // The vector types that the loops are written over. A CPU's file defines these first:
 //
-//     LANES, DEPTH      floats in a vector, and integer products in each of its lanes
-//     LOW_CODE, HIGH_CODE   the range that a pixel's values are rounded to
-//     RUN               the most pixels that a product takes at once
-//     TARGET            the attribute that allows its instructions
+//     LANES                the floats in a vector
+//     DEPTH                the integer products in each of its lanes
+//     LOW_CODE, HIGH_CODE  the range that a pixel's values are rounded to
+//     RUN                  the most pixels that a product takes at once
+//     TARGET               the attribute that allows its instructions
 #pragma once
 
 #include <math.h>
@@ -16,9 +17,14 @@
 // A loop of a constant length, unrolled so that its arrays stay in registers.
 #define EACH(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
 
+// Adding this rounds a float: one this large has no bits left for a fraction, and its last ones hold the whole part.
+#define ROUNDER 0x1.8p23f
+
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef float StoredFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+// 32 bits of a row: one float, or DEPTH codes.
 typedef int32_t Step __attribute__((may_alias));
 
 INLINE Floats load(const float *from) { return *(const StoredFloats *)from; }
