@@ -21,7 +21,9 @@ from oxq.graph import Array, Feed, TensorType
 
 #: Runs the model.
 Run = Callable[[Feed], Mapping[str, Any]]
-_MOST_ALONE, _BLOCK, _MOST_ROW_BYTES = 2048, 512, 8 << 10
+_MOST_ALONE = 2048
+_BLOCK = 512
+_MOST_ROW_BYTES = 8 << 10
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -48,16 +50,30 @@ def has_free_batch(inputs: Inputs) -> bool:
 
 
 class RowSplitter:
-    def __init__(
-        self, inputs: Inputs, run: Run, pixels: Pixels | None, ignored: Container[str] = (), *, in_blocks: bool = False
-    ) -> None:
-        """`ignored` names the model's other inputs, whose values do not come from the samples.
+    """Cuts arrays into samples for some of a model's inputs.
 
-        With `in_blocks`, a long stack of small samples is run in batches after its first few thousand.
-        """
-        self._ignored, self._in_blocks = ignored, in_blocks
-        self.inputs, self._run, self._pixels = inputs, run, pixels
-        self._batch = batch_size(inputs)
+    `ignored` names the model's other inputs, whose values do not come from the samples. A sample may leave out the
+    `optional` ones. With `in_blocks`, a long stack of small samples is run in batches after its first few thousand.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        run: Run,
+        pixels: Pixels | None,
+        ignored: Container[str] = (),
+        *,
+        optional: Container[str] = (),
+        in_blocks: bool = False,
+    ) -> None:
+        #: Those that every sample has.
+        self.inputs = {name: kind for name, kind in inputs.items() if name not in optional}
+        self._kinds = inputs
+        self._run = run
+        self._pixels = pixels
+        self._ignored = ignored
+        self._in_blocks = in_blocks
+        self._batch = batch_size(self.inputs)
         self._is_separable: bool | None = None
         self.notices: dict[str, None] = {}
         #: Whether any values were taken as pixels.
@@ -67,17 +83,19 @@ class RowSplitter:
         self.notices[text] = None
 
     def rows(self, data: Array | Mapping[str, Any], where: str, *, is_stack: bool = False) -> Iterator[Row]:
-        """With `is_stack`, the first axis is known to count samples. Otherwise it might be a sequence's."""
+        """Cut the data into rows. With `is_stack`, its first axis counts samples. Otherwise it may be time."""
+        inputs = self.inputs
         if isinstance(data, Mapping):
             data = {name: value for name, value in data.items() if name not in self._ignored}
-        arrays = by_input(data, self.inputs, where)
-        arrays = {name: laid_out(x, name, self.inputs[name], where, self.notice) for name, x in arrays.items()}
+            inputs = {name: kind for name, kind in self._kinds.items() if name in self.inputs or name in data}
+        arrays = by_input(data, inputs, where)
+        arrays = {name: laid_out(x, name, inputs[name], where, self.notice) for name, x in arrays.items()}
         lengths = {len(value) if value.ndim else None for value in arrays.values()}
         count = next(iter(lengths)) if len(lengths) == 1 else None
         stacked = {
-            name for name, x in arrays.items() if (dims := self.inputs[name].shape) is not None and x.ndim > len(dims)
+            name for name, x in arrays.items() if (dims := inputs[name].shape) is not None and x.ndim > len(dims)
         }
-        is_call = all(fits(value.shape, self.inputs[name]) for name, value in arrays.items())
+        is_call = all(fits(value.shape, inputs[name]) for name, value in arrays.items())
         if count is None and not is_call and len(arrays) > 1:
             shapes = ", ".join(f"{name!r} {list(value.shape)}" for name, value in arrays.items())
             raise OxqError(
@@ -100,7 +118,7 @@ class RowSplitter:
                 yield Row(partial(self._checked_rows, arrays, slice(start, end), named), None, end - start)
         else:
             size = max((len(value) for value in arrays.values() if value.ndim > 1), default=1)
-            yield Row(partial(self._checked, arrays, self.inputs, where), None, size)
+            yield Row(partial(self._checked, arrays, inputs, where), None, size)
 
     def _takes_blocks(self, arrays: Feed, count: int, where: str) -> bool:
         is_small = sum(value[:1].nbytes for value in arrays.values()) <= _MOST_ROW_BYTES
@@ -132,7 +150,7 @@ class RowSplitter:
         )
 
     def _checked_rows(self, arrays: Feed, rows: list[int] | slice, where: str) -> Feed:
-        inputs = {n: TensorType(kind.dtype, kind.shape and (None, *kind.shape[1:])) for n, kind in self.inputs.items()}
+        inputs = {n: TensorType(kind.dtype, kind.shape and (None, *kind.shape[1:])) for n, kind in self._kinds.items()}
         return self._checked({name: value[rows] for name, value in arrays.items()}, inputs, where)
 
     def _checked(self, arrays: Feed, inputs: Inputs, where: str) -> Feed:
@@ -150,7 +168,7 @@ class RowSplitter:
 
 
 def spread(rows: Iterable[Row], most: int | None, spool: Spool | None, *, in_order: bool) -> tuple[list[Row], int]:
-    """Every row in order, or `most` in an order whose every prefix is spread over the whole; and the sample count.
+    """Give every row in order, or `most` in an order whose every prefix is spread over the whole; and the sample count.
 
     Rows rank by multiples of the golden ratio, so the choice needs no length and meets no period in the data.
     `in_order` keeps the first ones instead, as a stream needs.
@@ -158,11 +176,13 @@ def spread(rows: Iterable[Row], most: int | None, spool: Spool | None, *, in_ord
     heap: list[tuple[float, int, Row]] = []
     given = 0
     for place, row in enumerate(rows):
-        index, given = given, given + row.samples
+        index = given
+        given += row.samples
         rank = place if most is None or in_order else place * _GOLDEN % 1
         if len(heap) != most or rank < -heap[0][0]:
             entry = -rank, place, replace(row, index=index, read=spool.keep(row.read()) if spool else row.read)
-            heapq.heapreplace(heap, entry) if len(heap) == most else heapq.heappush(heap, entry)
+            keep = heapq.heapreplace if len(heap) == most else heapq.heappush
+            keep(heap, entry)
     return [row for _, _, row in sorted(heap, reverse=True)], given
 
 

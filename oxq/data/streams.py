@@ -18,12 +18,17 @@ from oxq.data.samples import Samples, Stream
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Feed, TensorType
 from oxq.graph.protos import read_graph
+from oxq.models.names import words_of
 from oxq.models.source import Source
 from oxq.progress import track
 
 #: A state needs many steps to show where it settles, and a frame is seldom large.
 MOST_FRAMES = 4096
-_STATE_NAME = re.compile(r"state|cache|hidden|past|mem|lstm|gru|rnn|(^|[\W_])[hc]([\W_\dn]|$)", re.IGNORECASE)
+_STATE_WORD = re.compile(
+    r"[hc]?states?|(kv)?cache[sd]?|hiddens?|pasts?|mem(s|ory|ories)?|(bi)?(lstm|gru|rnn)|[hc][nx]?"
+)
+# They only say which end of the model a state is at.
+_END_WORD = re.compile(r"(in|out)(puts?)?|past|present|prev(ious)?|next|new")
 
 
 def fixed_values(source: Source, config: Config) -> Feed:
@@ -34,8 +39,9 @@ def fixed_values(source: Source, config: Config) -> Feed:
                 f"--input-value names {name!r}, but the inputs are {list(source.inputs)}."
                 + did_you_mean(name, source.inputs)
             )
-        array, shape = as_array(value, "--input-value"), source.inputs[name].shape or ()
-        feed[name] = np.full([dim if isinstance(dim, int) else 1 for dim in shape], array) if not array.ndim else array
+        array = as_array(value, "--input-value")
+        shape = [dim if isinstance(dim, int) else 1 for dim in source.inputs[name].shape or ()]
+        feed[name] = array if array.ndim else np.full(shape, array)
     return checked_feed(feed, source.inputs, "--input-value")
 
 
@@ -56,8 +62,9 @@ def named_states(source: Source, config: Config) -> dict[str, str]:
 
 
 def _expanded(name: str, output: str, inputs: Collection[str]) -> list[tuple[str, str]]:
-    """Each * in the output's name stands for what the one in the input's name matched."""
-    pattern, pairs = re.compile("(.*)".join(map(re.escape, name.split("*")))), []
+    """List the pairs that one --state means. Each * in the output stands for what the one in the input matched."""
+    pattern = re.compile("(.*)".join(map(re.escape, name.split("*"))))
+    pairs = []
     for match in filter(None, map(pattern.fullmatch, inputs)):
         parts = zip_longest(output.split("*"), match.groups()[: output.count("*")], fillvalue="")
         pairs.append((match[0], "".join(chain.from_iterable(parts))))
@@ -65,11 +72,12 @@ def _expanded(name: str, output: str, inputs: Collection[str]) -> list[tuple[str
 
 
 def matched_states(source: Source, names: Sequence[str], taken: Collection[str] = ()) -> dict[str, str]:
-    """For those of the inputs that have one, the output of the same type that follows from it.
+    """Give, for those of the inputs that have one, the output of the same type that follows from it.
 
     Among several, the name decides, and then the order, counted from the last.
     """
-    inputs, outputs = source.inputs, source.outputs
+    inputs = source.inputs
+    outputs = source.outputs
     pairs = [
         (x, y) for x in names if x in inputs for y in outputs if y not in taken and _can_feed(outputs[y], inputs[x])
     ]
@@ -86,16 +94,18 @@ def matched_states(source: Source, names: Sequence[str], taken: Collection[str] 
 
 
 def is_named_like_a_state(name: str) -> bool:
-    return bool(_STATE_NAME.search(name))
+    return any(map(_STATE_WORD.fullmatch, words_of(name)))
 
 
 def _likeness(name: str, output: str) -> float:
-    """Without the words that only say which end it is. A slight likeness is chance."""
-    first, second = (
-        re.sub(r"input|output|past|present|prev|next|new|in|out|[\W_]", "", each.lower()) for each in (name, output)
-    )
-    ratio = SequenceMatcher(None, first, second).ratio()
-    return ratio if ratio >= 0.5 and first else 0
+    """Rate from 0 to 1 how alike two names are. A slight likeness is chance, and counts as none."""
+    stem = _stem(name)
+    ratio = SequenceMatcher(None, stem, _stem(output)).ratio()
+    return ratio if ratio >= 0.5 and stem else 0
+
+
+def _stem(name: str) -> str:
+    return "".join(word for word in words_of(name) if not _END_WORD.fullmatch(word))
 
 
 def _can_feed(output: TensorType, state: TensorType) -> bool:
@@ -108,7 +118,7 @@ def _can_feed(output: TensorType, state: TensorType) -> bool:
 
 
 def zero_states(inputs: Inputs, states: Collection[str], frame: Feed) -> Feed:
-    """A free size is that of the frame's axis of the same name, or else 1."""
+    """Give each state as zeros. A free size is that of the frame's axis of the same name, or else 1."""
     sizes = {
         dim: size
         for name, x in frame.items()
@@ -123,9 +133,10 @@ def zero_states(inputs: Inputs, states: Collection[str], frame: Feed) -> Feed:
 
 
 def streamed(samples: Samples, source: Source, states: Mapping[str, str], run: Run, named: Collection[str]) -> Samples:
-    """The samples in their order, each with the states that the float model has reached by then."""
+    """Give the samples in their order, each with the states that the float model has reached by then."""
     calls = sorted(samples.calls, key=lambda call: call.indices)
-    spool, frames = Spool(), []
+    spool = Spool()
+    frames = []
     first = calls[0].read()
     state = zero_states(source.inputs, states, first) | {
         name: np.zeros_like(first[name]) for name in states if name in first

@@ -14,27 +14,29 @@ from oxq.data.feeds import Inputs, describe
 from oxq.errors import OxqError
 from oxq.facts.parts import Speed
 from oxq.graph import Array, Feed
-from oxq.models.decoder import Decoder
+from oxq.models.decoder import PLACE_LISTS, Decoder
 from oxq.models.runnable import Executable
 
 _TURN_SECONDS = 0.004
 _LEAST_ROUNDS = 5
 _MOST_BYTES = 2 << 30
 # Two sessions of one model differ by this much, for where their memory happens to lie.
-_LEAST_DOUBT = 1.02
-_MOST_RETRIES, _WIDEST_INTERVAL = 2, 1.3
+_LEAST_MARGIN = 1.02
+_MOST_RETRIES = 2
+_WIDEST_INTERVAL = 1.3
+_RESAMPLES = 400
 
 
 def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, int]:
-    """One call at the asked batch size, and that size."""
-    firsts = {name: kind.shape[0] for name, kind in inputs.items() if kind.shape}
-    free = [name for name, first in firsts.items() if not isinstance(first, int)]
-    lengths = {len(feed[name]) for name in free}
-    if len(lengths) == 1 and (batch or all(feed[name].ndim > 1 for name in free)):
-        rows = np.arange(batch or 1) % lengths.pop()
-        if batch and (size := batch * sum(feed[name][:1].nbytes for name in free)) > _MOST_BYTES:
+    """Give one call at the asked batch size, and that size."""
+    axes = _batch_axes(inputs)
+    lengths = {feed[name].shape[axis] for name, axis in axes.items()}
+    if len(lengths) == 1 and (batch or all(feed[name].ndim > 1 for name in axes)):
+        length = lengths.pop()
+        if batch and (size := batch * sum(feed[name].nbytes for name in axes) // length) > _MOST_BYTES:
             raise OxqError(f"A batch of {batch} is {size >> 20} MiB of input, over {_MOST_BYTES >> 20}. Lower --batch.")
-        return feed | {name: feed[name][rows] for name in free}, len(rows)
+        rows = np.arange(batch or 1) % length
+        return feed | {name: feed[name].take(rows, axis) for name, axis in axes.items()}, len(rows)
     own = max((len(value) for value in feed.values() if value.ndim > 1), default=1)
     if batch not in (None, own):
         shapes = ", ".join(f"{name!r} {describe(kind)}" for name, kind in inputs.items())
@@ -44,8 +46,22 @@ def timing_feed(feed: Feed, inputs: Inputs, batch: int | None) -> tuple[Feed, in
     return feed, own
 
 
+def _batch_axes(inputs: Inputs) -> dict[str, int]:
+    """Give the batch axis of each input that has a free one: its first, or one that is named like another's first."""
+    shapes = {name: kind.shape for name, kind in inputs.items() if kind.shape}
+    batch_names = {shape[0] for shape in shapes.values() if len(shape) > 1 and isinstance(shape[0], str)}
+    axes = {}
+    for name, shape in shapes.items():
+        named = [axis for axis, size in enumerate(shape) if size in batch_names]
+        if named:
+            axes[name] = named[0]
+        elif not isinstance(shape[0], int) and name not in PLACE_LISTS:
+            axes[name] = 0
+    return axes
+
+
 def race(models: Sequence[Executable], feed: Feed, seconds: float) -> Array:
-    """Seconds per call, `(rounds, models)`, from about `seconds` of running."""
+    """Run the models in turn for about `seconds`, and give the seconds per call as `(rounds, models)`."""
     runs = [model.bound(feed) for model in models]
 
     def turn(index: int, calls: int) -> float:
@@ -67,7 +83,7 @@ def race(models: Sequence[Executable], feed: Feed, seconds: float) -> Array:
 
 
 def speedups(times: Array) -> Array:
-    """Each model's speed as a multiple of the first one's."""
+    """Give each model's speed as a multiple of the first one's."""
     return np.asarray(np.median(times[:, :1] / times, axis=0))
 
 
@@ -95,17 +111,23 @@ class Stopwatch:
         return replace(self, feed=step).speed(first, second) if step else None
 
     def _summed_up(self, times: Array) -> Speed:
+        """Give the median times, and a bootstrap interval of their ratio."""
         float_ms, int8_ms = (1000 * float(median) for median in np.median(times, axis=0))
+        speedup = float_ms / int8_ms
         # Whole rounds are drawn, so that a busy moment stays with both models.
-        drawn = np.median(times[np.random.default_rng(0).integers(len(times), size=(400, len(times)))], axis=1)
-        speedup, (low, high) = float_ms / int8_ms, np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975])
-        interval = min(float(low), speedup / _LEAST_DOUBT), max(float(high), speedup * _LEAST_DOUBT)
+        rounds = np.random.default_rng(0).integers(len(times), size=(_RESAMPLES, len(times)))
+        medians = np.median(times[rounds], axis=1)
+        low, high = np.quantile(medians[:, 0] / medians[:, 1], [0.025, 0.975])
+        interval = min(float(low), speedup / _LEAST_MARGIN), max(float(high), speedup * _LEAST_MARGIN)
         return Speed(float_ms, int8_ms, speedup, self.threads, self.batch, cpu_name(), interval)
 
 
 def cpu_name() -> str:
+    """Name this CPU, and on x86 say whether it has VNNI."""
     info = Path("/proc/cpuinfo")
     lines = [line.partition(":") for line in info.read_text().splitlines()] if info.exists() else []
     facts = {key.strip(): value.strip() for key, _, value in lines}
     name = facts.get("model name") or platform.processor() or platform.machine()
-    return f"{name}, {'with' if 'vnni' in facts['flags'] else 'without'} VNNI" if "flags" in facts else name
+    if "flags" not in facts:
+        return name
+    return f"{name}, with VNNI" if "vnni" in facts["flags"] else f"{name}, without VNNI"

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import Sketch, decibels, reasons, session, sqnr
+from language_models import named
 from onnx import TensorProto
 
 import oxq
@@ -120,3 +121,17 @@ def test_a_bounded_state_is_not_clipped_to_what_one_stream_reached():
     model = s.model(s.Identity(s.dense(state, 16, 4), name="y"), state)
     fresh = [{"x": frame[None], "memory": np.float32(s.rng.uniform(-1, 1, (1, 16)))} for frame in FRAMES[:8]]
     assert sqnr(model, oxq.quantize(model, FRAMES).model, fresh) > 30
+
+
+@pytest.mark.parametrize(
+    ("name", "is_hidden"),
+    [("lstmState0", True), ("h_in", True), ("cached_key", True), ("estate", False), ("member", False), ("cnn", False)],
+)
+def test_only_a_whole_word_makes_an_output_a_mere_state(name, is_hidden):
+    s = Sketch()
+    total = s.Add(s.dense(s.input("x", 1, 8), 8, 8), s.Mul(s.input(name, 1, 8), 0.5))
+    y = s.dense(total, 8, 3)
+    model = named(s.model(y, total), {y: "y", total: "total"})
+    frames = {"x": np.random.default_rng(0).normal(size=(12, 8))}
+    judged = [output.name for output in oxq.diff(model, model, frames).outputs if output.verdict]
+    assert judged == (["y"] if is_hidden else ["y", "total"])
