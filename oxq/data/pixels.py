@@ -39,12 +39,19 @@ def pixels_of(config: Config) -> Pixels | None:
         return Pixels(*(values[:: -1 if is_blue_first(config) else 1] for values in PRESETS[config.preprocess]))
     if config.mean is None and config.std is None:
         return None
-    mean, std = (0.0 if config.mean is None else config.mean), (1.0 if config.std is None else config.std)
+    mean = 0.0 if config.mean is None else config.mean
+    std = 1.0 if config.std is None else config.std
     return Pixels(tuple(np.ravel(mean).astype(float).tolist()), tuple(np.ravel(std).astype(float).tolist()))
 
 
 def is_blue_first(config: Config) -> bool:
     return config.bgr or config.preprocess == "caffe"
+
+
+def blue_first(values: Array, axis: int) -> Array:
+    """Swap red and blue along the axis of colours. Grey stays as it is."""
+    colours = values.shape[axis]
+    return values.take([2, 1, 0, 3][:colours], axis) if colours > 1 else values
 
 
 def check_scaling_is_known(name: str, dtype: Any, config: Config) -> None:
@@ -57,7 +64,7 @@ def check_scaling_is_known(name: str, dtype: Any, config: Config) -> None:
 
 
 def channel_axis(name: str, kind: TensorType) -> int | None:
-    """The axis of a picture input that holds its colours, if it has one."""
+    """Give the axis of a picture input that holds its colours, if it has one."""
     shape = kind.shape or ()
     axes = [axis for axis in (len(shape) - 3, len(shape) - 1) if len(shape) in (3, 4) and shape[axis] in COLOURS]
     axes = [axis for axis in axes if shape[axis] == 3] or [axis for axis in axes if shape[axis] == 1] or axes
