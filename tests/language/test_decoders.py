@@ -39,7 +39,10 @@ def test_a_decoder_needs_no_options(source, results):
     found = kernels(result.model)
     products = found["MatMulNBits"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
     assert products == result.report.kernels.integer >= 6 and not found["DequantizeLinear"]
-    assert closeness(source, result.model) > 31
+    # This model's 8-bit weights alone leave 35.9 dB. MatMulNBits also rounds its inputs to 8 bits, which leaves 33.6.
+    assert closeness(source, result.model) > 33
+    # The 16 texts that are held out are too few to prove it, so the verdict is taken on more.
+    assert oxq.diff(source, result.model, texts(128, seed=7)).verdict == "faithful"
     (output,) = result.report.outputs
     want, got = (generated_logits(model, UNSEEN).argmax(axis=1) for model in (onnx.load(source), result.model))
     low, high = result.report.agreement_interval
