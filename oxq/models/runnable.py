@@ -8,9 +8,12 @@ from typing import Any, Protocol
 
 import onnx
 
+from oxq.errors import OxqError
 from oxq.graph import Feed
 from oxq.graph.integer_io import decoded, encoded, read_codings
 from oxq.models.source import Source
+from oxq.models.tensorflow import is_tensorflow
+from oxq.models.tensorflow.leftovers import unloadable_export
 from oxq.runtime import Session
 
 
@@ -20,11 +23,11 @@ class Executable(Protocol):
     def run(self, feed: Feed) -> dict[str, Any]: ...
 
     def bound(self, feed: Feed) -> Callable[[], object]:
-        """The call to time: only what a deployment would do."""
+        """Give the call to time: only what a deployment would do."""
 
 
 class Runnable:
-    """In onnxruntime."""
+    """A model that is loaded in onnxruntime."""
 
     def __init__(self, model: onnx.ModelProto, what: str, **settings: Any) -> None:
         self.session = Session(model, what, **settings)
@@ -41,5 +44,11 @@ class Runnable:
 
 
 def reference_of(source: Source) -> Runnable:
-    """What the model means. One that is already quantized could saturate in this CPU's kernels."""
-    return Runnable(source.proto, source.name, arithmetic="literal" if source.is_quantized else "native")
+    """Load the user's model so that it computes what it means: a quantized one could saturate in this CPU's kernels."""
+    try:
+        return Runnable(source.proto, source.name, arithmetic="literal" if source.is_quantized else "native")
+    except OxqError as error:
+        is_from_tensorflow = source.original or any(map(is_tensorflow, source.files))
+        if source.proto.producer_name != "tf2onnx" or is_from_tensorflow:
+            raise
+        raise OxqError(unloadable_export(source.proto, source.name, error)) from error

@@ -18,6 +18,7 @@ from oxq.config import Config
 from oxq.errors import OxqError, cause
 from oxq.files import silenced
 from oxq.graph import Feed
+from oxq.models.tensorflow.leftovers import check_is_converted, check_loads
 from oxq.models.tensorflow.repair import repaired
 from oxq.progress import announce
 
@@ -55,12 +56,11 @@ def convert(
     with _quietly(f"Cannot convert {name}"):
         from oxq.models.tensorflow.forms import converted
 
-        proto, run, notices = converted(model, config, check)
+        proto, run, notices, network = converted(model, config, check)
     proto = repaired(proto)
-    if unknown := sorted({n.op_type for n in proto.graph.node if not onnx.defs.has(n.op_type, n.domain)}):
-        raise OxqError(
-            f"Cannot convert {name}: tf2onnx has no ONNX form for {', '.join(unknown)}. Export it without them."
-        )
+    check_is_converted(proto, name, network)
+    if not (config.inputs or config.outputs):  # What is cut off need not load.
+        check_loads(proto, name, network)
 
     def run_original(feed: Feed) -> Feed:
         with _quietly(f"TensorFlow cannot run {name}"):
@@ -72,7 +72,7 @@ def convert(
 
 @contextmanager
 def _quietly(failure: str) -> Iterator[None]:
-    """No setting reaches TensorFlow's logs once it is imported."""
+    """Hide TensorFlow's logs, and give its failures a message. No setting reaches the logs once it is imported."""
     sys.stderr.flush()
     # The sink stays open: loggers that are set up meanwhile keep it.
     sink = open(os.devnull, "w")  # noqa: SIM115

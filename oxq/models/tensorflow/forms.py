@@ -36,6 +36,8 @@ class Converted(NamedTuple):
     #: From the original's inputs to its outputs, both in the ONNX model's order.
     run: Callable[[list[Array]], list[Array]]
     notices: Sequence[str] = ()
+    #: The Keras model, if it was one.
+    network: Any = None
 
 
 def converted(model: Any, config: Config, check: InputCheck) -> Converted:
@@ -98,7 +100,7 @@ def _keras(model: Any, config: Config, check: InputCheck, *, is_sequential: bool
         return [by_output[id(y)] for y in outputs]
 
     # The witness is the model itself, and not the trace that was converted.
-    return Converted(_function(call, specs, output_names, check).proto, partial(_run_unfused, call))
+    return Converted(_function(call, specs, output_names, check).proto, partial(_run_unfused, call), network=model)
 
 
 def _own_names(tensors: Sequence[Any], structure: Any) -> list[str]:
