@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,7 +52,7 @@ def bytes_at(place: Place) -> Array:
 
 
 def restored(tensor: TensorProto) -> TensorProto:
-    """With its values inside."""
+    """Return the tensor with its values inside, if they were in the store."""
     if not (place := place_of(tensor)):
         return tensor
     full: TensorProto = copy_without(tensor, "external_data", "data_location")
@@ -85,7 +86,7 @@ def lightened(model: onnx.ModelProto, load: Callable[[TensorProto], TensorProto]
 
 
 def read_light(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
-    """Of a model whose external data is in that folder."""
+    """Read a model's external data from that folder: the large tensors into the store, and the rest into a copy."""
     light = lightened(model, partial(loaded, folder))
     for tensor in tensors(light):
         if tensor.external_data and not place_of(tensor):
@@ -94,18 +95,37 @@ def read_light(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
 
 
 def loaded(folder: Path, tensor: TensorProto) -> TensorProto:
-    """With its external data inside, as onnx would load it."""
+    """Return the tensor with its external data inside."""
     if not external_data_helper.uses_external_data(tensor):
         return tensor
     if place_of(tensor):
         return restored(tensor)
-    holder = onnx.ModelProto(graph=onnx.GraphProto(initializer=[tensor]))
-    external_data_helper.load_external_data_for_model(holder, str(folder))
-    return holder.graph.initializer[0]
+    full = TensorProto()
+    full.CopyFrom(tensor)
+    load_into(full, folder)
+    return full
+
+
+def load_into(tensor: TensorProto, folder: Path) -> None:
+    """Read a tensor's external data into it. The caller has checked where that lies.
+
+    onnx's own reader refuses every link, and a folder whose name is not UTF-8.
+    """
+    place = external_data_helper.ExternalDataInfo(tensor)
+    with open(folder / os.fsdecode(place.location), "rb") as file:
+        start = place.offset or 0
+        available = os.fstat(file.fileno()).st_size - start
+        length = available if place.length is None else place.length
+        if not 0 <= length <= available:
+            raise ValueError(f"{file.name} ends before {tensor.name!r} does. Copy or download it again.")
+        file.seek(start)
+        tensor.raw_data = file.read(length)
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    """Wherever they are."""
+    """Yield a model's initializers and its nodes' tensors, those of subgraphs and functions too."""
     yield from _tensors(model.graph)
     for function in model.functions:
         yield from _tensors(function)
@@ -124,7 +144,7 @@ def is_light(model: onnx.ModelProto) -> bool:
 
 
 def whole(model: onnx.ModelProto) -> onnx.ModelProto:
-    """As a user gets it."""
+    """Return the model with all its values inside, as a user gets it."""
     if not is_light(model):
         return model
     full = onnx.ModelProto()
@@ -139,13 +159,13 @@ def whole(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def size_of(model: onnx.ModelProto) -> int:
-    """In bytes. Of a light one, within a few for each tensor."""
+    """Count the model's bytes. For a light one, that is off by a few for each tensor."""
     return model.ByteSize() + sum(place.length for place in map(place_of, tensors(model)) if place)
 
 
 @contextmanager
 def loadable(model: onnx.ModelProto) -> Iterator[bytes | Path]:
-    """What a runtime or the checker can read."""
+    """Give the model as bytes or as a file, for a runtime or the checker to read."""
     store.let_go()
     content, opened = model.SerializeToString(), store.current()
     if not opened and len(content) < _MOST_BYTES_IN_MEMORY:

@@ -9,7 +9,7 @@ from oxq.config import PRESETS, STEPS, TARGET_NAMES, TASKS
 _GROUPS = {
     "Start here": {
         "data": ("PATH", "Real samples: a file of arrays, rows or texts, or a folder of photos, sounds or arrays."),
-        "output": ("FILE", "Where to write. By default NAME.int8.onnx, beside the model."),
+        "output": ("PATH", "Where to write. By default NAME.int8.onnx, or the folder NAME.int8, beside the model."),
         "preprocess": ("NAME", f"How the model wants its photos scaled: {', '.join(PRESETS)}."),
         "fused_blocks": ("", "Write whole blocks for oxq's library to run. The best choice for mobile networks."),
         "weight_bits": ("4|8", "Give products blockwise weights of this width. A decoder gets 8 by default."),

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import oxq
 from oxq.cli.flags import Request
 from oxq.errors import OxqError, printable
-from oxq.files import check_destination, check_folder, write_atomically
+from oxq.files import check_destination, write_atomically
+from oxq.files.links import hub_repository, lies_in
+
+_STANDARD_OUTPUT = Path("-")
 
 
 def usual_output(model: Path) -> Path:
+    """Name the result beside the model, or in the current folder if the model lies in the hub's cache."""
     from oxq.models.exports import export_in
 
-    stem = model.absolute().name if model.is_dir() else model.stem
-    return model.parent / (f"{stem}.int8" if export_in(model) else f"{stem}.int8.onnx")
+    export = export_in(model)
+    given = export.folder if export else model
+    if given.name in ("", ".."):
+        given = Path(os.path.abspath(given))
+    suffix = ".int8" if export else ".int8.onnx"
+    repository = hub_repository(given)
+    if repository and export:
+        return Path(repository.name.rpartition("--")[2] + suffix)
+    name = (given.name if given.is_dir() else given.stem) + suffix
+    return Path(name) if repository else given.parent / name
 
 
 class Outputs:
@@ -23,31 +36,17 @@ class Outputs:
 
     def __init__(self, models: list[Path], request: Request, **defaults: Path) -> None:
         from oxq.models.exports import export_in
-        from oxq.models.source import files_of
-        from oxq.plan.files import graph_path, plan_files
 
-        config, files = request.config, defaults | request.files
-        self._files, self._prints_layers = files, config.layers
-        #: The options to run with. A page needs the layers, even where the terminal is not to show them.
-        self.config = replace(config, layers=True) if "html" in files else config
-        if unwritable := [name for name, path in files.items() if str(path) == "-" and name != "json"]:
-            raise OxqError(
-                f"Only --json can go to standard output. Give --{unwritable[0].replace('_', '-')} a file name."
-            )
-        read = [config.data, config.eval_data, config.labels, config.plan, *config.plugin, request.config_file]
-        used = [*(file for model in models for file in files_of(model)), *(Path(path) for path in read if path)]
-        used += plan_files(config.plan) if config.plan else []
-        checked = dict(files)
-        if "output" in defaults and (export := export_in(models[0])):
-            check_folder(checked.pop("output"), export.folder)
-            if len(export.models) > 1:
-                if "save_plan" in files:
-                    raise OxqError(f"--save-plan is for one model, and {export.folder} has several. Leave it out.")
-                self.config = config  # Its page is the summary alone.
-        for path in (*checked.values(), *([graph_path(files["save_plan"])] if "save_plan" in files else [])):
-            if str(path) != "-":
-                check_destination(path, used)
-                used.append(path)
+        self._files = defaults | request.files
+        self._prints_layers = request.config.layers
+        has_parts = any(export and export.is_encoder_decoder for export in map(export_in, models))
+        if has_parts and "save_plan" in self._files:
+            raise OxqError(f"--save-plan is for one model, and {models[0]} has several. Leave it out.")
+        _check(self._files, models, request)
+        # A page needs the layers, even where the terminal is not to show them. That of several models has none.
+        needs_layers = "html" in self._files and not has_parts
+        #: The options to run with.
+        self.config = replace(request.config, layers=True) if needs_layers else request.config
 
     def save(self, result: oxq.Result) -> None:
         result.save(self._files["output"])
@@ -56,13 +55,40 @@ class Outputs:
         self.show(result.report, f"Wrote {self._files['output']}")
 
     def show(self, facts: oxq.Report | oxq.Diff | oxq.Inspection, headline: str = "") -> None:
-        json, html = self._files.get("json"), self._files.get("html")
+        json = self._files.get("json")
+        html = self._files.get("html")
         if html and not isinstance(facts, oxq.Inspection):
             write_atomically(html, facts.to_html().encode())
             facts = facts if self._prints_layers else replace(facts, layers=None)
-        if str(json) == "-":
+        if json == _STANDARD_OUTPUT:
             print(facts.to_json(), end="")
             return
         if json:
             write_atomically(json, facts.to_json().encode())
         print(*filter(None, [printable(headline)]), facts, sep="\n")
+
+
+def _check(outputs: dict[str, Path], models: list[Path], request: Request) -> None:
+    """Check that each output can be written, and would replace neither an input nor another output."""
+    from oxq.commands.inputs import companion_paths, option_paths, paths_among
+    from oxq.commands.output_folder import OutputFolder
+    from oxq.models.exports import export_in
+    from oxq.models.source import files_of
+    from oxq.plan.files import graph_path
+
+    if unwritable := [name for name, path in outputs.items() if path == _STANDARD_OUTPUT and name != "json"]:
+        raise OxqError(f"Only --json can go to standard output. Give --{unwritable[0].replace('_', '-')} a file name.")
+    used = [path for model in models for path in (*files_of(model), *companion_paths(model))]
+    used += [*option_paths(request.config), *paths_among(request.config_file)]
+    files = {name: path for name, path in outputs.items() if path != _STANDARD_OUTPUT}
+    if "save_plan" in files:
+        files["weights"] = graph_path(files["save_plan"])
+    if "output" in files and (export := export_in(models[0])):
+        folder = files.pop("output")
+        # Reports and plans hold traces of the samples, and the folder gets published.
+        if inside := [path for path in files.values() if lies_in(path, folder)]:
+            raise OxqError(f"Will not write {inside[0]}: {folder} is to hold the model alone. Choose another place.")
+        OutputFolder.of(export, []).check(folder, used)
+    for path in files.values():
+        check_destination(path, used)
+        used.append(path)

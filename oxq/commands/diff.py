@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from oxq.commands.advice import options_in, with_layers
+from oxq.commands.comparing import check_interfaces, shortfalls
+from oxq.commands.diff_together import compared_together
 from oxq.commands.loading import open_model
 from oxq.commands.scope import command_scope
 from oxq.commands.setup import Setup
 from oxq.config import Config, ConfigLike, configure
-from oxq.data.feeds import describe
 from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
@@ -18,8 +19,7 @@ from oxq.data.rows import has_free_batch
 from oxq.data.shapes import with_shapes
 from oxq.data.split import split
 from oxq.errors import OxqError
-from oxq.facts.parts import Size, Speed
-from oxq.graph import TensorType
+from oxq.facts.parts import Size
 from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_nodes
 from oxq.measure.checks.conversion import check_conversion
@@ -32,6 +32,7 @@ from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judge, Judgement
 from oxq.measure.verdict.labels import LabelScorer
 from oxq.measure.verdict.with_library import both_ways
+from oxq.models.exports import export_in
 from oxq.models.runnable import Executable, Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
 from oxq.progress import announce
@@ -59,19 +60,26 @@ def diff(
     """
     config = configure(config, options, "diff")
     with command_scope(config):
+        data = config.data if data is None else data
+        first, second = map(export_in, (float_model, int8_model))
+        if first and second and first.is_encoder_decoder and second.is_encoder_decoder:
+            return compared_together(first, second, data, labels, config, _TIMING_SECONDS)
         return _compared(float_model, int8_model, data, labels, config)
 
 
 def _compared(
     float_model: ModelLike, int8_model: ModelLike, data: DataLike | None, labels: LabelsLike | None, config: Config
 ) -> Diff:
-    data, labels = (config.data if data is None else data), (config.labels if labels is None else labels)
+    labels = config.labels if labels is None else labels
     if labels is not None and data is None:
         raise OxqError("Labels belong to samples, but no data was given. Give the samples with --data.")
-    first, second = sources = open_model(float_model, config, data), load_model(int8_model, config)
-    _check_interfaces(first, second)
+    first = open_model(float_model, config, data)
+    second = load_model(int8_model, config)
+    sources = (first, second)
+    check_interfaces(first, second)
     target = TARGETS[config.target]
-    runtime, reference = target.runtime, reference_of(first)
+    runtime = target.runtime
+    reference = reference_of(first)
     load = partial(Runnable, arithmetic=target.arithmetic) if target.on_cpu_kernels else partial(load_on, runtime)
     model = load(second.proto, second.name)
     reader = DataReader(
@@ -100,16 +108,15 @@ def _compared(
     announce("Timing")
     timer = runtime if runtime.runs_here and runtime.can_be_timed else ONNXRUNTIME
     pair = [timer.load(source.proto, source.name, config.threads) for source in sources]
-    speed, token_speed = watch.speed(*pair), watch.token_speed(samples.decoder, *pair)
+    speed = watch.speed(*pair)
+    token_speed = watch.token_speed(samples.decoder, *pair)
     del pair
     # Blocks are written for the library, and without it only keep up with float.
     deployed = ways.fused.speed if ways.fused and ways.fused.blocks and ways.fused.speed else token_speed or speed
     if timer is not runtime:
         notices.append(f"The speeds are those of onnxruntime on this CPU. They say nothing about {runtime.name}.")
-    float_kernels, census = (
-        ONNXRUNTIME.census(first.proto, first.name).kernels,
-        runtime.census(second.proto, second.name),
-    )
+    float_kernels = ONNXRUNTIME.census(first.proto, first.name).kernels
+    census = runtime.census(second.proto, second.name)
     advice = "The culprits show where it is lost." if config.layers else "--layers shows where, and tries mends."
     warnings = [
         *limits.verdict_warnings(judgement.outputs, advice),
@@ -137,7 +144,7 @@ def _compared(
         kernels=census.kernels,
         target=config.target,
         proof=runtime.basis,
-        shortfalls=_shortfalls(judgement, deployed, sources, config),
+        shortfalls=[*shortfalls(judgement, deployed, config), *_metric_shortfalls(first, second, config)],
         warnings=warnings,
         notices=notices,
     )
@@ -153,52 +160,23 @@ def _compared(
         None,
         watch,
         [],
-        (),
     )
     return with_layers(found, setup, second, samples, target)
 
 
 def _takes_any_batch(source: Source) -> bool:
-    """A scale that is found at run time depends on the whole batch."""
+    """Tell whether samples can share a call. They cannot if a scale is found at run time, from the whole batch."""
     is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in all_nodes(source.proto))
     return has_free_batch(source.inputs) and not is_dynamic
 
 
 def _narrowest(first: Source, second: Source) -> Source:
-    """The first model, with any sizes that the second has fixed, as one for an NPU does."""
+    """Return the first model with any sizes that the second has fixed, as one for an NPU does."""
     sizes = {name: [size for size in kind.shape or () if isinstance(size, int)] for name, kind in second.inputs.items()}
     return with_shapes(first, {name: s for name, s in sizes.items() if s and tuple(s) == second.inputs[name].shape})
 
 
-def _shortfalls(judgement: Judgement, speed: Speed, sources: tuple[Source, Source], config: Config) -> list[str]:
-    missed = limits.fidelity_shortfalls(judgement.outputs, config)
-    missed += limits.verdict_shortfalls(judgement.worst.verdict, config)
-    if config.metric:
-        missed += limits.metric_shortfalls(config, limits.metric_score(config, sources[0].proto), sources[1].proto)
-    if config.min_speedup is not None and speed.speedup < config.min_speedup:
-        missed.append(f"the speed is {limits.rounded_down(speed.speedup, 2)}× float's, not {config.min_speedup:g}")
-    return missed
-
-
-def _check_interfaces(first: Source, second: Source) -> None:
-    for side, ours, theirs in (("inputs", first.inputs, second.inputs), ("outputs", first.outputs, second.outputs)):
-        if ours.keys() != theirs.keys():
-            raise OxqError(
-                f"The {side} differ: {first.name} has {list(ours)}, and {second.name} has {list(theirs)}. "
-                "Compare a model with one that was made from it."
-            )
-        for name, kind in ours.items():
-            if not _agree(kind, theirs[name]):
-                raise OxqError(
-                    f"{name!r} is {describe(kind)} in {first.name}, but {describe(theirs[name])} in {second.name}. "
-                    "The two models must have one interface."
-                )
-
-
-def _agree(first: TensorType, second: TensorType) -> bool:
-    if first.shape is None or second.shape is None:
-        return first.dtype == second.dtype
-    sizes = [
-        (a, b) for a, b in zip(first.shape, second.shape, strict=False) if isinstance(a, int) and isinstance(b, int)
-    ]
-    return first.dtype == second.dtype and len(first.shape) == len(second.shape) and all(a == b for a, b in sizes)
+def _metric_shortfalls(first: Source, second: Source, config: Config) -> list[str]:
+    if not config.metric:
+        return []
+    return list(limits.metric_shortfalls(config, limits.metric_score(config, first.proto), second.proto))

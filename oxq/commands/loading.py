@@ -12,6 +12,7 @@ from oxq.data.forms import listing_of
 from oxq.data.pixels import check_scaling_is_known
 from oxq.data.preprocessors import PREPROCESSOR_FILES, folder_with
 from oxq.data.shapes import check_shapes
+from oxq.models.exports import ENCODER, Export
 from oxq.models.source import ModelLike, Source, load_model
 from oxq.progress import announce
 
@@ -31,3 +32,9 @@ def open_model(model: ModelLike, config: Config, data: object = None) -> Source:
     source = load_model(model, config, check_photos)
     check_shapes(source.inputs, config.input_shape)
     return source
+
+
+def open_parts(export: Export, config: Config) -> dict[str, Source]:
+    """Open an encoder and its decoders, by their files' names. `input_shape` speaks of the encoder."""
+    sources = {ENCODER: open_model(export.models[ENCODER], config)}
+    return sources | {name: load_model(path, config) for name, path in export.models.items() if name != ENCODER}

@@ -26,4 +26,4 @@ def quantized(source: Source, setup: Setup, saved: SavedPlan | None = None) -> R
     stamp = {"oxq.version": __version__, "oxq.options": json.dumps(decisions.provenance.options)}
     model = exporter_of(setup, decisions)(decisions.plan, stamp)
     report = assemble_report(setup, decisions, model, outcome)
-    return Result(bulk.whole(model), report, decisions, source, (*setup.files, *(saved.files if saved else ())))
+    return Result(bulk.whole(model), report, decisions, source, source.files)

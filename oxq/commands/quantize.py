@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from oxq.commands.encoder_decoder import quantized_together
+from oxq.commands.inputs import companion_paths, option_paths, paths_among
 from oxq.commands.loading import open_model
 from oxq.commands.one_model import quantized
+from oxq.commands.output_folder import OutputFolder
 from oxq.commands.result import BudgetError, Result
 from oxq.commands.scope import command_scope
 from oxq.commands.setup import prepare
@@ -38,10 +40,19 @@ def quantize(
 
     Raises `OxqError` for bad input, and its subclass `BudgetError` if a limit or `require_faithful` is not met.
     """
-    stated, config = stated_options(config, options), configure(config, options, "quantize")
-    with command_scope(config):
-        result = _quantized(model, data, eval_data, labels, config, stated)
-    _hold_to_limits(result, config)
+    stated = stated_options(config, options)
+    settled = configure(config, options, "quantize")
+    with command_scope(settled):
+        export = export_in(model)
+        samples = paths_among(data, eval_data, labels, settled.data, settled.eval_data, settled.labels)
+        folder = OutputFolder.of(export, samples) if export else None
+        if export and export.is_encoder_decoder:
+            result = quantized_together(export, data, eval_data, labels, settled)
+        else:
+            result = _quantized(model, data, eval_data, labels, settled, stated)
+        inputs = [*samples, *option_paths(settled), *paths_among(config), *companion_paths(model)]
+    result = result._made_from(inputs, folder)
+    _hold_to_limits(result, settled)
     return result
 
 
@@ -53,13 +64,9 @@ def _quantized(
     config: Config,
     stated: set[str],
 ) -> Result:
-    export = export_in(model)
-    if export and len(export.models) > 1:
-        return quantized_together(export, data, eval_data, labels, config)
     source = open_model(model, config, data)
     saved = read_plan(config.plan, source, config, stated) if config.plan else None
-    result = quantized(source, prepare(source, data, eval_data, labels, saved.config if saved else config), saved)
-    return result._in_folder(export, dict.fromkeys(export.models.values(), result)) if export else result
+    return quantized(source, prepare(source, data, eval_data, labels, saved.config if saved else config), saved)
 
 
 def _hold_to_limits(result: Result, config: Config) -> None:

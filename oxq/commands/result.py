@@ -11,11 +11,12 @@ import onnx
 
 from oxq import bulk
 from oxq.bulk import writing
+from oxq.commands.output_folder import OutputFolder
 from oxq.commands.scope import command_scope
 from oxq.config import Config
 from oxq.errors import OxqError, encodable
-from oxq.files import make_folder, write_together
-from oxq.models.exports import Export
+from oxq.files import write_together
+from oxq.models.loader_settings import weights_name
 from oxq.models.source import Source
 from oxq.plan.files import Decisions, write_plan
 from oxq.report.documents import Report
@@ -28,9 +29,12 @@ class Result:
     report: Report
     _decided: Decisions = field(repr=False)
     _source: Source = field(repr=False)
+    #: The files and folders that it was made from.
     _inputs: tuple[Path, ...] = field(repr=False)
-    #: Of an export: by its place in the folder, each quantized model and each file to copy.
-    _folder: Mapping[Path, Result | Path] = field(default_factory=dict, repr=False)
+    #: Of an export.
+    _folder: OutputFolder | None = field(default=None, repr=False)
+    #: Of an encoder-decoder export: each model's own result, by its file's name.
+    _parts: Mapping[str, Result] = field(default_factory=dict, repr=False)
 
     def __repr__(self) -> str:
         return f"<oxq.Result: {gist(self.report)}>"
@@ -42,32 +46,31 @@ class Result:
         """Write the model, whole or not at all, and never over a file that it was made from.
 
         The weights of one that came with over 2 GB go beside it, into `NAME.data`. The result of an export's folder is
-        a folder too, with the same tokenizer and settings.
+        a folder too, with what its loaders need. That replaces only a folder which is still as oxq wrote it.
         """
+        path = Path(path)
         with command_scope(Config()):
             if not self._folder:
-                write_together(self._contents(Path(path)), self._inputs)
+                write_together(self._contents(path, encodable(f"{path.name}.data")), self._inputs)
                 return
             contents: dict[Path, Iterable[bytes]] = {}
-            for name, part in self._folder.items():
-                make_folder((file := Path(path) / name).parent)
-                contents |= part._contents(file) if isinstance(part, Result) else {file: [part.read_bytes()]}
-            write_together(contents, self._inputs)
+            for name, file in self._folder.models.items():
+                contents |= self._parts.get(name, self)._contents(file, weights_name(name))
+            self._folder.write(path, contents, self._inputs)
 
-    def _contents(self, path: Path) -> dict[Path, Iterable[bytes]]:
+    def _contents(self, path: Path, weights_file: str) -> dict[Path, Iterable[bytes]]:
+        """Give the bytes of the model's file, and of its weights' file if they do not fit into one."""
         size = max(self.report.size.float_bytes, self.report.size.int8_bytes)
         if size <= writing.MOST_BYTES:
             return {path: writing.serialized(self.model)}
         bulk.use_disk_for(size)
-        beside = path.with_name(encodable(f"{path.name}.data"))
-        content, weights = writing.with_external_data(bulk.lightened(self.model), beside.name)
-        return {beside: weights(), path: [content]}
+        content, weights = writing.with_external_data(bulk.lightened(self.model), weights_file)
+        return {path.with_name(weights_file): weights(), path: [content]}
 
-    def _in_folder(self, export: Export, results: Mapping[Path, Result]) -> Result:
-        files: dict[Path, Result | Path] = {**{file: file for file in export.settings_files}, **results}
-        inputs = [file for result in results.values() for file in result._inputs]
-        folder = {file.relative_to(export.folder): part for file, part in files.items()}
-        return replace(self, _folder=folder, _inputs=(*inputs, *export.settings_files))
+    def _made_from(self, inputs: Iterable[Path], folder: OutputFolder | None) -> Result:
+        """Add the inputs that only the whole command knows of, and the folder that the models go into."""
+        report = replace(self.report, notices=[*self.report.notices, *(folder.notices if folder else ())])
+        return replace(self, report=report, _inputs=(*self._inputs, *inputs), _folder=folder)
 
     def save_plan(self, path: str | os.PathLike[str]) -> None:
         """Write everything that was decided as JSON, and the weights in a file beside it."""

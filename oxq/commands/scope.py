@@ -16,7 +16,7 @@ from oxq.runtime import at_most
 
 @contextmanager
 def command_scope(config: Config) -> Iterator[None]:
-    """The work itself writes nowhere but in the temporary folder."""
+    """Set up progress, the store and the threads. The work writes only in the temporary folder, so only that fills."""
     try:
         with listening(config.progress), bulk.scope(), at_most(config.workers):
             yield

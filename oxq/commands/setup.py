@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from oxq.config import Config, replays, steps_of, uses_library
-from oxq.data.forms import DataLike, input_files
+from oxq.data.forms import DataLike
 from oxq.data.labels import LabelsLike, read_labels
 from oxq.data.reader import DataReader
 from oxq.data.samples import Samples
@@ -43,15 +42,14 @@ class Setup:
     labels: Array | None
     watch: Stopwatch
     notices: list[str]
-    #: The files that the result must not replace.
-    files: tuple[Path, ...]
 
 
 def prepare(
     source: Source, data: DataLike | None, eval_data: DataLike | None, labels: LabelsLike | None, config: Config
 ) -> Setup:
     labels = config.labels if labels is None else labels
-    data, eval_data = (config.data if data is None else data), (config.eval_data if eval_data is None else eval_data)
+    data = config.data if data is None else data
+    eval_data = config.eval_data if eval_data is None else eval_data
     target = target_of(config)
     if config.refit and data is None:
         raise OxqError("--refit fits the scales and weights anew, so it needs samples. Give them with --data.")
@@ -84,13 +82,12 @@ def prepare(
     watch = Stopwatch(
         *timing_feed(samples.calibration[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS
     )
-    files = (*source.files, *input_files(data, eval_data, labels, *config.plugin))
     judge = Judge(reference, tasks_of(source, reference, samples.calibration, config))
     samples = samples.with_rare(rare_among(others, samples.calibration, reference, judge.tasks))
     if (looked_at := given.size + others.size) < given.given and others:
         notices.append(f"Only {looked_at} of the {given.given} samples were looked through for rare ones.")
     truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
-    return Setup(config, target, source, judge, samples, truth, watch, list(dict.fromkeys(notices)), files)
+    return Setup(config, target, source, judge, samples, truth, watch, list(dict.fromkeys(notices)))
 
 
 def _labels(

@@ -2,23 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oxq.errors import OxqError
 from oxq.graph import Array, Feed
 from oxq.models.decoder import Decoder, decoder_of
+from oxq.models.exports import ENCODER, FOR_PROMPTS, FOR_STEPS, MERGED
+from oxq.models.generation import Generation
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
 
 #: In a call of the whole, the encoder's inputs are joined by the decoder's tokens under this name.
 REPLY = "decoder_input_ids"
-_MOST_TOKENS = 64
+
+
+class Route(NamedTuple):
+    """The decoders that a loader uses, by their files' names."""
+
+    first: str
+    #: For the tokens after the first. It is the same, if the export is merged or has no cache.
+    later: str
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys([ENCODER, *self]))
+
+
+def routes_through(files: Collection[str]) -> list[Route]:
+    """List the routes that a loader may take through an export's decoders. The first is the usual one."""
+    routes = [Route(MERGED, MERGED)] if MERGED in files else []
+    if FOR_STEPS in files:
+        routes.append(Route(FOR_PROMPTS if FOR_PROMPTS in files else MERGED, FOR_STEPS))
+    elif FOR_PROMPTS in files:
+        routes.append(Route(FOR_PROMPTS, FOR_PROMPTS))
+    return routes
 
 
 @dataclass(frozen=True)
@@ -42,8 +63,15 @@ class Part:
 class EncoderDecoder:
     encoder: Executable
     first: Part
-    #: The same as the first, if the export is merged or has no cache.
     later: Part
+    generation: Generation
+
+    @classmethod
+    def of(
+        cls, sources: Mapping[str, Source], models: Mapping[str, Executable], route: Route, generation: Generation
+    ) -> EncoderDecoder:
+        first, later = (Part.of(sources[name], models[name]) for name in route)
+        return cls(models[ENCODER], first, later, generation)
 
     def encoded(self, feed: Feed) -> Feed:
         """Run the encoder, and name its results as a decoder takes them."""
@@ -61,18 +89,27 @@ class EncoderDecoder:
             cache = self.later.decoder.cache_after(cache, outputs)
             yield call, outputs[part.decoder.logits][0, -1]
 
-    def reply(self, encoded: Feed, start: Sequence[int], ends: Container[int]) -> list[int]:
-        """Decode greedily. The reply has its start, and not its end."""
-        tokens = list(start)
-        for _, scores in islice(self.steps(encoded, tokens), len(start) - 1, _MOST_TOKENS):
-            if (token := int(scores.argmax())) not in ends:
-                tokens.append(token)
+    def reply(self, encoded: Feed) -> list[int]:
+        """Decode greedily. The reply has its start, and not its last token, which no decoder reads."""
+        rules = self.generation
+        tokens = [rules.start]
+        for _, scores in self.steps(encoded, tokens):
+            token = int(rules.adjusted(scores, tokens).argmax())
+            is_end = token in rules.ends and len(tokens) >= rules.begin
+            if is_end or len(tokens) + 1 >= rules.longest:
+                break
+            tokens.append(token)
         return tokens
 
     def run(self, feed: Feed) -> dict[str, Any]:
-        """Give the scores after each token of the call's reply."""
-        scores = [each for _, each in self.steps(self.encoded(feed), feed[REPLY][0].tolist())]
-        return {self.first.decoder.logits: np.array([scores])}
+        """Give the scores for each choice along the call's reply. A forced token is no choice, and has none."""
+        rules = self.generation
+        tokens = feed[REPLY][0].tolist()
+        steps = enumerate(self.steps(self.encoded(feed), tokens), 1)
+        rows = [rules.adjusted(scores, tokens[:place]) for place, (_, scores) in steps if not rules.is_forced(place)]
+        return {self.first.decoder.logits: np.array([rows])}
 
     def bound(self, feed: Feed) -> Callable[[], object]:
-        return partial(self.run, feed)
+        """Return the call to time: the models alone, without the rules that a loader applies to their scores."""
+        tokens = feed[REPLY][0].tolist()
+        return lambda: list(self.steps(self.encoded(feed), tokens))

@@ -17,16 +17,18 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
 from oxq import bulk
-from oxq.bulk.tensors import loaded, read_light, tensors
+from oxq.bulk.tensors import load_into, loaded, read_light, tensors
 from oxq.bulk.writing import MOST_BYTES, digest_of, serialized
 from oxq.config import Config
-from oxq.errors import OxqError, cause
+from oxq.errors import OxqError, cause, encodable
+from oxq.files.links import check_link
 from oxq.graph import Feed, TensorType
 from oxq.graph.integer_io import read_codings
 from oxq.graph.protos import all_nodes, fed_inputs, read_type
 from oxq.models import tensorflow
 from oxq.models.cutting import cut
 from oxq.models.exports import export_in
+from oxq.models.external_data import data_files, external_tensors
 from oxq.models.prequantized.checks import check_parameters
 from oxq.models.surgery import exported
 
@@ -85,13 +87,13 @@ class Source:
 def load_model(
     model: ModelLike, config: Config, check: Callable[[Mapping[str, Any]], None] = lambda types: None
 ) -> Source:
-    """`check` is given the types of a TensorFlow model's inputs, before its slow conversion."""
+    """Read a model in any form. `check` gets the types of a TensorFlow model's inputs, before its slow conversion."""
     if export := export_in(model):
         model, *others = export.models.values()
         if others:
             raise OxqError(f"{export.folder} holds several models: {', '.join(export.models)}. Name one of them.")
     if tensorflow.is_tensorflow(model):
-        name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the Keras model"
+        name = encodable(os.fspath(model)) if isinstance(model, str | os.PathLike) else "the Keras model"
         proto, original, notices = tensorflow.convert(model, name, config, check)
         files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
         return _cut(_checked(replace(_source(proto, name), files=files, original=original, notices=notices)), config)
@@ -120,7 +122,7 @@ def _source(proto: onnx.ModelProto, name: str) -> Source:
 
 def _read_onnx(model: ModelLike) -> Source:
     if isinstance(model, onnx.ModelProto):
-        if external := _external_tensors(model):
+        if external := external_tensors(model):
             raise OxqError(
                 f"The ModelProto refers to external data for {external[0].name!r} but has no folder. "
                 "Pass the model's path, or load it with its data."
@@ -131,15 +133,18 @@ def _read_onnx(model: ModelLike) -> Source:
     path = Path(model)
     proto = _parse(path)
     files = _files(path, proto)
-    size, folder = sum(file.stat().st_size for file in files), path.absolute().parent
+    size = sum(file.stat().st_size for file in files)
+    folder = path.absolute().parent
+    name = encodable(str(path))
     try:
         if bulk.use_disk_for(size):
             light = _light(proto, folder, path)
-            return Source(light, str(path), size, files, digest=digest_of(serialized(proto, partial(loaded, folder))))
-        external_data_helper.load_external_data_for_model(proto, str(folder))
-    except (ValueError, FileNotFoundError, PermissionError, onnx.checker.ValidationError) as error:
+            return Source(light, name, size, files, digest=digest_of(serialized(proto, partial(loaded, folder))))
+        for tensor in external_tensors(proto):
+            load_into(tensor, folder)
+    except (ValueError, FileNotFoundError, PermissionError) as error:
         raise OxqError(f"Cannot read the external data of {path}: {cause(error)}") from error
-    return Source(proto, str(path), size, files)
+    return Source(proto, name, size, files)
 
 
 def _light(proto: onnx.ModelProto, folder: Path, path: Path) -> onnx.ModelProto:
@@ -152,12 +157,12 @@ def _light(proto: onnx.ModelProto, folder: Path, path: Path) -> onnx.ModelProto:
             "Export it with its weights as initializers of the main graph."
         )
     for tensor in filter(external_data_helper.uses_external_data, nested):
-        tensor.CopyFrom(loaded(folder, tensor))
+        load_into(tensor, folder)
     return read_light(proto, folder)
 
 
 def files_of(path: Path) -> tuple[Path, ...]:
-    """The model's file and its external data."""
+    """List a model's own files: those of its graph, and of its external data."""
     if export := export_in(path):
         return tuple(file for model in export.models.values() for file in files_of(model))
     if tensorflow.is_tensorflow(path):
@@ -166,10 +171,11 @@ def files_of(path: Path) -> tuple[Path, ...]:
 
 
 def _files(path: Path, proto: onnx.ModelProto) -> tuple[Path, ...]:
-    return path.absolute(), *sorted({_data_file(path, tensor) for tensor in _external_tensors(proto)})
+    return path.absolute(), *data_files(path, proto)
 
 
 def _parse(path: Path) -> onnx.ModelProto:
+    check_link(path)
     try:
         if path.stat().st_size >= 2**31:
             raise OxqError(f"{path} is over 2 GB, which no ONNX file can be. Save the model with external data.")
@@ -196,20 +202,3 @@ def _not_onnx(name: str) -> OxqError:
     return OxqError(
         f"Expected an ONNX model, but {name} is empty, truncated or in another format. Export or copy it again."
     )
-
-
-def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    return [tensor for tensor in tensors(model) if external_data_helper.uses_external_data(tensor)]
-
-
-def _data_file(model: Path, tensor: onnx.TensorProto) -> Path:
-    location: str = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
-    folder = model.absolute().parent.resolve()
-    if "\0" in location or not (file := (folder / location).resolve()).is_relative_to(folder):
-        raise OxqError(
-            f"{model} keeps {tensor.name!r} in {location!r}, outside its own folder. "
-            "oxq reads external data only from the model's folder."
-        )
-    if not file.is_file():
-        raise OxqError(f"{model} keeps {tensor.name!r} in {location!r}, which is missing. Put it beside the model.")
-    return file

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -14,6 +14,15 @@ from oxq.facts.commands import DiffFacts, Facts, InspectFacts, QuantizeFacts
 from oxq.report import text
 
 
+def _encodable(value: Any) -> Any:
+    """Escape what is not Unicode in every text of some plain data. Any of them may hold a file's name."""
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return encodable(value) if isinstance(value, str) else value
+
+
 class _Document:
     def to_json(self) -> str:
         """Strict JSON: an infinite or undefined figure is `null`."""
@@ -21,8 +30,7 @@ class _Document:
 
     def to_dict(self) -> dict[str, Any]:
         assert isinstance(self, Facts)
-        notices, warnings = ([*map(encodable, lines)] for lines in (self.notices, self.warnings))
-        return dict(json.loads(msgspec.json.encode(replace(self, notices=notices, warnings=warnings))))
+        return dict(json.loads(msgspec.json.encode(_encodable(msgspec.to_builtins(self)))))
 
     def __repr__(self) -> str:
         assert isinstance(self, QuantizeFacts | DiffFacts | InspectFacts)
@@ -46,7 +54,7 @@ class _Page(_Document):
         from oxq.report import html  # It brings Jinja, which a plain run should not wait for.
 
         assert isinstance(self, QuantizeFacts | DiffFacts)
-        return html.render(self)
+        return encodable(html.render(self))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -20,13 +20,14 @@ def first_scores(folder, name):
     return run(model, {value.name: given.get(value.name, empty) for value in model.graph.input})[:1]
 
 
-@pytest.mark.parametrize("name", ["decoder_model.onnx", "decoder_model_merged.onnx"])
-def test_an_encoder_and_its_decoders(name, tmp_path):
+# A decoder that takes no cache gets no blockwise weights. It gives 29.2 to 30.2 dB, by the texts it was fitted to.
+@pytest.mark.parametrize(("name", "least_db"), [("decoder_model.onnx", 28), ("decoder_model_merged.onnx", 30)])
+def test_an_encoder_and_its_decoders(name, least_db, tmp_path):
     write_translator(source := tmp_path / "float", is_merged="merged" in name)
     result = oxq.quantize(source, texts(12))
     result.save(saved := tmp_path / "int8")
-    assert sorted(file.name for file in saved.iterdir()) == sorted(file.name for file in source.iterdir())
-    assert decibels(first_scores(source, name), first_scores(saved, name)) > 27
+    assert {file.name for file in saved.iterdir()} == {".oxq-manifest", *(file.name for file in source.iterdir())}
+    assert decibels(first_scores(source, name), first_scores(saved, name)) > least_db
     report, models = result.report, list(saved.glob("*.onnx"))
     assert sorted(part.file for part in report.parts) == sorted(file.name for file in models)
     assert all(part.kernels.integer >= 2 for part in report.parts)
@@ -35,6 +36,12 @@ def test_an_encoder_and_its_decoders(name, tmp_path):
     with pytest.raises(oxq.OxqError, match="this run uses"):
         result.save(source)
 
+    write_translator(other := tmp_path / "other", is_merged="merged" not in name)
+    found = oxq.diff(other, saved, texts(12), min_sqnr=80)
+    assert found.sqnr_db == pytest.approx(report.sqnr_db, abs=0.1) and found.agreement == report.agreement
+    assert found.kernels.integer == sum(part.kernels.integer for part in report.parts)
+    assert (found.size.int8_bytes, found.samples, len(found.shortfalls)) == (report.size.int8_bytes, 12, 1)
+
 
 def test_what_speaks_of_one_model_is_refused(tmp_path):
     write_translator(source := tmp_path / "float", is_merged=False)
@@ -42,6 +49,10 @@ def test_what_speaks_of_one_model_is_refused(tmp_path):
         oxq.quantize(source, texts(4), min_sqnr=20)
     with pytest.raises(oxq.OxqError, match="need samples"):
         oxq.quantize(source)
+    with pytest.raises(oxq.OxqError, match="layers is for one model"):
+        oxq.diff(source, source, texts(4), layers=True)
+    with pytest.raises(oxq.OxqError, match="Name one of them"):
+        oxq.diff(source, source / "encoder_model.onnx", texts(4))
     with pytest.raises(oxq.OxqError, match="Name one of them"):
         oxq.inspect(source)
     with pytest.raises(oxq.OxqError, match=r"no model\.onnx"):
@@ -57,5 +68,5 @@ def test_a_hub_repository_keeps_its_layout(tmp_path, command):
     done = command("quantize", "tiny", "--data", "texts.txt", "--fast", "--json", "-")
     assert json.loads(done.stdout)["samples"]["given"] == 4, done.stderr
     written = sorted(str(file.relative_to(tmp_path / "tiny.int8")) for file in tmp_path.glob("tiny.int8/**/*.*"))
-    assert written == ["onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"]
+    assert written == [".oxq-manifest", "onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"]
     assert kernels(onnx.load(tmp_path / "tiny.int8/onnx/model.onnx"))["MatMulNBits"] == 7
