@@ -23,6 +23,7 @@ typedef struct {
 
 static inline size_t least(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t most(size_t a, size_t b) { return a > b ? a : b; }
+static inline size_t excess(size_t a, size_t b) { return a > b ? a - b : 0; }
 static inline size_t divided_up(size_t a, size_t b) { return (a + b - 1) / b; }
 static inline size_t rounded_up(size_t a, size_t b) { return divided_up(a, b) * b; }
 

@@ -101,7 +101,7 @@ static inline Pixels from_pixel(Pixels pixels, size_t first) {
 // Finds the rows of a sweep's input that some of its result read, counted from the first row of padding.
 static inline Range padded_rows(const Sweep *sweep, Range rows) {
     Window down = sweep->down;
-    return (Range){.start = rows.start * down.stride, .end = (rows.end - 1) * down.stride + span_of(down)};
+    return (Range){.start = start_of(down, rows.start), .end = start_of(down, rows.end - 1) + span_of(down)};
 }
 
 // Finds where a pixel of a Resize's result lies along an axis of its input, which has `size` pixels.
@@ -132,7 +132,7 @@ static inline Between place_of_row(const Call *call, size_t row) {
 
 // Counts the rows of the picture that lie above a row of its padded copy.
 static inline size_t rows_above(const Sweep *sweep, size_t padded_row) {
-    return least(most(padded_row, sweep->down.before) - sweep->down.before, sweep->height);
+    return least(excess(padded_row, sweep->down.before), sweep->height);
 }
 
 // Finds the rows that the filter reads for some of its result, without any of padding.

@@ -32,6 +32,8 @@ typedef struct {
     // The pads.
     size_t before;
     size_t after;
+    // The pixels that lie before the first window. Only a window with no pads has any.
+    size_t cropped;
 } Window;
 
 // Arrays by channel are padded with zeros to whole vectors.
@@ -93,6 +95,10 @@ typedef struct {
 
 // Counts the pixels from a window's first tap to its last.
 static inline size_t span_of(Window window) { return (window.taps - 1) * window.dilation + 1; }
+
+// Finds the first pixel that a window reads at one of its places, counted from the first pixel of padding.
+static inline size_t start_of(Window window, size_t place) { return window.cropped + place * window.stride; }
+
 static inline size_t taps_of(const Layer *layer) { return layer->down.taps * layer->across.taps; }
 
 // Counts the values that one output of a dense layer reads.

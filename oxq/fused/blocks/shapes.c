@@ -1,29 +1,50 @@
 // Checks a call's operands against its block, and finds the sizes that follow from them.
 #include "call.h"
 
-// Sets the pads that SAME padding gives a window, on an axis of `size` pixels.
-static Window with_pads(Window window, PaddingKind padding, size_t size) {
-    if (padding == GIVEN_PADS) {
-        return window;
-    }
+// Gives a window SAME padding, on an axis of `size` pixels. Where the stride exceeds the span, the windows may need
+// fewer pixels than there are. onnxruntime then crops about half of the rest from the start, and rounds that in one way
+// for a MaxPool and in another for a Conv.
+static Window with_same_padding(Window window, PaddingKind padding, FilterKind kind, size_t size) {
     size_t reach = (divided_up(size, window.stride) - 1) * window.stride + span_of(window);
-    size_t total = most(reach, size) - size;
-    window.before = (total + (padding == SAME_LOWER)) / 2;
-    window.after = total - window.before;
+    size_t missing = excess(reach, size);
+    size_t spare = excess(size, reach);
+    bool is_lower = padding == SAME_LOWER;
+    window.before = (missing + is_lower) / 2;
+    window.after = missing - window.before;
+    window.cropped = excess(spare, is_lower + (kind != MAX_POOL)) / 2;
     return window;
+}
+
+// Pads the end of an axis that is less than a stride shorter than the window. onnxruntime's MaxPool gives a pixel
+// there.
+static Window with_overhang(Window window, size_t size) {
+    size_t missing = excess(span_of(window), window.before + size + window.after);
+    if (missing < window.stride) {
+        window.after += missing;
+    }
+    return window;
+}
+
+// Settles a window's pads for an axis of `size` pixels. A stage that the block lacks has no taps, and changes nothing.
+static Window settled(Window window, PaddingKind padding, FilterKind kind, size_t size) {
+    if (!window.taps) {
+        return (Window){.taps = 1, .stride = 1, .dilation = 1};
+    }
+    if (padding != GIVEN_PADS) {
+        return with_same_padding(window, padding, kind, size);
+    }
+    return kind == MAX_POOL ? with_overhang(window, size) : window;
 }
 
 // Counts the places of a window along an axis: 0 if it does not fit.
 static size_t places_of(Window window, size_t size) {
-    size_t padded = window.before + size + window.after;
+    size_t padded = window.before + size - window.cropped + window.after;
     return padded < span_of(window) ? 0 : (padded - span_of(window)) / window.stride + 1;
 }
 
 static Sweep sweep_of(const Layer *layer, FilterKind kind, size_t height, size_t width) {
-    Window one_to_one = {.taps = 1, .stride = 1, .dilation = 1};
-    bool has_window = layer->down.taps;
-    Window down = has_window ? with_pads(layer->down, layer->padding, height) : one_to_one;
-    Window across = has_window ? with_pads(layer->across, layer->padding, width) : one_to_one;
+    Window down = settled(layer->down, layer->padding, kind, height);
+    Window across = settled(layer->across, layer->padding, kind, width);
     return (Sweep){
         .down = down,
         .across = across,

@@ -8,9 +8,10 @@ INLINE Operand windows_of(const Call *call, size_t first, size_t row, const Scra
     const Sweep *sweep = &call->expand;
     size_t channels = call->x.channels;
     size_t row_length = sweep->padded_width * channels;
+    size_t start = (row - first) * sweep->down.stride * row_length + sweep->across.cropped * channels;
     bool taps_touch = sweep->across.dilation == 1;
     return (Operand){
-        .data = (const Step *)scratch->padded + (row - first) * sweep->down.stride * row_length,
+        .data = (const Step *)scratch->padded + start,
         .stride = sweep->across.stride * channels,
         .rows = sweep->down.taps,
         .row_stride = sweep->down.dilation * row_length,

@@ -50,9 +50,7 @@ INLINE Floats power_of_two(Floats t) {
 INLINE float *vector_of(Pixels pixels, size_t vector) { return pixels.data + vector * pixels.vector_stride; }
 
 // Counts the channels from a vector's first on.
-INLINE size_t channels_in(Pixels pixels, size_t vector) {
-    return most(pixels.channels, vector * LANES) - vector * LANES;
-}
+INLINE size_t channels_in(Pixels pixels, size_t vector) { return excess(pixels.channels, vector * LANES); }
 
 // Chooses how many pixels to take at once, so as to cover `count` soonest: `longest`, one less, half as many, or 1.
 // A short run leaves the CPU waiting.

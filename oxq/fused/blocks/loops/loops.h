@@ -82,11 +82,11 @@ INLINE size_t find_lines(const Sweep *sweep, Ring ring, size_t row, Lines *lines
     size_t taps_above = 0;
     lines->count = 0;
     for (size_t tap = 0; tap < down->taps; tap++) {
-        size_t source = row * down->stride + tap * down->dilation;
+        size_t source = start_of(*down, row) + tap * down->dilation;
         if (source < down->before) {
             taps_above++;
         } else if (source - down->before < sweep->height) {
-            lines->rows[lines->count++] = row_in(ring, source - down->before, 0);
+            lines->rows[lines->count++] = row_in(ring, source - down->before, 0) + sweep->across.cropped * LANES;
         }
     }
     return taps_above;
