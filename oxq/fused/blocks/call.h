@@ -14,6 +14,13 @@ typedef struct {
     size_t vector_stride;
 } Pixels;
 
+// A tensor's sizes, apart from its channels. Rows are taken as the pixels of one narrow picture.
+typedef struct {
+    size_t samples;
+    size_t height;
+    size_t width;
+} Extent;
+
 // A window as it moves over a picture of one size, with its pads settled.
 typedef struct {
     Window down;
@@ -58,11 +65,18 @@ typedef struct {
     // A stage that the block lacks leaves the size as it is.
     Sweep expand;
     Sweep filter;
+    Extent skip_extent;
+    Extent result_extent; // What the input, the gate and the skip broadcast to.
+    // The skip has another height or width than the last layer gives, so it is added in a pass of its own.
+    bool broadcasts_pixels;
+
+    // Of the sample that is being run.
     Pixels x;
     Pixels skip;
     Pixels y;
     const float *factors; // For each channel of the middle: its gate, times its gain. NULL if all are 1.
-    Between *columns;     // Of a Resize.
+
+    Between *columns; // Of a Resize.
 } Call;
 
 struct Loops {

@@ -88,6 +88,7 @@ size_t lay_out_shared(Job *job, char *memory) {
     job->means = carve_floats(&arena, padded(block->middle));
     job->factors = carve_floats(&arena, padded(block->middle));
     job->hidden = carve_floats(&arena, padded(block->squeeze.outputs));
+    job->before_skip = carve_floats(&arena, job->call.broadcasts_pixels ? job->pixels * block->outputs : 0);
     job->call.columns = carve(&arena, columns * sizeof(Between));
     return arena.used;
 }

@@ -42,6 +42,7 @@ struct Job {
     float *means;
     float *hidden; // Between squeeze and excite.
     float *factors;
+    float *before_skip; // The last layer's result, if the call broadcasts pixels.
 
     // The tasks that are being run.
     Task *task;

@@ -1,6 +1,8 @@
 // What a block holds once it is checked and packed.
 #pragma once
 
+#include <math.h>
+
 #include "block.h"
 
 // Returns what a call says is wrong, if anything is.
@@ -23,6 +25,8 @@ typedef struct {
     // Of LEAKY, for each channel.
     float *slopes;
 } Activation;
+
+static const Activation NO_ACTIVATION = {.kind = CLAMP, .low = -INFINITY, .high = INFINITY};
 
 // How a window moves along one axis of a picture.
 typedef struct {

@@ -1,5 +1,4 @@
 // Reads a block from its node. A file can say anything, so every number is checked.
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -55,9 +54,9 @@ static const char *set_activation(Activation *activation, float kind, const floa
     return "An activation of oxq.Block needs a known kind, and that kind's parameters";
 }
 
-// Reads a stage's activation. If it has none, it gets a clamp that changes nothing.
+// Reads a stage's activation, if it has one.
 static const char *read_activation(const Node *node, const char *stage, size_t channels, Activation *activation) {
-    *activation = (Activation){.kind = CLAMP, .low = -INFINITY, .high = INFINITY};
+    *activation = NO_ACTIVATION;
     char name[32];
     snprintf(name, sizeof name, "%s_activation", stage);
     size_t count = node->floats(node, name, NULL, 0);

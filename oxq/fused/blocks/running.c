@@ -17,6 +17,10 @@ static Pixels side_by_side(const Block *block, const void *data, size_t channels
     };
 }
 
+static Range all_vectors(const Block *block, size_t channels) {
+    return (Range){.start = 0, .end = divided_up(channels, block->loops->lanes)};
+}
+
 // Takes tasks until none is left. A thread that comes late finds none, and so needs no memory.
 static void work(void *shared, size_t ignored) {
     Job *job = shared;
@@ -69,13 +73,15 @@ static void finish(const Job *job, Pixels middle, size_t first, size_t count, si
     Range vectors = vectors_of_part(job, part);
     Pixels y = from_pixel(call->y, first);
     Pixels skip = from_pixel(call->skip, first);
+    bool adds_skip = block->takes_skip && !call->broadcasts_pixels;
+    const Activation *activation = adds_skip ? &block->after_skip : &NO_ACTIVATION;
     if (!block->project.outputs) {
-        block->loops->combine(middle, call->factors, skip, &block->after_skip, count, vectors, y);
+        block->loops->combine(middle, call->factors, skip, activation, count, vectors, y);
         return;
     }
     block->loops->apply(&block->project, middle, call->factors, count, vectors, y, scratch);
-    if (block->takes_skip) {
-        block->loops->combine(y, NULL, skip, &block->after_skip, count, vectors, y);
+    if (adds_skip) {
+        block->loops->combine(y, NULL, skip, activation, count, vectors, y);
     }
 }
 
@@ -130,8 +136,7 @@ static void apply_to_one_pixel(const Block *block, const Layer *layer, const flo
                                const Scratch *scratch) {
     Pixels x = side_by_side(block, from, layer->inputs);
     Pixels y = side_by_side(block, to, layer->outputs);
-    Range vectors = {.start = 0, .end = divided_up(layer->outputs, block->loops->lanes)};
-    block->loops->apply(layer, x, gains_of(layer), 1, vectors, y, scratch);
+    block->loops->apply(layer, x, gains_of(layer), 1, all_vectors(block, layer->outputs), y, scratch);
 }
 
 // Computes the gate from the means, and leaves it in the job's factors.
@@ -196,25 +201,57 @@ static void run_stages(Job *job, const float *gate) {
     run_tasks(job, finish_chunk, divided_up(job->pixels, job->chunk_pixels) * job->parts);
 }
 
-// Finds one sample of a batch, in which each has so many pixels and channels.
-static Pixels sample_of(const Block *block, const void *data, size_t sample, size_t pixels, size_t channels) {
-    return from_pixel(side_by_side(block, data, channels), sample * pixels);
+// Views one row of a picture as it is broadcast: a lone row stands for every row, and a lone column for every column.
+static Pixels broadcast_row(Pixels picture, size_t height, size_t width, size_t row) {
+    Pixels found = from_pixel(picture, height == 1 ? 0 : row * width);
+    if (width == 1) {
+        found.pixel_stride = 0;
+    }
+    return found;
 }
 
-static void run_sample(Job *job, const Tensor *operands, float *y, size_t sample) {
+// Adds a skip of another height or width to what the stages gave, and applies the activation.
+static void add_broadcast_skip(const Call *call, Pixels skip, Pixels result) {
+    const Block *block = call->block;
+    size_t width = call->result_extent.width;
+    Range vectors = all_vectors(block, block->outputs);
+    for (size_t row = 0; row < call->result_extent.height; row++) {
+        Pixels own = broadcast_row(call->y, call->filter.out_height, call->filter.out_width, row);
+        Pixels other = broadcast_row(skip, call->skip_extent.height, call->skip_extent.width, row);
+        block->loops->combine(own, NULL, other, &block->after_skip, width, vectors, from_pixel(result, row * width));
+    }
+}
+
+// Finds one sample of an operand. Rows are a single sample, and a single sample stands for every one of a batch.
+static Pixels sample_of(const Block *block, const Tensor *operand, size_t sample, size_t channels) {
+    const float *data = operand->data;
+    if (operand->rank == 4 && operand->shape[0] > 1 && operand->count) {
+        data += sample * elements_from(operand, 1);
+    }
+    return side_by_side(block, data, channels);
+}
+
+static void run_sample(Job *job, const Tensor *operands, size_t sample, Pixels result) {
     Call *call = &job->call;
     const Block *block = call->block;
-    call->x = sample_of(block, operands->data, sample, call->expand.height * call->expand.width, block->inputs);
-    call->y = sample_of(block, y, sample, block->gives_mean ? 1 : job->pixels, block->outputs);
-    if (block->takes_skip) {
-        const Tensor *skip = skip_of(block, operands);
-        call->skip = sample_of(block, skip->data, sample, job->pixels, channels_of(skip));
-    }
     const float *gate = NULL;
     if (block->takes_gate) {
-        gate = sample_of(block, gate_of(block, operands)->data, sample, 1, block->middle).data;
+        gate = sample_of(block, gate_of(block, operands), sample, block->middle).data;
     }
-    run_stages(job, gate);
+    Pixels skip = {.data = NULL};
+    if (block->takes_skip) {
+        skip = sample_of(block, skip_of(block, operands), sample, channels_of(skip_of(block, operands)));
+    }
+    call->x = sample_of(block, operands, sample, block->inputs);
+    if (call->broadcasts_pixels) {
+        call->y = side_by_side(block, job->before_skip, block->outputs);
+        run_stages(job, gate);
+        add_broadcast_skip(call, skip, result);
+    } else {
+        call->y = result;
+        call->skip = skip;
+        run_stages(job, gate);
+    }
 }
 
 // Finds the place of each column of a Resize, once for all its rows.
@@ -228,7 +265,9 @@ static void place_columns(Call *call) {
 const char *run_block(const Block *block, const Tensor *operands, float *y, const Threads *threads) {
     Job job = {.threads = threads};
     CHECK(measure(block, operands, &job.call));
-    if (!operands->count) {
+    size_t samples = job.call.result_extent.samples;
+    size_t pixels = job.call.result_extent.height * job.call.result_extent.width;
+    if (!samples || !pixels) {
         return NULL;
     }
     cut_into_tasks(&job);
@@ -240,9 +279,9 @@ const char *run_block(const Block *block, const Tensor *operands, float *y, cons
     if (block->filter_kind == RESIZE) {
         place_columns(&job.call);
     }
-    size_t samples = operands->rank == 4 ? (size_t)operands->shape[0] : 1;
+    Pixels result = side_by_side(block, y, block->outputs);
     for (size_t sample = 0; sample < samples; sample++) {
-        run_sample(&job, operands, y, sample);
+        run_sample(&job, operands, sample, from_pixel(result, sample * pixels));
     }
     return_scratch(memory);
     return job.lacks_memory ? NO_MEMORY : NULL;

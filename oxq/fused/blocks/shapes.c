@@ -56,18 +56,27 @@ static Sweep sweep_of(const Layer *layer, FilterKind kind, size_t height, size_t
     };
 }
 
-static const char *check_size(size_t height, size_t width) {
-    if (!height || !width) {
-        return "The picture is empty, or smaller than a window of oxq.Block";
-    }
+static const char *check_limits(size_t height, size_t width) {
     if (height > LONGEST_SIDE || width > LONGEST_SIDE || height * width > MOST_PIXELS) {
-        return "oxq.Block takes pictures of at most " TEXT_OF(MOST_PIXELS) " pixels, and " TEXT_OF(
-            LONGEST_SIDE) " a side";
+        return "oxq.Block takes at most " TEXT_OF(MOST_PIXELS) " pixels, and " TEXT_OF(LONGEST_SIDE) " a side";
     }
     return NULL;
 }
 
+static const char *check_size(size_t height, size_t width) {
+    return height && width ? check_limits(height, width)
+                           : "The picture is empty, or smaller than a window of oxq.Block";
+}
+
 static bool are_rows(const Tensor *tensor) { return tensor->rank == 2; }
+
+static Extent extent_of(const Tensor *tensor, bool has_channels_first) {
+    if (are_rows(tensor)) {
+        return (Extent){.samples = 1, .height = (size_t)tensor->shape[0], .width = 1};
+    }
+    const int64_t *sides = tensor->shape + (has_channels_first ? 2 : 1);
+    return (Extent){.samples = (size_t)tensor->shape[0], .height = (size_t)sides[0], .width = (size_t)sides[1]};
+}
 
 static bool needs_pictures(const Block *block) {
     bool mixes_pixels = block->expand.outputs && !is_pointwise(&block->expand);
@@ -88,12 +97,8 @@ static const char *check_kinds(const Block *block, const Tensor *operands) {
     return are_rows(x) && needs_pictures(block) ? "Only pointwise layers of oxq.Block can read rows" : NULL;
 }
 
-// Sets both sweeps of a call. Rows are taken as the pixels of one narrow picture.
-static const char *set_sweeps(const Tensor *x, Call *call) {
+static const char *set_sweeps(Call *call, size_t height, size_t width) {
     const Block *block = call->block;
-    const int64_t *sides = x->shape + 1 + block->reads_planes;
-    size_t height = are_rows(x) ? most((size_t)x->shape[0], 1) : (size_t)sides[0];
-    size_t width = are_rows(x) ? 1 : (size_t)sides[1];
     CHECK(check_size(height, width));
     call->expand = sweep_of(&block->expand, NO_FILTER, height, width);
     CHECK(check_size(call->expand.out_height, call->expand.out_width));
@@ -101,41 +106,72 @@ static const char *set_sweeps(const Tensor *x, Call *call) {
     return check_size(call->filter.out_height, call->filter.out_width);
 }
 
-static const char *check_gate(const Block *block, const Tensor *x, const Tensor *gate) {
-    bool has_one_pixel = gate->shape[1] == 1 && gate->shape[2] == 1;
-    if (gate->shape[0] != x->shape[0] || !has_one_pixel || channels_of(gate) != block->middle) {
-        return "oxq.Block needs a gate for each sample and channel";
+// Sets the sweeps, and the extent that the input alone gives the result.
+static const char *measure_input(Call *call, const Tensor *x) {
+    Extent extent = extent_of(x, call->block->reads_planes);
+    if (are_rows(x)) {
+        call->result_extent = extent;
+        return set_sweeps(call, most(extent.height, 1), extent.width); // There may be no rows.
+    }
+    CHECK(set_sweeps(call, extent.height, extent.width));
+    call->result_extent = (Extent){
+        .samples = extent.samples,
+        .height = call->block->gives_mean ? 1 : call->filter.out_height,
+        .width = call->block->gives_mean ? 1 : call->filter.out_width,
+    };
+    return NULL;
+}
+
+// Broadcasts a size with another, as ONNX does. Returns false if they do not fit.
+static bool broadcast(size_t *size, size_t other) {
+    if (*size == 1) {
+        *size = other;
+    }
+    return other == 1 || other == *size;
+}
+
+static const char *measure_gate(Call *call, const Tensor *gate) {
+    Extent extent = extent_of(gate, false);
+    bool is_by_channel = extent.height == 1 && extent.width == 1 && channels_of(gate) == call->block->middle;
+    if (!is_by_channel || !broadcast(&call->result_extent.samples, extent.samples)) {
+        return "oxq.Block needs a gate for each channel, once or for each sample";
     }
     return NULL;
 }
 
-static const char *check_skip(const Call *call, const Tensor *x, const Tensor *skip) {
-    const Sweep *last = &call->filter;
-    bool has_same_sides =
-        are_rows(x) || ((size_t)skip->shape[1] == last->out_height && (size_t)skip->shape[2] == last->out_width);
-    if (skip->shape[0] != x->shape[0] || !has_same_sides || channels_of(skip) > call->block->outputs) {
-        return "The skip of oxq.Block must have the result's pixels, and no more channels";
+static const char *measure_skip(Call *call, const Tensor *skip) {
+    Extent extent = extent_of(skip, false);
+    Extent *result = &call->result_extent;
+    call->skip_extent = extent;
+    call->broadcasts_pixels = extent.height != result->height || extent.width != result->width;
+    bool fits = broadcast(&result->samples, extent.samples) && broadcast(&result->height, extent.height) &&
+                broadcast(&result->width, extent.width);
+    if (!fits || channels_of(skip) > call->block->outputs) {
+        return "The skip of oxq.Block must broadcast with the result's batch and pixels, and have no more channels";
     }
-    return NULL;
+    return check_limits(result->height, result->width);
 }
 
 const char *measure(const Block *block, const Tensor *operands, Call *call) {
     *call = (Call){.block = block};
     CHECK(check_kinds(block, operands));
-    CHECK(set_sweeps(operands, call));
+    CHECK(measure_input(call, operands));
     if (block->takes_gate) {
-        CHECK(check_gate(block, operands, gate_of(block, operands)));
+        CHECK(measure_gate(call, gate_of(block, operands)));
     }
-    return block->takes_skip ? check_skip(call, operands, skip_of(block, operands)) : NULL;
+    return block->takes_skip ? measure_skip(call, skip_of(block, operands)) : NULL;
 }
 
 const char *shape_of_result(const Block *block, const Tensor *operands, Tensor *y) {
     Call call;
     CHECK(measure(block, operands, &call));
-    *y = operands[0];
-    if (!are_rows(y)) {
-        y->shape[1] = block->gives_mean ? 1 : (int64_t)call.filter.out_height;
-        y->shape[2] = block->gives_mean ? 1 : (int64_t)call.filter.out_width;
+    *y = (Tensor){.type = FLOAT, .rank = operands->rank};
+    if (are_rows(y)) {
+        y->shape[0] = (int64_t)call.result_extent.height;
+    } else {
+        y->shape[0] = (int64_t)call.result_extent.samples;
+        y->shape[1] = (int64_t)call.result_extent.height;
+        y->shape[2] = (int64_t)call.result_extent.width;
     }
     y->shape[y->rank - 1] = (int64_t)block->outputs;
     y->count = elements_from(y, 0);

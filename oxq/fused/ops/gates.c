@@ -67,8 +67,8 @@ static const char *check_gate(const Call *call) {
     size_t batch = (size_t)x->shape[0];
     size_t channels = channels_of(x);
     size_t codes = call->inputs[GATE].count;
-    // A single sample is repeated for each of several gates.
-    bool is_repeated = batch == 1 && channels && codes && codes % channels == 0;
+    // A single sample is repeated for each of any number of gates.
+    bool is_repeated = batch == 1 && channels && codes % channels == 0;
     if (!is_repeated && codes != channels && codes != channels * batch) {
         return "oxq.Gate needs a gate for each channel of the last axis, once or for each sample";
     }
