@@ -132,12 +132,12 @@ static inline double coordinate_of(ResizeKind kind, size_t index, size_t size, s
     }
 }
 
-// Finds the two pixels that it lies between.
+// Finds the two pixels that it lies between. As in onnxruntime, a linear Resize reads the second even with no share.
 static inline Between place_of(ResizeKind kind, size_t index, size_t size, size_t factor) {
     double coordinate = coordinate_of(kind, index, size, factor);
     size_t first = least((size_t)coordinate, size - 1);
-    float share = (float)(coordinate - first);
-    return (Between){.first = first, .second = share ? least(first + 1, size - 1) : first, .share = share};
+    size_t second = kind == NEAREST ? first : least(first + 1, size - 1);
+    return (Between){.first = first, .second = second, .share = (float)(coordinate - first)};
 }
 
 static inline Between place_of_row(const Call *call, size_t row) {

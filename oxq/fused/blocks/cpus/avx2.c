@@ -10,6 +10,8 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_p
 INLINE Floats lower(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats higher(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats reciprocal(Floats x) { return _mm256_rcp_ps(x); }
+INLINE Integers higher_signed(Integers a, Integers b) { return (Integers)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+INLINE Bits higher_unsigned(Bits a, Bits b) { return (Bits)_mm256_max_epu32((__m256i)a, (__m256i)b); }
 
 // Puts the quarters in order after a shuffle, which works on each half apart.
 INLINE Floats in_order(Floats x) { return (Floats)_mm256_permute4x64_pd((__m256d)x, _MM_SHUFFLE(3, 1, 2, 0)); }

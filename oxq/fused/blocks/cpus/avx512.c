@@ -9,6 +9,8 @@ enum { LANES = 16, DEPTH = 4, LOW_CODE = 0, HIGH_CODE = 255, RUN = 8 };
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Floats lower(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats higher(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE Integers higher_signed(Integers a, Integers b) { return (Integers)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+INLINE Bits higher_unsigned(Bits a, Bits b) { return (Bits)_mm512_max_epu32((__m512i)a, (__m512i)b); }
 #define EVEN ((Integers){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30})
 INLINE Floats even_lanes(Floats a, Floats b) { return _mm512_permutex2var_ps(a, (__m512i)EVEN, b); }
 INLINE Floats odd_lanes(Floats a, Floats b) { return _mm512_permutex2var_ps(a, (__m512i)(EVEN + 1), b); }

@@ -10,6 +10,8 @@ enum { LANES = 4, DEPTH = 4, LOW_CODE = -127, HIGH_CODE = 127, RUN = 8 };
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE Floats lower(Floats a, Floats b) { return vminq_f32(a, b); }
 INLINE Floats higher(Floats a, Floats b) { return vmaxq_f32(a, b); }
+INLINE Integers higher_signed(Integers a, Integers b) { return vmaxq_s32(a, b); }
+INLINE Bits higher_unsigned(Bits a, Bits b) { return vmaxq_u32(a, b); }
 INLINE Floats even_lanes(Floats a, Floats b) { return vuzp1q_f32(a, b); }
 INLINE Floats odd_lanes(Floats a, Floats b) { return vuzp2q_f32(a, b); }
 INLINE Floats in_register(Floats x) { return x; }

@@ -10,6 +10,8 @@ INLINE Floats choose(Integers mask, Floats a, Floats b) {
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE Floats lower(Floats a, Floats b) { return choose(a < b, a, b); }
 INLINE Floats higher(Floats a, Floats b) { return choose(a > b, a, b); }
+INLINE Integers higher_signed(Integers a, Integers b) { return (Integers)choose(a > b, (Floats)a, (Floats)b); }
+INLINE Bits higher_unsigned(Bits a, Bits b) { return (Bits)choose(a > b, (Floats)a, (Floats)b); }
 INLINE Floats reciprocal(Floats x) { return 1 / x; }
 INLINE Floats in_register(Floats x) { return x; }
 INLINE Integers dot(Integers sums, Integers codes, Integers weights) { return sums + codes * weights; }

@@ -1,4 +1,8 @@
 // Rounds each pixel to codes, on a grid that spans just its own values. So nothing is ever clipped.
+//
+// The range is found by comparing the floats' bits as integers. Those of one sign keep their order, and a NaN lies
+// beyond infinity. So at no cost, a pixel that holds a NaN gets a grid of NaN, and so does all that is computed from
+// it.
 #pragma once
 
 #include "helpers.h"
@@ -21,8 +25,8 @@ INLINE Floats load_pixel(Pixels from, size_t pixel, size_t vector) {
     return load_some(vector_of(from, vector) + pixel * from.pixel_stride, from.channels - vector * LANES);
 }
 
-// Finds the highest value of each vector, and puts that of vector i in lane i. Each round halves the vectors, and so
-// costs far less than one by one.
+// Finds the highest value of each vector, and puts that of vector i in lane i. No value may be negative. Each round
+// halves the vectors, and so costs far less than one by one.
 INLINE Floats highest_of_each(Floats vectors[LANES]) {
     EACH(round, __builtin_ctz(LANES)) {
         EACH(pair, LANES / 2) {
@@ -31,7 +35,7 @@ INLINE Floats highest_of_each(Floats vectors[LANES]) {
             }
             Floats a = vectors[2 * pair];
             Floats b = vectors[2 * pair + 1];
-            vectors[pair] = higher(even_lanes(a, b), odd_lanes(a, b));
+            vectors[pair] = (Floats)higher_signed((Integers)even_lanes(a, b), (Integers)odd_lanes(a, b));
         }
     }
     return vectors[0];
@@ -39,23 +43,24 @@ INLINE Floats highest_of_each(Floats vectors[LANES]) {
 
 // Finds how far each lane of a few pixels reaches below zero, and how far above.
 INLINE void find_ranges(Pixels from, const float *factors, size_t first, size_t last, Floats *depths, Floats *heights) {
-    Floats lows[FEW];
-    Floats highs[FEW];
+    const uint32_t sign = 1u << 31;
+    Bits lows[FEW];
+    Integers highs[FEW];
     EACH(p, FEW) {
-        lows[p] = splat(0);
-        highs[p] = splat(0);
+        lows[p] = (Bits){0} | sign;
+        highs[p] = (Integers){0};
     }
     for (size_t vector = 0; vector * LANES < from.channels; vector++) {
         Floats factor = load(factors + vector * LANES);
         EACH(p, FEW) {
             Floats x = factor * load_pixel(from, least(first + p, last), vector);
-            lows[p] = lower(lows[p], x);
-            highs[p] = higher(highs[p], x);
+            lows[p] = higher_unsigned(lows[p], (Bits)x);
+            highs[p] = higher_signed(highs[p], (Integers)x);
         }
     }
     EACH(p, FEW) {
-        depths[p] = -lows[p];
-        heights[p] = highs[p];
+        depths[p] = (Floats)(lows[p] ^ sign);
+        heights[p] = (Floats)highs[p];
     }
 }
 
@@ -97,6 +102,7 @@ FUNCTION void encode(Pixels from, const float *factors, size_t count, char *code
         // Each range includes zero, so an offset is no larger than a code.
         Floats depth = highest_of_each(depths);
         Floats step = (highest_of_each(heights) + depth + 1e-30f) * (1.0f / (HIGH_CODE - LOW_CODE));
+        step += 0 * step; // No grid spans an infinity, so that becomes a NaN too.
         store(grids.steps + first, step);
         store(grids.origins + first, -depth - (float)LOW_CODE * step);
 

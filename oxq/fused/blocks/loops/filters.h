@@ -107,16 +107,19 @@ FUNCTION void convolve(const Layer *layer, const Lines *lines, size_t vector, si
     }
 }
 
-// Finds the highest value in the window of one column.
+// Finds the highest value in the window of one column, or a NaN if it holds one.
 INLINE Floats highest_in_window(Window across, const Lines *lines, size_t column) {
     Floats highest = splat(-INFINITY);
+    Integers nans = {0}; // A lane with every bit set is a NaN.
     for (size_t line = 0; line < lines->count; line++) {
         const float *x = lines->rows[line] + column * across.stride * LANES;
         for (size_t tap = 0; tap < across.taps; tap++) {
-            highest = higher(highest, load(x + tap * across.dilation * LANES));
+            Floats value = load(x + tap * across.dilation * LANES);
+            highest = higher(highest, value);
+            nans |= value != value;
         }
     }
-    return highest;
+    return (Floats)((Integers)highest | nans);
 }
 
 // Computes a row of a MaxPool.
@@ -126,11 +129,18 @@ FUNCTION void pool_maximum(Window across, const Lines *lines, size_t width, floa
     }
 }
 
+// Computes a row of a nearest Resize.
+FUNCTION void repeat(const float *row, const Between *columns, size_t width, float *y) {
+    for (size_t column = 0; column < width; column++) {
+        store(y + column * LANES, load(row + columns[column].first * LANES));
+    }
+}
+
 INLINE Floats blend(Floats first, Floats second, float share) {
     return multiply_add(second - first, splat(share), first);
 }
 
-// Computes a row of a Resize, which lies between two rows of its input. `share` is that of the row below.
+// Computes a row of a linear Resize, which lies between two rows of its input. `share` is that of the row below.
 FUNCTION void interpolate(const float *above, const float *below, float share, const Between *columns, size_t width,
                           float *y) {
     for (size_t column = 0; column < width; column++) {

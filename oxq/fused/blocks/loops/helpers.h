@@ -1,7 +1,9 @@
 // Helpers that follow from those which each CPU's file defines:
 //
 //     multiply_add           a * b + c
-//     lower, higher          the lesser or the greater in each lane
+//     lower, higher          the lesser or the greater in each lane, and a NaN if the second argument is one
+//     higher_signed          the greater of two vectors of integers, in each lane
+//     higher_unsigned        likewise
 //     even_lanes, odd_lanes  those lanes of one vector, and then of another
 //     in_register            its argument, which the compiler must then keep in a register
 //     reciprocal             1 / x, to 11 bits or more
@@ -26,6 +28,7 @@ INLINE void store_some(float *to, Floats values, size_t count) {
     }
 }
 
+// Bounds x, and keeps a NaN.
 INLINE Floats clamp(Floats x, float low, float high) { return lower(splat(high), higher(splat(low), x)); }
 
 // Raises 2 to the power of a fraction between 0 and 1, to 1 part in 10,000.
@@ -37,12 +40,13 @@ INLINE Floats power_of_fraction(Floats f) {
 }
 
 #ifndef HAS_POWER_OF_TWO
-// Raises 2 to the power of t: its fraction by a polynomial, and its whole part through the exponent's bits.
+// Raises 2 to the power of t: its fraction by a polynomial, and its whole part through the bits of an exponent.
 INLINE Floats power_of_two(Floats t) {
+    const float biased_rounder = ROUNDER + 127;
     t = clamp(t, -120, 120);
-    Floats shifted = (t - 0.5f) + ROUNDER;
-    Floats fraction = t - (shifted - ROUNDER);
-    return (Floats)((Bits)power_of_fraction(fraction) + ((Bits)shifted << 23));
+    Floats shifted = (t - 0.5f) + biased_rounder;
+    Floats fraction = t - (shifted - biased_rounder);
+    return power_of_fraction(fraction) * (Floats)((Bits)shifted << 23);
 }
 #endif
 

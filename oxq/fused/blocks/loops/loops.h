@@ -72,7 +72,11 @@ INLINE void resize_row(const Call *call, Ring ring, size_t row, Range vectors, P
     for (size_t vector = vectors.start; vector < vectors.end; vector++) {
         const float *above = row_in(ring, place.first, vector);
         const float *below = row_in(ring, place.second, vector);
-        interpolate(above, below, place.share, call->columns, call->filter.out_width, vector_of(y, vector));
+        if (call->block->resize_kind == NEAREST) {
+            repeat(above, call->columns, call->filter.out_width, vector_of(y, vector));
+        } else {
+            interpolate(above, below, place.share, call->columns, call->filter.out_width, vector_of(y, vector));
+        }
     }
 }
 
