@@ -8,7 +8,7 @@ import onnx
 import pytest
 from block_networks import NETWORKS, sketch_of
 from building import SANITIZED, answer, built, compiler_for, emulator_for
-from graphs import decibels, run, session
+from graphs import Sketch, decibels, run, session
 from onnx import helper, numpy_helper
 
 import oxq
@@ -20,22 +20,49 @@ DENSE = ("expand", "squeeze", "excite", "project")
 
 @pytest.fixture(scope="module")
 def calls():
-    """Each block's attributes, inputs and result, as onnxruntime computes its body. Dense layers run both ways."""
     found = []
     for network in NETWORKS:
         s, source = sketch_of(network)
-        model = oxq.quantize(source, s.feeds(8, N=1, H=20, W=20), fused_blocks=True, skip=["floats"]).model
-        blocks = [node for node in model.graph.node if node.op_type == "Block"]
-        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-        seen = {name for node in blocks for name in (*node.input, *node.output)} - constants.keys() - {"x"}
-        del model.graph.output[:]
-        model.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(seen)))
-        for batch, height, width in SIZES:
-            (feed,) = s.feeds(1, N=batch, H=height, W=width)
-            values = constants | feed | dict(zip(sorted(seen), run(model, feed), strict=True))
-            for node in blocks:
-                inputs = [values[name] for name in node.input]
-                found += [(attributes_of(node, inputs, integer), inputs, values[node.output[0]]) for integer in (0, 1)]
+        feeds = [s.feeds(1, N=batch, H=height, W=width)[0] for batch, height, width in SIZES]
+        found += calls_of(source, s.feeds(8, N=1, H=20, W=20), feeds)
+    return found + calls_at_the_edges()
+
+
+def calls_at_the_edges():
+    """Windows that crop their picture, a skip that broadcasts each way, and a NaN that passes every kind of layer."""
+    s = Sketch("N", 6, "H", "W")
+    y = s.swish(s.conv(s.x, 6, 21, 2, strides=[6, 1], auto_pad="SAME_UPPER"))
+    y = s.Relu(s.conv(y, 21, 21, 2, group=21, strides=[1, 6], auto_pad="SAME_LOWER"))
+    y = s.Sigmoid(s.Add(s.conv(y, 21, 11), s.input("skip", "M", 11, "P", "Q")))
+    y = s.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2])
+    sizes = [
+        {"N": 2, "H": 24, "W": 60, "M": 1, "P": 1, "Q": 10},
+        {"N": 1, "H": 6, "W": 30, "M": 3, "P": 5, "Q": 1},
+        {"N": 1, "H": 6, "W": 6, "M": 1, "P": 1, "Q": 9},
+        {"N": 2, "H": 24, "W": 30, "M": 2, "P": 4, "Q": 5},
+    ]
+    feeds = [s.feeds(1, **each)[0] for each in sizes]
+    feeds[-1]["x"][0, 2, 2, 2] = np.nan
+    feeds[-1]["x"][1, 5, 8, 8] = -np.nan
+    found = calls_of(s.model(y), s.feeds(8, **sizes[-1]), feeds)
+    assert any("skip" in attributes and np.isnan(expected).any() for attributes, _, expected in found)
+    return found
+
+
+def calls_of(source, samples, feeds):
+    """Each block's attributes, inputs and result, as onnxruntime computes its body. Dense layers run both ways."""
+    model = oxq.quantize(source, samples, fused_blocks=True, skip=["floats"]).model
+    blocks = [node for node in model.graph.node if node.op_type == "Block"]
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    seen = {name for node in blocks for name in (*node.input, *node.output)} - constants.keys() - feeds[0].keys()
+    del model.graph.output[:]
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(seen)))
+    found = []
+    for feed in feeds:
+        values = constants | feed | dict(zip(sorted(seen), run(model, feed), strict=True))
+        for node in blocks:
+            inputs = [values[name] for name in node.input]
+            found += [(attributes_of(node, inputs, integer), inputs, values[node.output[0]]) for integer in (0, 1)]
     return found
 
 
@@ -70,7 +97,14 @@ def paths_that_agree(command, calls):
         is_integer = any(attributes[name][-1] for name in DENSE if name in attributes)
         for name, y in zip(names, found, strict=True):
             least = 34 if is_integer and name not in ("avx2", "plain") else 52 if is_integer else 60
-            assert y is not None and decibels([expected.ravel()], [y]) > least, (name, attributes, inputs[0].shape)
+            about = name, attributes, inputs[0].shape
+            assert y is not None, about
+            is_nan = np.isnan(expected.ravel())
+            if "max_pool" in attributes and np.isnan(inputs[0]).any():
+                # onnxruntime's MaxPool drops a NaN or not, by its place in the window.
+                assert np.isnan(y).any(), about
+                is_nan |= np.isnan(y)
+            assert np.isnan(y[is_nan]).all() and decibels([expected.ravel()[~is_nan]], [y[~is_nan]]) > least, about
     return names
 
 
