@@ -48,7 +48,8 @@ def list_folder(folder: Path, ignored: Path | None) -> Listing:
     kind, samples = next(iter(found.items()), ("texts", [file for file in files if file.suffix.lower() == ".txt"]))
     if not samples:
         raise OxqError(
-            f"Found no samples in the folder {folder}: no .npy, .npz, photos, sounds, texts or test_data_set_* folders."
+            f"Found no samples in the folder {folder}: no .npy, .npz, photos, sounds, texts or "
+            "test_data_set_* folders. If they are in a table, name that file."
         )
     return replace(Listing(others=len(files) - len(samples)), **{kind: samples})  # type: ignore[arg-type]
 

@@ -13,6 +13,8 @@ import numpy as np
 from oxq.data.arrays import read_arrays
 from oxq.data.feeds import Inputs, as_array
 from oxq.data.folders import PHOTO_SUFFIXES, SOUND_SUFFIXES, Listing, list_folder, read_test_set
+from oxq.data.tables.cells import refuse_spreadsheet
+from oxq.data.tables.json_rows import JSON_SUFFIXES
 from oxq.data.tables.samples import TABLE_SUFFIXES, columns_of_file, columns_of_frame, table_feed
 from oxq.errors import OxqError
 from oxq.graph import Array
@@ -45,13 +47,16 @@ def items_of(data: Any, listing: Listing, inputs: Inputs, notice: Callable[[str]
         columns = columns_of_file(Path(data), notice) if is_table else columns_of_frame(data)
         return iter([Item(table_feed(columns, inputs, name_of(data), notice), name_of(data), is_stack=True)]), True
     if isinstance(data, str | os.PathLike):
+        if Path(data).suffix.lower() in JSON_SUFFIXES:
+            raise OxqError(f"{name_of(data)} is JSON, which is read only as texts, for a model that takes token ids.")
+        refuse_spreadsheet(Path(data))
         return iter([Item(read_arrays(data), name_of(data), is_stack=True)]), True
     if isinstance(data, Mapping):
         return iter([Item(data, name_of(data), is_stack=True)]), True
     if hasattr(data, "__array__"):
         return iter([Item(as_array(data, name_of(data)), name_of(data), is_stack=True)]), True
     placed = ((item, f"sample {index}") for index, item in enumerate(_iterated(data)))
-    items = (Item(_inputs_in(item, list(inputs), where, notice), where) for item, where in placed)
+    items = (Item(_inputs_in(item, inputs, where, notice), where) for item, where in placed)
     return items, isinstance(data, Sequence)
 
 
@@ -83,20 +88,22 @@ def _iterated(data: Any) -> Iterable[Any]:
     return items
 
 
-def _inputs_in(item: Any, names: list[str], where: str, notice: Callable[[str], None]) -> Array | Mapping[str, Any]:
+def _inputs_in(item: Any, inputs: Inputs, where: str, notice: Callable[[str], None]) -> Array | Mapping[str, Any]:
     """Also a list with an array per input, as TFLite's converter takes, and Keras's `(inputs, labels)`."""
     if isinstance(item, Mapping):
         return item
+    if isinstance(item, str) and not any(np.dtype(kind.dtype).hasobject for kind in inputs.values()):
+        raise OxqError(f"Got a string as {where}. Texts must come in a list, and the model must take token ids.")
     parts = item if isinstance(item, tuple | list) else ()
-    if len(parts) == len(names) and all(getattr(part, "ndim", 0) for part in parts):
-        return dict(zip(names, parts, strict=True))
+    if len(parts) == len(inputs) and all(getattr(part, "ndim", 0) for part in parts):
+        return dict(zip(inputs, parts, strict=True))
     if (
         isinstance(item, tuple)
         and len(item) in (2, 3)
         and (isinstance(item[0], Mapping | tuple) or np.ndim(item[0]) > 0)
     ):
         notice("The samples are tuples, so the first part of each was taken as the model's input.")
-        return _inputs_in(item[0], names, where, notice)
+        return _inputs_in(item[0], inputs, where, notice)
     return as_array(item, where)
 
 

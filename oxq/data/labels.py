@@ -12,6 +12,7 @@ import numpy.typing as npt
 from oxq.data.arrays import read_arrays
 from oxq.data.feeds import as_array
 from oxq.data.samples import Samples
+from oxq.data.tables.cells import refuse_spreadsheet
 from oxq.data.tables.labels import read_label_table
 from oxq.errors import OxqError
 from oxq.graph import Array
@@ -29,6 +30,7 @@ def read_labels(labels: LabelsLike, samples: Samples, notice: Callable[[str], No
             raise OxqError(f"Expected one array of labels, but {path} is an .npz. Give an .npy.")
         found = arrays
     else:
+        refuse_spreadsheet(path)
         table = read_label_table(path, samples.given, samples.files, notice)
         found = _class_indices(table.tolist(), notice) if table.dtype.kind == "U" else table
     if found.dtype.kind not in "biuf" or not np.isfinite(found).all():

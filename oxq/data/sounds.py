@@ -38,24 +38,43 @@ def sound_feeds(
         )
     extractor = pretrained("AutoFeatureExtractor", folder, _PURPOSE)
     for file in files:
-        sound, rate = _decoded(file, extractor.sampling_rate, notice), extractor.sampling_rate
-        features = extractor(
-            sound, sampling_rate=rate, return_tensors="np", return_attention_mask="attention_mask" in inputs
-        )
+        rate = extractor.sampling_rate
+        sound = _decoded(file, rate, notice)
+        try:
+            features = extractor(
+                sound, sampling_rate=rate, return_tensors="np", return_attention_mask="attention_mask" in inputs
+            )
+        except ValueError as error:
+            raise OxqError(
+                f"The preprocessor cannot take the sound {file}, of {len(sound) / rate:.3g} seconds: {cause(error)}."
+            ) from error
         feed = {name: features[name] for name in inputs if name in features}
         yield {floats[0]: features[extractor.model_input_names[0]]} | feed, file
 
 
 def _decoded(file: Path, rate: int, notice: Callable[[str], None]) -> Array:
     """Give one channel, from -1 to 1, at that rate."""
-    soundfile, soxr = from_extra("soundfile", _PURPOSE), from_extra("soxr", _PURPOSE)
+    soundfile = from_extra("soundfile", _PURPOSE)
+    soxr = from_extra("soxr", _PURPOSE)
+
+    class Stream(soundfile.SoundFile):  # type: ignore[misc,name-defined]
+        """soundfile seeks after each read, which fails in a FLAC file that states no length, as piped ones do."""
+
+        def seekable(self) -> bool:
+            return False
+
     try:
-        with soundfile.SoundFile(file) as opened:
-            channels, own_rate = opened.read(_MOST_SECONDS * opened.samplerate, "float32", True), opened.samplerate
-            if opened.frames > len(channels):
+        # soundfile cannot open a name that is not UTF-8.
+        with file.open("rb") as content, Stream(content) as opened:
+            own_rate = opened.samplerate
+            channels = opened.read(_MOST_SECONDS * own_rate, "float32", always_2d=True)
+            if len(opened.read(1)):
                 notice(f"Long clips were cut to their first {_MOST_SECONDS} seconds.")
-    except soundfile.SoundFileError as error:
-        raise OxqError(f"Cannot read the sound {file}: {cause(error)} Save it as WAV or FLAC, or remove it.") from error
+    except OSError as error:
+        raise OxqError(f"Cannot read the sound {file}: {error.strerror}.") from error
+    except soundfile.LibsndfileError as error:
+        reason = cause(error.error_string).rstrip(".")
+        raise OxqError(f"Cannot read the sound {file}: {reason}. Save it as WAV or FLAC, or remove it.") from error
     if not len(channels):
         raise OxqError(f"The sound {file} is empty. Remove it.")
     sound = channels.mean(axis=1)

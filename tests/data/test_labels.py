@@ -111,3 +111,42 @@ def test_a_sample_that_is_numbered_twice_is_refused(tmp_path):
 )
 def test_one_column_of_decimal_commas(tmp_path, text, labels):
     assert read(tmp_path, text, 3)[0] == labels
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'text,label\ngood film,5\n"fine,\n\nfilm",6\n#1 film,7\n',
+        'id\ttext\tlabel\n1\t"good film\t5\n2\tfine film\t6\n3\tfair film"\t7\n',
+        "review,stars\ngood film,5\nfine film,6\nfair film,7\n",
+        f"label,text,\n5,{'long ' * 50_000},\n6,fine,\n7,fair,\n",
+    ],
+    ids=["two lines", "stray quotes", "another heading", "long"],
+)
+def test_labels_beside_texts(tmp_path, text):
+    labels, notices = read(tmp_path, text, 3)
+    assert labels == [5, 6, 7] and "The labels were taken from" in notices
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0\n1\n1\n2", "[0, 1, 1, 2]", "".join(f'{{"text": "a, b", "tags": [], "label": {n}}}\n' for n in (0, 1, 1, 2))],
+)
+def test_labels_in_json(tmp_path, colours, text):
+    (tmp_path / "labels.jsonl").write_text(text)
+    assert colours(tmp_path / "labels.jsonl").labels.float_value == 75
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("text,label\na,\nb,\nc,\n", "column 'label' .* is empty"),
+        ("text,label\na,cat\nb,\nc,dog\n", "Line 3 .* '' where a label is expected. Fill it in.$"),
+        ("text,label\na,0\nwell, 3,1\nc,1\n", "Line 3 .* more than the table's 2 cells"),
+        ("label\ny\nn\nn\ny\n", "4 rows of labels for 3"),
+        ("text,label\na,cat\nb,dog\n", "2 rows of labels for 3"),
+    ],
+)
+def test_labels_beside_texts_that_are_unclear(tmp_path, text, message):
+    with pytest.raises(oxq.OxqError, match=message):
+        read(tmp_path, text, 3)

@@ -72,3 +72,21 @@ def test_a_row_that_starts_with_a_spreadsheets_error_is_no_remark(tmp_path, erro
     FRAME.assign(a=[error, *ROWS[1:, 0]]).to_csv(tmp_path / "x.csv", index=False)
     with pytest.raises(oxq.OxqError, match=f"Column 'a'.*{re.escape(error)}. in sample 0"):
         oxq.quantize(tiny(), tmp_path / "x.csv", fast=True)
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_an_empty_column_is_named(tmp_path, is_file):
+    def quantized(frame):
+        frame.to_csv(tmp_path / "x.csv", index=False)
+        return oxq.quantize(tiny(), tmp_path / "x.csv" if is_file else frame, fast=True)
+
+    assert "['notes']" in quantized(FRAME.assign(notes=None)).report.notices[0]
+    with pytest.raises(oxq.OxqError, match=r"7 columns besides the empty \['c'\]"):
+        quantized(FRAME.assign(c=np.nan).reset_index())
+
+
+@pytest.mark.parametrize(("name", "message"), [("x.xlsx", "Save it as CSV"), ("x.jsonl", "takes token ids")])
+def test_tables_of_other_kinds_get_their_own_advice(tmp_path, name, message):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(oxq.OxqError, match=message):
+        oxq.quantize(tiny(), tmp_path / name)

@@ -1,6 +1,7 @@
 """Text, sound and photos, as people have them, give the feeds that the model's own preprocessing does."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -93,6 +94,80 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
         feeds_of(encoder(), tmp_path, LINES)
 
 
+def test_half_an_emoji_is_replaced(tmp_path):
+    write_tokenizer(tmp_path)
+    for data in (["w1 \ud83d w2"], saved(tmp_path / "a.jsonl", '{"text": "w1 \\ud83d w2"}')):
+        assert feeds_of(encoder(), tmp_path, data)[0]["input_ids"].tolist() == [[2, 5, 1, 6]]
+
+
+def test_a_text_of_millions_of_words_is_cut_before_it_is_tokenized(tmp_path):
+    write_tokenizer(tmp_path)
+    # The tokenizer would find the last word, if it were given all of the text.
+    (feed,) = feeds_of(encoder(), tmp_path, ["w1" + " " * 10_000_000 + "w2"])
+    assert feed["input_ids"].tolist() == [[2, 5]]
+
+
+CHAT = [{"role": "user", "content": "w1 w2"}, {"role": "assistant", "content": [{"type": "text", "text": "w3"}]}]
+TEMPLATE = "{% for m in messages %}{{ 'w8' if m.role == 'user' else 'w9' }} {{ m.content }} {% endfor %}"
+
+
+def write_template(folder, template):
+    write_tokenizer(folder)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    saved(folder / "tokenizer_config.json", json.dumps(settings | {"bos_token": "[CLS]", "chat_template": template}))
+
+
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}"])
+def test_chats_go_through_the_template_with_one_start_token(tmp_path, start):
+    write_template(tmp_path, start + TEMPLATE)
+    table = pd.DataFrame({"prompt": ["w1 w2"], "messages": [CHAT]})
+    shared = {"conversations": [{"from": "human", "value": "w1 w2"}, {"from": "gpt", "value": "w3"}]}
+    files = [saved(tmp_path / "a.csv", table.to_csv()), saved(tmp_path / "a.jsonl", json.dumps(shared))]
+    for data in ([CHAT], table, *files):
+        assert feeds_of(encoder(), tmp_path, data)[0]["input_ids"].tolist() == [[2, *ids_of("w8 w1 w2 w9 w3")]]
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [(None, "no chat template"), ("{{ raise_exception('Roles must alternate') }}", "chat 1: Roles must alternate")],
+)
+def test_chats_that_no_template_takes(tmp_path, template, message):
+    write_template(tmp_path, template)
+    with pytest.raises(oxq.OxqError, match=message):
+        feeds_of(encoder(), tmp_path, [CHAT])
+
+
+@pytest.mark.parametrize(
+    ("settings", "first", "most"),
+    [
+        ({"model_type": "bert"}, 0, 20),
+        ({"model_type": "opt", "pad_token_id": 1}, 0, 20),
+        ({"model_type": "xlm-roberta"}, 2, 18),
+        ({"model_type": "roberta", "pad_token_id": 0}, 1, 19),
+        ({"model_type": "mpnet", "pad_token_id": 0}, 2, 18),
+        ({"model_type": "esm", "pad_token_id": 1, "position_embedding_type": "rotary"}, 0, 20),
+        ({"model_type": "nystromformer"}, 2, 20),
+    ],
+)
+def test_each_family_has_its_own_positions_and_length(tmp_path, settings, first, most):
+    write_tokenizer(tmp_path)
+    saved(tmp_path / "config.json", json.dumps(settings | {"max_position_embeddings": 20}))
+    (feed,) = feeds_of(with_positions("S"), tmp_path, ["w1 " * 30])
+    assert feed["position_ids"].tolist() == [list(range(first, first + most))]
+
+
+def test_robertas_padding_has_the_padding_index_as_its_position(tmp_path):
+    write_tokenizer(tmp_path)
+    saved(tmp_path / "config.json", '{"model_type": "roberta"}')
+    assert feeds_of(with_positions(5), tmp_path, ["w1 w2"])[0]["position_ids"].tolist() == [[2, 3, 4, 1, 1]]
+
+
+def with_positions(length):
+    s = Sketch()
+    ids, places = (s.input(name, "N", length, dtype=np.int64) for name in ("input_ids", "position_ids"))
+    return s.model(s.Add(s.Gather(s.normal(9, 4), ids), s.Gather(s.normal(22, 4), places)))
+
+
 def tone(rate):
     return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate // 2) / rate)
 
@@ -115,6 +190,15 @@ def test_raw_sound_at_any_rate_and_depth(name, rate, channels, depth, tmp_path):
     np.testing.assert_array_equal(np.ravel([piece["x"] for piece in pieces]), feed["x"][0, :6000])
     with pytest.raises(oxq.OxqError, match="--sample-rate"):
         feeds_of(identity("N", "T"), tmp_path, tmp_path / "clips")
+
+
+def test_a_flac_file_with_no_stated_length_and_a_name_that_is_not_utf_8(tmp_path):
+    soundfile.write(tmp_path / "a.flac", tone(16_000), 16_000)
+    content = bytearray((tmp_path / "a.flac").read_bytes())
+    content[22:26] = bytes(4)  # The count of samples, which an encoder that writes to a pipe leaves at 0.
+    (piped := tmp_path / os.fsdecode(b"caf\xe9.flac")).write_bytes(content)
+    (feed,) = feeds_of(identity("N", "T"), tmp_path, piped, sample_rate=16_000)
+    np.testing.assert_allclose(feed["x"][0], tone(16_000), atol=1e-4)
 
 
 def test_sound_and_photos_go_through_the_preprocessor(tmp_path):

@@ -1,124 +1,117 @@
-"""Find texts, or pairs of texts, in files, tables and lists."""
+"""Find texts, pairs of texts or chats in files, tables and lists."""
 
 from __future__ import annotations
 
-import csv
-import io
-import json
 import os
-import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from oxq.data.folders import Listing
-from oxq.data.tables.cells import NUMBER
-from oxq.decoding import read_text
-from oxq.errors import OxqError, cause, did_you_mean
+import numpy as np
 
-#: One text, or the two that a reranker compares.
-Text = tuple[str, ...]
-_USUAL_HEADINGS = ("text", "sentence", "content", "prompt")
+from oxq.data.folders import Listing
+from oxq.data.tables.contents import TEXT_HEADINGS, is_empty, key_of
+from oxq.data.tables.json_rows import flattened
+from oxq.data.tables.samples import columns_of_frame
+from oxq.data.texts.chats import Chat, chat_in
+from oxq.data.texts.columns import Column, text_columns
+from oxq.data.texts.files import TEXT_SUFFIXES, read_documents, read_rows
+from oxq.errors import OxqError
+
+#: One text, the two that a reranker compares, or a chat.
+Text = tuple[str, ...] | Chat
 
 
 def texts_in(
-    data: Any, listing: Listing, columns: Sequence[str], notice: Callable[[str], None], *, takes_pairs: bool
+    data: Any, listing: Listing, asked: Sequence[str], notice: Callable[[str], None], *, takes_pairs: bool
 ) -> list[Text] | None:
-    """None if the data is of another kind, such as a table of token ids."""
-    if listing.texts:
-        return [(text,) for file in listing.texts if (text := read_text(file).strip())]
-    if isinstance(data, str | os.PathLike):
-        rows = _rows_of_file(Path(data), takes_pairs=takes_pairs)
-    elif hasattr(data, "columns"):
-        rows = data.to_dict("records")
-    else:
-        rows = (
-            list(data)
-            if isinstance(data, list | tuple) or getattr(getattr(data, "dtype", 0), "kind", "") in ("U", "O")
-            else []
-        )
-    cells = [cell for row in rows for cell in _cells(row)]
-    if not cells or sum(isinstance(cell, str) and not _is_numbers(cell) for cell in cells) < min(
-        len(rows) / 2 + 1, len(rows)
-    ):
-        return None
+    """Give the texts in the data, or None if it is of another kind, such as a table of token ids."""
     where = os.fspath(data) if isinstance(data, str | os.PathLike) else "the samples"
-    if isinstance(rows[0], Mapping):
-        names = _text_columns(rows, columns, where, takes_pairs=takes_pairs)
-        notice(f"The texts were taken from {names} of {where}.")
-        rows = [[row.get(name) for name in names] for row in rows if isinstance(row, Mapping)]
-    texts = [tuple(cell.strip() for cell in _cells(row) if isinstance(cell, str) and cell.strip()) for row in rows]
-    if long := [number for number, text in enumerate(texts, 1) if len(text) > 2]:
-        raise OxqError(f"Sample {long[0]} of {where} has {len(texts[long[0] - 1])} texts. Give one, or a pair.")
-    return list(filter(None, texts))
+    rows: Sequence[Any] | None
+    if listing.texts:
+        rows = read_documents(listing.texts, notice)
+    elif isinstance(data, str | os.PathLike):
+        is_text_file = Path(data).suffix.lower() in TEXT_SUFFIXES and not Path(data).is_dir()
+        rows = read_rows(Path(data), asked, notice) if is_text_file else None
+    else:
+        rows = _rows_in_memory(data)
+    if rows is None:
+        return None
+    if columns := _columns_of(rows):
+        chosen = text_columns(columns, asked, where, takes_pairs=takes_pairs)
+        rows = _rows_of(chosen, columns, where, notice)
+    texts = [_text(row, number, where) for number, row in enumerate(rows, 1)]
+    if not any(texts):
+        raise OxqError(f"Found no texts in {where}. Give at least one.")
+    if empty := texts.count(()):
+        notice(f"In {where}, {empty} of the {len(texts)} rows have no text, and were passed over.")
+    return [text for text in texts if text]
 
 
-def _cells(row: Any) -> list[Any]:
-    if isinstance(row, Mapping):
-        return list(row.values())
-    return list(row) if isinstance(row, list | tuple) else [row]
+def _rows_in_memory(data: Any) -> Sequence[Any] | None:
+    """Give a list's rows or a table's columns, if there are strings among them."""
+    if hasattr(data, "columns") or isinstance(data, Mapping):
+        named = columns_of_frame(data) if hasattr(data, "columns") else list(data.items())
+        is_headed = hasattr(data, "columns") and any(key_of(name) in TEXT_HEADINGS for name, _ in named)
+        if not is_headed and not any(_listed(cells) and _has_texts(cells) for _, cells in named):
+            return None
+        return [Column(str(name), place, _listed(cells) or ()) for place, (name, cells) in enumerate(named, 1)]
+    rows = _listed(data)
+    return rows if rows and _has_texts(rows) else None
 
 
-def _is_numbers(text: str) -> bool:
-    return all(map(NUMBER.fullmatch, filter(None, re.split(r"[\s,;|]", text))))
+def _listed(values: Any) -> Sequence[Any] | None:
+    """Give a list, or an array or Series that may hold strings, as a list."""
+    if isinstance(values, list | tuple):
+        return values
+    may_hold_strings = getattr(getattr(values, "dtype", None), "kind", None) in ("U", "O", "T")
+    return list(np.atleast_1d(values).tolist()) if may_hold_strings else None
 
 
-def _rows_of_file(path: Path, *, takes_pairs: bool) -> list[Any]:
-    suffix = path.suffix.lower()
-    if suffix not in (".txt", ".jsonl", ".ndjson", ".csv", ".tsv") or path.is_dir():
+def _has_texts(values: Any) -> bool:
+    """Whether it is a string, or has one among its first values."""
+    if isinstance(values, Mapping):
+        return any(map(_has_texts, values.values()))
+    if (items := _listed(values)) is None:
+        return isinstance(values, str)
+    return any(map(_has_texts, islice((item for item in items if not is_empty(item)), 2)))
+
+
+def _columns_of(rows: Sequence[Any]) -> list[Column]:
+    """Give the columns of a table, or of rows that are dicts. Other rows have none."""
+    if rows and isinstance(rows[0], Column):
+        return list(rows)
+    if not rows or not all(isinstance(row, Mapping) or is_empty(row) for row in rows):
         return []
-    text = read_text(path)
-    if suffix in (".csv", ".tsv"):
-        return _records(text, path)
-    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1) if line.strip()]
-    if suffix != ".txt":
-        return [_json_line(line, number, path) for number, line in lines]
-    are_pairs = takes_pairs and all(line.strip().count("\t") == 1 for _, line in lines)
-    return [line.strip().split("\t") if are_pairs else line for _, line in lines]
+    fields = [flattened(row) if isinstance(row, Mapping) else {} for row in rows]
+    names = dict.fromkeys(name for row in fields for name in row)
+    return [Column(name, place, [row.get(name) for row in fields]) for place, name in enumerate(names, 1)]
 
 
-def _json_line(line: str, number: int, path: Path) -> Any:
-    try:
-        return json.loads(line)
-    except ValueError as error:
-        raise OxqError(f"Line {number} of {path} is not JSON: {cause(error)}.") from error
+def _rows_of(chosen: list[Column], columns: list[Column], where: str, notice: Callable[[str], None]) -> list[Any]:
+    if not chosen:
+        names = [column.name for column in columns]
+        raise OxqError(f"Found no column of texts in {where}, which has {names}. If one is, give it as --text-column.")
+    names = " and ".join(repr(column.name) for column in chosen)
+    taken = f"The pairs of texts are the columns {names}" if chosen[1:] else f"The texts are the column {names}"
+    notice(f"{taken} of {where}." + " --text-column names others." * (len(columns) > len(chosen)))
+    return list(zip(*(map(_as_text, column.cells) for column in chosen), strict=False))
 
 
-def _records(text: str, path: Path) -> list[dict[str, str]]:
-    """The separator is the one that gives the most rows one width. The first such row has the headings."""
-    readings = []
-    for mark in "\t;,|":
-        try:
-            rows = [
-                row for row in csv.reader(io.StringIO(text, newline=""), delimiter=mark) if any(map(str.strip, row))
-            ]
-        except csv.Error as error:
-            raise OxqError(f"Cannot read the table {path}: {cause(error)}.") from error
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        readings.append((count * (width > 1 and count >= 0.9 * len(rows) - 2), mark == ",", width, rows))
-    is_table, _, width, rows = max(readings, key=lambda reading: reading[:2])
-    if not is_table:  # In a single column, a comma needs no quotes.
-        return [{",".join(rows[0]): ",".join(row)} for row in rows[1:]]
-    headings, *body = rows[next(i for i, row in enumerate(rows) if len(row) == width and (row[-1] or row[1])) :]
-    return [dict(zip(headings, row, strict=False)) for row in body]
+def _as_text(cell: Any) -> Any:
+    """A number among texts is a text, which a parser has converted."""
+    return str(cell) if isinstance(cell, int | float) and not is_empty(cell) else cell
 
 
-def _text_columns(
-    rows: Sequence[Mapping[str, Any]], asked: Sequence[str], where: str, *, takes_pairs: bool
-) -> list[str]:
-    known = {str(name).strip().casefold(): name for name in rows[0]}
-    if missing := [name for name in asked if name.casefold() not in known]:
-        raise OxqError(f"{where} has no column {missing[0]!r}.{did_you_mean(missing[0], list(map(str, rows[0])))}")
-    if asked:
-        return [known[name.casefold()] for name in asked]
-    worded = [
-        name
-        for name in rows[0]
-        if 2 * sum(" " in str(row.get(name, "")).strip() and isinstance(row.get(name), str) for row in rows) > len(rows)
-    ]
-    if len(worded) == 1 or (len(worded) == 2 and takes_pairs):
-        return worded
-    if usual := [known[name] for name in _USUAL_HEADINGS if name in known]:
-        return usual[:1]
-    raise OxqError(f"Which column of {where} holds the texts: {worded or list(rows[0])}? Name it with --text-column.")
+def _text(row: Any, number: int, where: str) -> Text:
+    """Give a row's chat, or else its strings. Numbers beside them are labels."""
+    cells = _listed(row) or [row]
+    if chat := chat_in(row) or chat_in(cells[0]):
+        return chat
+    if odd := [cell for cell in cells if not (isinstance(cell, str | int | float | np.number) or is_empty(cell))]:
+        raise OxqError(f"Sample {number} of {where} has a {type(odd[0]).__name__} where a text is expected.")
+    text = tuple(cell.strip() for cell in cells if isinstance(cell, str) and not is_empty(cell))
+    if len(text) > 2:
+        raise OxqError(f"Sample {number} of {where} has {len(text)} texts. Give one, or a pair.")
+    return text

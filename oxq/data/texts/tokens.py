@@ -10,16 +10,21 @@ import numpy as np
 from oxq.config import Config
 from oxq.data.feeds import Inputs
 from oxq.data.preprocessors import TOKENIZER_FILES, folder_with, pretrained
+from oxq.data.tables.contents import whole_characters
+from oxq.data.texts.chats import Chat
+from oxq.data.texts.positions import positions_of
 from oxq.data.texts.sources import Text
 from oxq.errors import OxqError
 from oxq.graph import Feed
-from oxq.models.exports import read_settings
 from oxq.models.source import Source
 
 # Longer texts take much time and memory, and show nothing new.
 _MOST_TOKENS = 512
 # Most of a decoder's texts are cut to one length, to share their gradients' graph. A few reach late positions.
-_USUAL_PROMPT, _LONG_ONE_IN = 128, 8
+_USUAL_PROMPT = 128
+_LONG_ONE_IN = 8
+# In characters, and many times what tokens have on average.
+_LONGEST_TOKEN = 100
 
 
 def token_input(inputs: Inputs) -> str | None:
@@ -40,26 +45,65 @@ def token_feeds(
     *,
     is_decoder: bool,
 ) -> Iterator[Feed]:
-    tokens, tokenizer = token_input(inputs), _tokenizer(source, config)
+    """Give a feed for each text, with the mask, the token types and the positions that the model takes."""
+    tokens = token_input(inputs)
     assert tokens is not None
-    fixed = (inputs[tokens].shape or ())[1]
-    most = fixed if isinstance(fixed, int) else min(tokenizer.model_max_length, _positions(source), _MOST_TOKENS)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    for index, text in enumerate(texts):
-        is_cut_short = is_decoder and not isinstance(fixed, int) and index % _LONG_ONE_IN != _LONG_ONE_IN - 1
+    tokenizer = _tokenizer(source, config)
+    positions = positions_of(source)
+    size = (inputs[tokens].shape or ())[1]
+    fixed = size if isinstance(size, int) else None
+    most = fixed or min(tokenizer.model_max_length, positions.most or _MOST_TOKENS, _MOST_TOKENS)
+    if fixed:
+        _settle_padding(tokenizer, fixed)
+    for number, text in enumerate(texts, 1):
+        parts = (text.rendered(tokenizer, number),) if isinstance(text, Chat) else text
+        # A template may have written the start token, which the tokenizer would add again.
+        may_have_start = tokenizer.bos_token and (is_decoder or isinstance(text, Chat))
+        has_start = may_have_start and parts[0].lstrip().startswith(tokenizer.bos_token)
+        is_cut_short = is_decoder and not fixed and number % _LONG_ONE_IN
         encoded = tokenizer(
-            *text,
+            *(_prepared(part, most, tokenizer.truncation_side, notice) for part in parts),
+            add_special_tokens=not has_start,
             truncation=True,
             max_length=min(most, _USUAL_PROMPT) if is_cut_short else most,
-            padding="max_length" if isinstance(fixed, int) else False,
+            padding="max_length" if fixed else False,
             return_token_type_ids=True,
             return_attention_mask=True,
         )
-        values = {**encoded, "position_ids": range(len(encoded["input_ids"]))}
-        if len(encoded["input_ids"]) == most and all(encoded["attention_mask"]):
-            notice(f"Long texts were cut to {most} tokens.")
+        mask = np.array(encoded["attention_mask"])
+        if not mask.any():
+            notice("Texts in which the tokenizer finds no token were passed over.")
+            continue
+        if mask.sum() == most:
+            notice(_cut_notice(most))
+        values = {**encoded, "position_ids": positions.of(mask)}
         wanted = [name for name in inputs if name == tokens or _role(name) in values.keys() - {"input_ids"}]
         yield {name: np.array([values[_role(name)]], inputs[name].dtype) for name in wanted}
+
+
+def _prepared(text: str, most: int, side: str, notice: Callable[[str], None]) -> str:
+    """Give the part of a text that `most` tokens can hold, as valid Unicode. A tokenizer would read all of it."""
+    longest = most * _LONGEST_TOKEN
+    if len(text) > longest:
+        notice(_cut_notice(most))
+        text = text[-longest:] if side == "left" else text[:longest]
+    if (whole := whole_characters(text)) != text:
+        notice("Some texts hold half a character, such as a cut emoji. It was read as U+FFFD.")
+    return whole
+
+
+def _cut_notice(most: int) -> str:
+    return f"Long texts were cut to {most} tokens."
+
+
+def _settle_padding(tokenizer: Any, length: int) -> None:
+    """Give a tokenizer that has no padding token another in its place. The mask hides it."""
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
+    if not tokenizer.pad_token:
+        raise OxqError(
+            f"The model takes exactly {length} tokens, but its tokenizer has none to pad with. "
+            "Name a pad_token in tokenizer_config.json."
+        )
 
 
 def _role(name: str) -> str:
@@ -79,10 +123,3 @@ def _tokenizer(source: Source, config: Config) -> Any:
             "Give --tokenizer a folder that has one, or the model's name on the Hugging Face hub."
         )
     return pretrained("AutoTokenizer", place, "Reading text")
-
-
-def _positions(source: Source) -> int:
-    """Many tokenizers do not know how many the model has."""
-    folder = folder_with(source.files, ["config.json"])
-    settings = read_settings(folder / "config.json") if folder else {}
-    return int(settings.get("max_position_embeddings") or settings.get("n_positions") or _MOST_TOKENS)
