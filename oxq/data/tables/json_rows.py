@@ -37,7 +37,7 @@ def json_lines(text: str, path: Path) -> list[Line]:
 
 def flattened(row: Mapping[Any, Any]) -> dict[str, Any]:
     """Give the fields of objects within a row names such as `translation.en`."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Mapping):
             fields |= {f"{name}.{inner}": part for inner, part in flattened(value).items()}

@@ -46,7 +46,7 @@ class Positions:
     def of(self, mask: Array) -> Array:
         """Number the tokens of one text, given its attention mask."""
         if self.padding is not None:
-            return np.cumsum(mask) * mask + self.padding
+            return np.where(mask, self.padding + np.cumsum(mask), self.padding)
         padding_in_front = int(np.argmax(mask))
         return self.first + np.maximum(np.arange(len(mask)) - padding_in_front, 0)
 

@@ -90,12 +90,14 @@ def _columns_of(rows: Sequence[Any]) -> list[Column]:
 
 
 def _rows_of(chosen: list[Column], columns: list[Column], where: str, notice: Callable[[str], None]) -> list[Any]:
+    """Give the rows of the chosen columns, and say which those are."""
     if not chosen:
-        names = [column.name for column in columns]
-        raise OxqError(f"Found no column of texts in {where}, which has {names}. If one is, give it as --text-column.")
+        known = [column.name for column in columns]
+        raise OxqError(f"Found no column of texts in {where}, which has {known}. If one is, give it as --text-column.")
     names = " and ".join(repr(column.name) for column in chosen)
     taken = f"The pairs of texts are the columns {names}" if chosen[1:] else f"The texts are the column {names}"
-    notice(f"{taken} of {where}." + " --text-column names others." * (len(columns) > len(chosen)))
+    others = " --text-column names others." if len(columns) > len(chosen) else ""
+    notice(f"{taken} of {where}.{others}")
     return list(zip(*(map(_as_text, column.cells) for column in chosen), strict=False))
 
 
