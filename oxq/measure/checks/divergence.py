@@ -1,4 +1,4 @@
-"""Find the first node that a runtime refuses, or at which its run parts from the simulation of the same graph."""
+"""Find the first node that a runtime refuses, or at which its run diverges from a simulation of the same graph."""
 
 from __future__ import annotations
 
@@ -17,20 +17,21 @@ from oxq.models.runnable import Executable, Runnable
 from oxq.ops.qdq import DQ, Q
 from oxq.targets.protocol import Runtime
 
+#: Takes a model, and what to call it in an error message.
 Loader = Callable[[onnx.ModelProto, str], Executable]
-_PART = "the start of the int8 model"
-# Two fair roundings of one graph have about the same error.
-_MOST_RATIO = 2.0
-# A tensor whose error lies this far under that of the outputs is not their trouble.
-_HARMLESS_DB = 12
+_PREFIX_NAME = "the start of the int8 model"
+# Two correct roundings of one graph have about the same error.
+_MAX_ERROR_RATIO = 2.0
+# A tensor whose error lies this far under that of the outputs is not its cause.
+_NEGLIGIBLE_DB = 12
 
 
 def load_on(runtime: Runtime, model: onnx.ModelProto, what: str, threads: int = 1) -> Executable:
-    """If the runtime refuses the model, the error names the node."""
+    """Load a model on a runtime. If the runtime refuses it, raise an error that names the node at fault."""
 
     def is_refused(graph: Graph, tensor: str) -> bool:
         try:
-            runtime.load(_up_to(graph, tensor), _PART)
+            runtime.load(_prefix(graph, tensor), _PREFIX_NAME)
         except OxqError:
             return True
         return False
@@ -38,7 +39,8 @@ def load_on(runtime: Runtime, model: onnx.ModelProto, what: str, threads: int = 
     try:
         return runtime.load(model, what, threads)
     except OxqError as error:
-        if not (node := _first_fault(typed_graph(inlined(model)), is_refused)):
+        node = _first_faulty_node(typed_graph(inlined(model)), is_refused)
+        if not node:
             raise
         raise OxqError(
             f"{runtime.name} refuses {node.op} {node.name!r}. Cut the model before it with --outputs, or choose "
@@ -47,47 +49,72 @@ def load_on(runtime: Runtime, model: onnx.ModelProto, what: str, threads: int = 
 
 
 def first_divergence(model: onnx.ModelProto, load: Loader, feeds: list[Feed], reached_db: float) -> str:
-    """A sentence that says where. Empty if no part of the model is at fault when it is run alone."""
-    codings, exact = read_codings(model), without_rounding(typed_graph(inlined(model)))
+    """Return a sentence that names the node where the runtime of `load` first diverges from the simulation.
+
+    `reached_db` is the SQNR of the outputs on that runtime. The sentence is empty if no prefix of the model is at fault
+    when it is run alone.
+    """
+    codings = read_codings(model)
+    unrounded_graph = without_rounding(typed_graph(inlined(model)))
     feeds = [encoded(feed, codings) for feed in feeds]
 
-    def is_wrong(graph: Graph, tensor: str) -> bool:
-        reference = Runnable(_up_to(exact, tensor), _PART, arithmetic="literal")
-        part, expected = _up_to(graph, tensor), [numeric(reference.run(feed)) for feed in feeds]
-        runs = load(part, _PART), Runnable(part, _PART, level="none")
-        real, simulated = (Comparison(zip(expected, map(run.run, feeds), strict=True)).error for run in runs)
-        return real > _MOST_RATIO * simulated + 10 ** (-(reached_db + _HARMLESS_DB) / 10)
+    def error_of(candidate: Executable, expected: list[Feed]) -> float:
+        actual = map(candidate.run, feeds)
+        return Comparison(zip(expected, actual, strict=True)).error
+
+    def diverges(graph: Graph, tensor: str) -> bool:
+        reference = Runnable(_prefix(unrounded_graph, tensor), _PREFIX_NAME, arithmetic="literal")
+        prefix = _prefix(graph, tensor)
+        expected = [numeric(reference.run(feed)) for feed in feeds]
+        on_runtime = load(prefix, _PREFIX_NAME)
+        simulated = Runnable(prefix, _PREFIX_NAME, level="none")
+        negligible_error = 10 ** (-(reached_db + _NEGLIGIBLE_DB) / 10)
+        return error_of(on_runtime, expected) > _MAX_ERROR_RATIO * error_of(simulated, expected) + negligible_error
 
     try:
-        node = _first_fault(typed_graph(inlined(model)), is_wrong)
+        node = _first_faulty_node(typed_graph(inlined(model)), diverges)
     except OxqError as error:
         return f"Where they first part could not be found: {error}"
     return f"They first part at {node.op} {node.name!r}." if node else ""
 
 
-def _first_fault(graph: Graph, is_bad: Callable[[Graph, str], bool]) -> Node | None:
-    """By halving: a good tensor clears all that it was made from, and a bad one rules out the rest."""
-    suspects, found = _cuts(graph, graph.nodes), ""
+def _first_faulty_node(graph: Graph, is_faulty: Callable[[Graph, str], bool]) -> Node | None:
+    """Return the op that computes the first faulty tensor, rather than the Q or DQ after it."""
+    tensor = _first_faulty_tensor(graph, is_faulty)
+    if not tensor:
+        return None
+    other_cuts = set(_cut_points(graph, graph.nodes)) - {tensor}
+    nodes = graph.between(other_cuts, [tensor])
+    ops = [node for node in nodes if node.op not in (Q, DQ)]
+    return (ops or nodes)[-1]
+
+
+def _first_faulty_tensor(graph: Graph, is_faulty: Callable[[Graph, str], bool]) -> str | None:
+    """Bisect the graph. A good tensor clears all its ancestors, and a faulty one leaves only those as suspects."""
+    suspects = _cut_points(graph, graph.nodes)
+    earliest = None
     while suspects:
         tensor = suspects[len(suspects) // 2]
-        sources = set(_cuts(graph, graph.between((), [tensor])))
-        if is_bad(graph, tensor):
-            suspects, found = [name for name in suspects if name in sources and name != tensor], tensor
+        ancestors = set(_cut_points(graph, graph.between((), [tensor])))
+        if is_faulty(graph, tensor):
+            earliest = tensor
+            suspects = [name for name in suspects if name in ancestors and name != tensor]
         else:
-            suspects = [name for name in suspects if name not in sources]
-    steps = graph.between(set(_cuts(graph, graph.nodes)) - {found}, [found] if found else [])
-    return next((node for node in reversed(steps) if node.op not in (Q, DQ)), steps[-1] if steps else None)
+            suspects = [name for name in suspects if name not in ancestors]
+    return earliest
 
 
-def _cuts(graph: Graph, nodes: list[Node]) -> list[str]:
-    """The float tensors that come from the inputs, and at which a cut takes no op from its Q."""
+def _cut_points(graph: Graph, nodes: list[Node]) -> list[str]:
+    """List the float tensors that depend on the inputs, and at which a cut separates no op from its Q."""
     varying = set(graph.inputs)
     for node in nodes:
         if not varying.isdisjoint(node.reads):
             varying.update(node.outputs)
-    names = [name for node in nodes for name in node.outputs if name in varying and graph.is_float(name)]
-    return [name for name in names if not graph.sole_reader(name, Q, "Relu", "Clip")]
+    tensors = [name for node in nodes for name in node.outputs]
+    activations = [name for name in tensors if name in varying and graph.is_float(name)]
+    return [name for name in activations if not graph.sole_reader(name, Q, "Relu", "Clip")]
 
 
-def _up_to(graph: Graph, tensor: str) -> onnx.ModelProto:
+def _prefix(graph: Graph, tensor: str) -> onnx.ModelProto:
+    """Return the part of the model that computes this tensor."""
     return write_model(graph, graph.between((), [tensor]), outputs=[tensor])

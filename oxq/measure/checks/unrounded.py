@@ -12,21 +12,28 @@ from oxq.ops.qdq import DQ, Q, grid_of
 
 
 def without_rounding(source: Graph) -> Graph:
-    """Each pair of a Q and a DQ only clips."""
+    """Return a copy of the graph in which each Q and DQ pair on an activation only clips to its range."""
     graph = source.copy()
     for node in graph.nodes:
-        before, grid = graph.producer(node.input(0), Q), grid_of(graph, node)
-        if node.op == DQ and before and grid and grid == grid_of(graph, before):
-            build, (low, high) = Builder(graph, node), grid.range
-            if before.inputs[0] not in graph.constants:
-                build.op("Min", build.op("Max", before.inputs[0], low), high, out=node.output)
+        if node.op != DQ:
+            continue
+        quantizer = graph.producer(node.input(0), Q)
+        grid = grid_of(graph, node)
+        if not quantizer or not grid or grid != grid_of(graph, quantizer):
+            continue
+        values = quantizer.inputs[0]
+        if values not in graph.constants:
+            build = Builder(graph, node)
+            low, high = grid.range
+            build.op("Min", build.op("Max", values, low), high, out=node.output)
     return graph
 
 
 def unrounded(model: onnx.ModelProto) -> Runnable:
-    """What to measure a fusion against, where the original is quantized too.
+    """Load a quantized model without the rounding of its activations.
 
-    Run node by node, that rounds exactly as its repaired form does, and any fused run would seem far worse.
+    It is the reference for the check of a fusion where the original is quantized too. Run node by node, the original
+    itself rounds exactly as its repaired form does, so beside it any fused run would seem far worse.
     """
     plain = write_model(without_rounding(typed_graph(model)))
     plain.functions.extend(model.functions)
