@@ -1,4 +1,22 @@
-"""Work out what each output is for. One module holds each kind of task."""
+"""Work out what each output is for, which is called its task, and what it means to keep that.
+
+`task.py` says what a task must provide. Each kind has a module, which also recognises its outputs:
+
+- `classes.py`, with `classes_recognition.py`
+- `boxes.py`, with `boxes_layout.py` and `boxes_recognition.py`
+- `mask.py`, `keypoints.py`, `embedding.py` and `sound.py`
+- `values.py`, for anything else
+
+The other files serve them all:
+
+- `recognition.py` runs the float model on a few samples, and `observed.py` holds what was seen of one output.
+  `read_tasks`, below, chooses the tasks from that.
+- `outputs.py` runs a model, cuts its outputs into single samples, and has the tasks score them.
+- `output_filter.py` takes out padding, and an input that the model only hands on.
+- `log_odds.py` has the arithmetic of scores near a threshold.
+- `overlay.py` describes the changed decisions that are drawn on a sample's picture.
+- `rare.py` finds the samples with rare classes or extreme values.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +24,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from oxq.errors import OxqError
-from oxq.measure.tasks import classes, embedding, keypoints, mask, sound, values
-from oxq.measure.tasks.anchors import find_layouts
-from oxq.measure.tasks.boxes import Boxes
-from oxq.measure.tasks.clues import Clues
+from oxq.measure.sqnr import is_numeric
+from oxq.measure.tasks import classes_recognition, embedding, keypoints, mask, sound, values
+from oxq.measure.tasks.boxes import as_boxes
+from oxq.measure.tasks.boxes_layout import Layout
+from oxq.measure.tasks.boxes_recognition import find_layouts
+from oxq.measure.tasks.classes import Classes
+from oxq.measure.tasks.observed import ObservedOutput
 from oxq.measure.tasks.task import Task
-from oxq.measure.tasks.views import View
 from oxq.ops import WEIGHT_OPS
 
 __all__ = ["Task", "read_tasks"]
 
-#: How an output is read when the user names its kind. Boxes can span outputs, so they are found apart.
-_NAMED: dict[str, Callable[[Clues], Task]] = {
-    "classes": classes.as_classes,
+#: How an output is read when the user names its kind. Boxes can span outputs, so they are found separately.
+_READERS: dict[str, Callable[[ObservedOutput], Task]] = {
+    "classes": classes_recognition.as_classes,
     "mask": mask.as_mask,
     "keypoints": keypoints.as_keypoints,
     "embedding": embedding.as_embedding,
@@ -26,86 +46,127 @@ _NAMED: dict[str, Callable[[Clues], Task]] = {
     "values": values.as_values,
 }
 
-
-def _of_several_sizes(clues: Clues) -> Task | None:
-    task = values.as_values(clues)
-    return task if task.mixes_scales and len(clues.shape) < 4 else None
-
-
-#: The surest first.
-_RECOGNISERS = (
-    classes.recognise,
+#: Tried in turn on any other output, the most reliable first.
+_RECOGNISERS: tuple[Callable[[ObservedOutput], Task | None], ...] = (
+    classes_recognition.recognise,
     sound.recognise,
     keypoints.recognise,
     mask.recognise,
     embedding.recognise,
-    _of_several_sizes,
-    classes.guess,
+    values.recognise_mixed_scales,
+    classes_recognition.guess,
 )
 
 
-def read_tasks(outputs: Sequence[Clues], kinds: Mapping[str, str]) -> list[Task]:
-    """`kinds` has those that the user named, by output."""
-    named_boxes = [clues for clues in outputs if kinds.get(clues.name) == "boxes"]
-    unnamed = [clues for clues in outputs if clues.name not in kinds]
-    layouts = find_layouts([*named_boxes, *unnamed], forced=False)
+def read_tasks(outputs: Sequence[ObservedOutput], kinds: Mapping[str, str]) -> list[Task]:
+    """Choose a task for each output, and return them in the outputs' order.
+
+    `kinds` has the kinds that the user named, by output.
+    """
+    layouts = _box_layouts(outputs, kinds)
+    tasks: list[Task] = [as_boxes(layout, outputs) for layout in layouts]
+    in_layouts = {name for layout in layouts for name in layout.outputs}
+    for output in outputs:
+        if output.name not in in_layouts:
+            tasks.append(_read_one(output, kinds.get(output.name), has_boxes=bool(layouts)))
+    tasks = classes_recognition.link_labels_to_scores(tasks, outputs)
+
+    ranks = {output.name: len(output.shape) for output in outputs}
+    tasks = [_with_ranks(task, ranks) for task in tasks]
+    names = [output.name for output in outputs]
+    return sorted(tasks, key=lambda task: names.index(task.outputs[0]))
+
+
+def _box_layouts(outputs: Sequence[ObservedOutput], kinds: Mapping[str, str]) -> list[Layout]:
+    """Find the outputs that look like boxes. Then, for any more that the user calls boxes, go by the shapes alone."""
+    named = [output for output in outputs if kinds.get(output.name) == "boxes"]
+    unnamed = [output for output in outputs if output.name not in kinds]
+    layouts = find_layouts(named + unnamed, forced=False)
     found = {name for layout in layouts for name in layout.outputs}
-    if missing := [clues for clues in named_boxes if clues.name not in found]:
-        layouts += find_layouts([*missing, *(clues for clues in unnamed if clues.name not in found)], forced=True)
-    thresholds = {clues.name: clues.threshold for clues in outputs}
-    tasks: list[Task] = []
-    for layout in layouts:
-        threshold = next(filter(None, map(thresholds.get, layout.outputs)), 0.5)
-        tasks.append(Boxes(layout.outputs, layout, threshold))
-    for clues in outputs:
-        if not any(clues.name in task.outputs for task in tasks):
-            tasks.append(_read_one(clues, kinds.get(clues.name), has_boxes=bool(layouts)))
-    ranks = {clues.name: len(clues.shape) for clues in outputs}
-    tasks = [_with_ranks(task, ranks) for task in classes.with_twins(tasks, outputs)]
-    return sorted(tasks, key=lambda task: list(thresholds).index(task.outputs[0]))
+    missing = [output for output in named if output.name not in found]
+    if missing:
+        unused = [output for output in unnamed if output.name not in found]
+        layouts += find_layouts(missing + unused, forced=True)
+    return layouts
 
 
 def _with_ranks(task: Task, ranks: Mapping[str, int]) -> Task:
-    rivals = tuple(_with_ranks(rival, ranks) for rival in task.rivals)
-    return replace(task, ranks=tuple(ranks[name] for name in task.outputs), rivals=rivals)
+    alternatives = tuple(_with_ranks(alternative, ranks) for alternative in task.alternatives)
+    return replace(task, ranks=tuple(ranks[name] for name in task.outputs), alternatives=alternatives)
 
 
-def _read_one(clues: Clues, kind: str | None, *, has_boxes: bool) -> Task:
+def _read_one(output: ObservedOutput, kind: str | None, *, has_boxes: bool) -> Task:
+    """Return the task of an output that is no part of a detector's boxes. `kind` is the user's choice, if any."""
     if kind == "boxes" and not has_boxes:
         raise OxqError(
-            f"Cannot find boxes in output {clues.name!r} {list(clues.shape)}. They need four numbers and a score for "
+            f"Cannot find boxes in output {output.name!r} {list(output.shape)}. They need four numbers and a score for "
             "each anchor, in one output or in two. Choose another --task."
         )
-    if kind and kind != "classes" and clues.samples[0].dtype.kind not in "biuf":
-        raise OxqError(f"Output {clues.name!r} is text, so its task can only be classes.")
-    task, unpadded = _NAMED[kind](clues) if kind in _NAMED else _surest(clues), View(clues.view.mask)
-    rivals = () if kind in _NAMED else tuple(replace(rival, view=unpadded) for rival in _rivals(task, clues))
-    task = replace(task, view=unpadded, rivals=rivals)
-    if kind in _NAMED or not clues.view.baseline or not (clues.is_residual or isinstance(task, values.Values)):
-        return task
-    # A reconstruction may be wanted for itself, or for how it differs from its input.
-    added = values.as_values(replace(clues, samples=clues.added))
-    return replace(added, view=clues.view, rivals=() if clues.is_residual else (task,))
+    if kind and kind != "classes" and not is_numeric(output.samples[0]):
+        raise OxqError(f"Output {output.name!r} is text, so its task can only be classes.")
+    padding_filter = output.output_filter.padding_only()
+    if kind in _READERS:
+        return replace(_READERS[kind](output), output_filter=padding_filter)
+
+    task = _recognise(output)
+    alternatives = tuple(replace(other, output_filter=padding_filter) for other in _alternatives(task, output))
+    task = replace(task, output_filter=padding_filter, alternatives=alternatives)
+    if output.output_filter.baseline and (output.is_residual or isinstance(task, values.Values)):
+        return _as_correction(output, whole=task)
+    return task
 
 
-def _surest(clues: Clues) -> Task:
-    if clues.samples[0].dtype.kind != "f" and (found := mask.recognise(clues)):
-        return found
-    return next(filter(None, (recognise(clues) for recognise in _RECOGNISERS)), None) or values.as_values(clues)
+def _as_correction(output: ObservedOutput, whole: Task) -> Task:
+    """Read an output by what it adds to an input.
+
+    A reconstruction may also be wanted for itself, so unless the graph ends in that sum, `whole` is a second reading.
+    """
+    correction = values.as_values(replace(output, samples=output.corrections))
+    alternatives = () if output.is_residual else (whole,)
+    return replace(correction, output_filter=output.output_filter, alternatives=alternatives)
 
 
-def _rivals(task: Task, clues: Clues) -> list[Task]:
-    """List the other readings that the clues leave open."""
-    if isinstance(task, classes.Classes):
-        # Bare scores may be a forecast. Where one class nearly always wins, its probability may be the point.
-        return [values.as_values(clues)] if task.is_guess or (task.has_scores and task.is_lopsided) else []
-    if isinstance(task, sound.Sound):
-        return [values.as_values(clues)] if len({y.shape for y in clues.samples}) == 1 else []
-    if isinstance(task, values.Values) and clues.last_op == "Sigmoid" and clues.is_probability:
-        return [mask.as_mask(clues)] if clues.values.min() < 0.5 < clues.values.max() else []  # A soft mask.
-    is_bare_row = len(clues.shape) == 2 and clues.shape[1] > 1 and clues.last_op in WEIGHT_OPS
-    if isinstance(task, mask.Mask) and task.is_logits and len(clues.shape) == 2:
-        return [classes.as_classes(clues)]
-    if isinstance(task, embedding.Embedding) and is_bare_row and not embedding.is_named_so(clues):
-        return [classes.as_classes(clues)]
+def _recognise(output: ObservedOutput) -> Task:
+    recognisers = _RECOGNISERS
+    if output.samples[0].dtype.kind != "f":  # Zeros and ones would otherwise pass for labels.
+        recognisers = (mask.recognise, *recognisers)
+    for recognise in recognisers:
+        if task := recognise(output):
+            return task
+    return values.as_values(output)
+
+
+def _alternatives(task: Task, output: ObservedOutput) -> list[Task]:
+    """List the other readings that also fit what was observed."""
+    if _may_be_values(task, output):
+        return [values.as_values(output)]
+    if _may_be_a_soft_mask(task, output):
+        return [mask.as_mask(output)]
+    if _may_be_class_logits(task, output):
+        return [classes_recognition.as_classes(output)]
     return []
+
+
+def _may_be_values(task: Task, output: ObservedOutput) -> bool:
+    if isinstance(task, Classes):
+        # Bare scores may be a forecast. Where one class nearly always wins, its probability may be the point.
+        return task.is_guess or (task.has_scores and task.is_imbalanced)
+    has_fixed_length = len({y.shape for y in output.samples}) == 1
+    return isinstance(task, sound.Sound) and has_fixed_length
+
+
+def _may_be_a_soft_mask(task: Task, output: ObservedOutput) -> bool:
+    if not isinstance(task, values.Values):
+        return False
+    return output.last_op == "Sigmoid" and output.is_probability and output.straddles_one_half
+
+
+def _may_be_class_logits(task: Task, output: ObservedOutput) -> bool:
+    if len(output.shape) != 2:
+        return False
+    if isinstance(task, mask.Mask):
+        return task.is_logits
+    if isinstance(task, embedding.Embedding):
+        comes_from_a_layer = output.shape[1] > 1 and output.last_op in WEIGHT_OPS
+        return comes_from_a_layer and not embedding.has_embedding_name(output)
+    return False

@@ -1,59 +1,78 @@
-"""A detector's boxes: those over a threshold, after suppression. `anchors` finds them in the outputs."""
+"""A detector's boxes: those over a threshold, after non-maximum suppression. `boxes_layout` reads them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oxq.graph import Array
-from oxq.measure.tasks.anchors import Anchors, Layout
+from oxq.measure.tasks.boxes_layout import Anchors, Layout
+from oxq.measure.tasks.log_odds import CERTAIN_MARGIN, log_odds, log_odds_slope, margin_loss, margin_weights
+from oxq.measure.tasks.observed import ObservedOutput
+from oxq.measure.tasks.overlay import KEPT, LOST, NEW, Overlay
 from oxq.measure.tasks.task import (
-    KEPT,
-    LOST,
-    NEW,
+    TINY,
     Criterion,
     Loss,
-    Marks,
     Outputs,
     Task,
-    by_label,
-    guard,
-    how_many,
-    kept,
-    log_odds,
-    near_threshold,
-    nearness,
+    agreement,
+    centred_loss,
+    count_true,
+    guardrail,
+    losses_by_label,
     noise_like,
-    off_centre,
-    per_probability,
     power,
 )
 
-_SUPPRESSED, _MATCHED = 0.45, 0.5
-_MOST_CANDIDATES = 1000
+_DEFAULT_THRESHOLD = 0.5
+_SUPPRESSION_IOU = 0.45
+_MATCH_IOU = 0.5
+_MAX_CANDIDATES = 1000
+# A box whose score is this many times under the threshold is too far off for int8 to make it fire.
+_OUT_OF_REACH = 10
 # An undecoded box is the same if its numbers move by less than this share of their size.
-_MOST_DRIFT = 0.25
-# In the stand-in, a box that is off by its own size counts as a score does that goes from the threshold to certain.
-_BOX_WEIGHT = 36
+_MAX_DRIFT = 0.25
+# In the proxy loss, a box that is off by its own size counts as a score does that goes from the threshold to certain.
+_BOX_WEIGHT = CERTAIN_MARGIN**2
+_EXTRAS = guardrail("what goes with the boxes", 0.1)
+_FORM_NAMES = {"corners": "as corners", "centres": "as centres and sizes", "offsets": "undecoded"}
+
+
+@dataclass(frozen=True)
+class _Matching:
+    """The detections of two models, as indices of their anchors."""
+
+    #: Those that both have, in float and in int8, in the same order.
+    kept_in_want: list[int]
+    kept_in_got: list[int]
+    #: Those that only float has.
+    lost: list[int]
+    #: Those that only int8 has.
+    new: list[int]
 
 
 @dataclass(frozen=True)
 class Boxes(Task):
+    """Object detection. The agreement is the F1 of int8's detections against float's.
+
+    Undecoded boxes cannot be tested for overlap, so there the same anchors must fire, with nearly the same numbers.
+    """
+
     kind = "boxes"
     layout: Layout
     threshold: float
 
     @property
     def reading(self) -> str:
-        form = {"corners": "as corners", "centres": "as centres and sizes", "offsets": "undecoded"}[self.layout.form]
-        return f"boxes, {form}, with a score over {self.threshold:g}"
+        return f"boxes, {_FORM_NAMES[self.layout.form]}, with a score over {self.threshold:g}"
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return kept("firing anchors" if self.layout.form == "offsets" else "boxes"), guard(
-            "what goes with the boxes", 0.1
-        )
+        subject = "boxes" if self.layout.is_decoded else "firing anchors"
+        return agreement(subject), _EXTRAS
 
     @property
     def needs_equal_shapes(self) -> bool:
@@ -63,123 +82,197 @@ class Boxes(Task):
     def mixes_scales(self) -> bool:
         return len(self.outputs) == 1
 
+    def _anchors(self, want: Outputs, got: Outputs) -> tuple[Anchors, Anchors]:
+        return self.layout.read(want), self.layout.read(got)
+
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        a, b = self.layout.read(want), self.layout.read(got)
-        if self.layout.form == "offsets":
-            first, second = a.scores > self.threshold, b.scores > self.threshold
-            same = first & second & (a.labels == b.labels) & (self._drift(a, b) < _MOST_DRIFT**2)
-            return [(how_many((first | second) & ~same), how_many(first | second)), (0, 0)]
-        pairs, lost, new = self._matched(a, b)
-        changed, extras = len(lost) + len(new), (0.0, 0.0)
-        if pairs and a.extras.size:
-            ours, theirs = np.array(pairs).T
-            extras = off_centre(a.extras[ours], b.extras[theirs], 0)
-        return [(changed, 2 * len(pairs) + changed), extras]  # One less F1.
+        if self.layout.is_decoded:
+            return self._decoded_losses(*self._anchors(want, got))
+        return self._undecoded_losses(*self._anchors(want, got))
 
-    def parts(self, want: Outputs, got: Outputs) -> Array | None:
-        a, b = self.layout.read(want), self.layout.read(got)
-        if self.layout.form == "offsets":
-            fires = a.scores > self.threshold
-            return by_label(a.labels[fires].astype(int), ((b.scores <= self.threshold) | (a.labels != b.labels))[fires])
-        pairs, lost, _ = self._matched(a, b)
-        found = [*(index for index, _ in pairs), *lost]
-        return by_label(a.labels[found].astype(int), np.arange(len(found)) >= len(pairs))
+    def _decoded_losses(self, want: Anchors, got: Anchors) -> list[Loss]:
+        matching = _match(want, got, self.threshold)
+        kept = len(matching.kept_in_want)
+        changed = len(matching.lost) + len(matching.new)
+        f1_loss = changed, 2 * kept + changed
+        extras_loss = 0.0, 0.0
+        if kept and want.extras.size:
+            extras_loss = centred_loss(want.extras[matching.kept_in_want], got.extras[matching.kept_in_got], mean=0)
+        return [f1_loss, extras_loss]
 
-    def odds(self, outputs: Outputs) -> Array | None:
-        return None if self.layout.is_list else log_odds(self.layout.read(outputs).scores) - log_odds(self.threshold)
+    def _undecoded_losses(self, want: Anchors, got: Anchors) -> list[Loss]:
+        want_fires = want.scores > self.threshold
+        got_fires = got.scores > self.threshold
+        either_fires = want_fires | got_fires
+        stays = self._squared_drifts(want, got) < _MAX_DRIFT**2
+        is_kept = want_fires & got_fires & (want.labels == got.labels) & stays
+        anchors_loss = count_true(either_fires & ~is_kept), count_true(either_fires)
+        return [anchors_loss, (0, 0)]
 
-    def margins(self, outputs: Outputs) -> Array | None:
-        odds = self.odds(outputs)
-        if odds is None or self.layout.form == "offsets":
-            return odds
-        return odds[replace(self, threshold=self.threshold / 10)._survivors(self.layout.read(outputs))]
+    def part_losses(self, want: Outputs, got: Outputs) -> Array | None:
+        want_anchors, got_anchors = self._anchors(want, got)
+        labels = want_anchors.labels
+        if not self.layout.is_decoded:
+            fires = want_anchors.scores > self.threshold
+            is_lost = (got_anchors.scores <= self.threshold) | (labels != got_anchors.labels)
+            return losses_by_label(labels[fires].astype(int), is_lost[fires])
+        matching = _match(want_anchors, got_anchors, self.threshold)
+        detections = matching.kept_in_want + matching.lost
+        return losses_by_label(labels[detections].astype(int), np.isin(detections, matching.lost))
 
     def part_name(self, index: int) -> str:
         return f"the boxes of class {index}"
 
-    def _matched(self, a: Anchors, b: Anchors) -> tuple[list[tuple[int, int]], list[int], list[int]]:
-        """The boxes that both models have, those that only float has, and those that only int8 has."""
-        free, pairs, lost = self._survivors(b).tolist(), [], []
-        for index in self._survivors(a).tolist():
-            overlaps = _overlaps(a.boxes[index], b.boxes[free]) * (b.labels[free] == a.labels[index])
-            if overlaps.max(initial=0) > _MATCHED:
-                pairs.append((index, free.pop(overlaps.argmax())))
-            else:
-                lost.append(index)
-        return pairs, lost, free
+    def _margins(self, anchors: Anchors) -> Array:
+        return np.asarray(log_odds(anchors.scores) - log_odds(self.threshold))
 
-    def _survivors(self, anchors: Anchors) -> Array:
-        firing = np.flatnonzero(anchors.scores > self.threshold)
-        waiting, chosen = firing[np.argsort(-anchors.scores[firing], kind="stable")][:_MOST_CANDIDATES], []
-        while waiting.size:
-            best, rest = waiting[0], waiting[1:]
-            chosen.append(best)
-            is_rival = anchors.labels[rest] == anchors.labels[best]
-            waiting = rest[~is_rival | (_overlaps(anchors.boxes[best], anchors.boxes[rest]) < _SUPPRESSED)]
-        return np.array(chosen, int)
+    def score_margins(self, outputs: Outputs) -> Array | None:
+        if self.layout.is_list:
+            return None  # Its entries have no fixed places to compare.
+        return self._margins(self.layout.read(outputs))
 
-    def _drift(self, a: Anchors, b: Anchors) -> Array:
-        """The square of how far each anchor's box has moved, as a share of its size."""
-        return np.asarray(np.square(a.boxes - b.boxes).sum(axis=1) / self._squared_sizes(a))
+    def decision_margins(self, outputs: Outputs) -> Array | None:
+        """Leave out the boxes that suppression would drop whatever their score."""
+        margins = self.score_margins(outputs)
+        if margins is None or not self.layout.is_decoded:
+            return margins
+        return margins[_non_max_suppression(self.layout.read(outputs), self.threshold / _OUT_OF_REACH)]
 
-    def _squared_sizes(self, a: Anchors) -> Array:
-        if self.layout.form != "offsets":
-            return np.asarray(np.square(a.boxes[:, 2:] - a.boxes[:, :2]).sum(axis=1).clip(1e-30))
-        squares = np.square(a.boxes).sum(axis=1)
-        return np.asarray(squares.clip(squares.mean() + 1e-30))  # An anchor that fits its object has offsets near zero.
+    def _squared_drifts(self, want: Anchors, got: Anchors) -> Array:
+        """Return the square of how far each anchor's box has moved, as a share of its size."""
+        squared_distances = np.square(want.boxes - got.boxes).sum(axis=1)
+        return np.asarray(squared_distances / self._squared_sizes(want))
+
+    def _squared_sizes(self, anchors: Anchors) -> Array:
+        boxes = anchors.boxes
+        if self.layout.is_decoded:
+            squared_diagonals = np.square(boxes[:, 2:] - boxes[:, :2]).sum(axis=1)
+            return np.asarray(squared_diagonals.clip(min=TINY))
+        # An anchor that fits its object has offsets near zero, so none counts as smaller than the mean.
+        squares = np.square(boxes).sum(axis=1)
+        return np.asarray(squares.clip(min=squares.mean() + TINY))
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        a, b = self.layout.read(want), self.layout.read(got)
+        """Compare the scores near the threshold, and the places and classes of the confident boxes."""
+        want_anchors, got_anchors = self._anchors(want, got)
         if self.layout.is_list:
-            b = _aligned(a, b)
-        level = log_odds(self.threshold)
-        noise, signal = near_threshold(log_odds(a.scores) - level, log_odds(b.scores) - level)
-        moved = self._drift(a, b).clip(0, 1) + (a.labels != b.labels)
-        return noise + _BOX_WEIGHT * power(np.sqrt(moved) * a.scores), signal
+            got_anchors = _aligned(want_anchors, got_anchors)
+        score_noise, signal = margin_loss(self._margins(want_anchors), self._margins(got_anchors))
+        is_relabelled = want_anchors.labels != got_anchors.labels
+        box_errors = self._squared_drifts(want_anchors, got_anchors).clip(0, 1) + is_relabelled
+        box_noise = power(np.sqrt(box_errors) * want_anchors.scores)
+        return score_noise + _BOX_WEIGHT * box_noise, signal
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
-        layout, a = self.layout, self.layout.read(want)
+        layout = self.layout
+        anchors = layout.read(want)
         probes = {name: np.zeros(y.shape, np.float32) for name, y in want.items()}
-        scores = layout.scores.of(want)
-        weights = nearness(log_odds(a.scores) - log_odds(self.threshold))[:, None] / np.sqrt(scores.shape[1])
-        if not layout.squash:
-            weights = weights * per_probability(np.maximum(scores, a.scores[:, None] / 2).clip(0, 1))
-        layout.scores.put(probes, noise_like(scores, rng) * weights)
-        weights = (a.scores * np.sqrt(_BOX_WEIGHT / self._squared_sizes(a)))[:, None]
-        layout.boxes.put(probes, noise_like(a.boxes, rng) * weights)
-        if layout.extras and (extras := layout.extras.of(want)).size:
-            sizes = np.square(extras).sum(axis=1).mean() or np.inf
-            layout.extras.put(probes, noise_like(extras, rng) * a.scores[:, None] * np.sqrt(_BOX_WEIGHT / sizes))
+
+        scores = layout.scores.read(want)
+        layout.scores.write(probes, noise_like(scores, rng) * self._score_weights(scores, anchors))
+
+        box_weights = anchors.scores * np.sqrt(_BOX_WEIGHT / self._squared_sizes(anchors))
+        layout.boxes.write(probes, noise_like(anchors.boxes, rng) * box_weights[:, None])
+
+        if layout.extras:
+            extras = layout.extras.read(want)
+            layout.extras.write(probes, _extras_probe(extras, anchors.scores, rng))
         return probes
 
-    def change(self, want: Outputs, got: Outputs) -> str:
-        if self.layout.form == "offsets":
-            return super().change(want, got)
-        pairs, lost, new = self._matched(self.layout.read(want), self.layout.read(got))
-        return f"boxes: {len(pairs)} kept, {len(lost)} lost, {len(new)} new"
+    def _score_weights(self, scores: Array, anchors: Anchors) -> Array:
+        """Return how much an error matters in each raw score. An anchor's weight is shared among its classes."""
+        weights = margin_weights(self._margins(anchors))[:, None] / np.sqrt(scores.shape[1])
+        if self.layout.activation:
+            return np.asarray(weights)  # The scores are logits already.
+        # A class far behind the best one decides nothing, however steep its log-odds are.
+        probabilities = np.maximum(scores, anchors.scores[:, None] / 2).clip(0, 1)
+        return np.asarray(weights * log_odds_slope(probabilities))
 
-    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
-        if self.layout.form == "offsets":
+    def describe_change(self, want: Outputs, got: Outputs) -> str:
+        if not self.layout.is_decoded:
+            return super().describe_change(want, got)
+        matching = _match(*self._anchors(want, got), self.threshold)
+        return f"boxes: {len(matching.kept_in_want)} kept, {len(matching.lost)} lost, {len(matching.new)} new"
+
+    def overlay(self, want: Outputs, got: Outputs) -> Overlay | None:
+        if not self.layout.is_decoded:
             return None
-        a, b = self.layout.read(want), self.layout.read(got)
-        pairs, lost, new = self._matched(a, b)
-        boxes = [(a.boxes[index], KEPT) for index, _ in pairs] + [(a.boxes[index], LOST) for index in lost]
-        return Marks(boxes=boxes + [(b.boxes[index], NEW) for index in new])
+        want_anchors, got_anchors = self._anchors(want, got)
+        matching = _match(want_anchors, got_anchors, self.threshold)
+        kept = [(want_anchors.boxes[index], KEPT) for index in matching.kept_in_want]
+        lost = [(want_anchors.boxes[index], LOST) for index in matching.lost]
+        new = [(got_anchors.boxes[index], NEW) for index in matching.new]
+        return Overlay(boxes=kept + lost + new)
 
 
-def _overlaps(box: Array, others: Array) -> Array:
-    """Intersection over union."""
-    common = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
-    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - common
-    return np.asarray(np.where((others == box).all(axis=1), 1, common / np.maximum(union, 1e-30)))
+def as_boxes(layout: Layout, outputs: Sequence[ObservedOutput]) -> Boxes:
+    """Make the task for a layout, with the first threshold that the user gave for any of its outputs."""
+    thresholds = {output.name: output.threshold for output in outputs}
+    for name in layout.outputs:
+        if threshold := thresholds[name]:
+            return Boxes(layout.outputs, layout, threshold)
+    return Boxes(layout.outputs, layout, _DEFAULT_THRESHOLD)
 
 
-def _aligned(a: Anchors, b: Anchors) -> Anchors:
-    """A list has no fixed places, so each of float's boxes is held against the one that overlaps it most."""
-    if not len(a.scores) or not len(b.scores):
-        return replace(a, scores=np.zeros_like(a.scores))
-    nearest = [
-        (_overlaps(box, b.boxes) * (1 + (b.labels == label))).argmax()
-        for box, label in zip(a.boxes, a.labels, strict=True)
-    ]
-    return Anchors(b.boxes[nearest], b.scores[nearest], b.labels[nearest], b.extras[nearest])
+def _extras_probe(extras: Array, scores: Array, rng: np.random.Generator) -> Array:
+    """Draw a probe under which the extras of a box count as much as the box does."""
+    if not extras.size:
+        return extras
+    squared_size = np.square(extras).sum(axis=1).mean() or np.inf
+    return np.asarray(noise_like(extras, rng) * scores[:, None] * np.sqrt(_BOX_WEIGHT / squared_size))
+
+
+def _match(want: Anchors, got: Anchors, threshold: float) -> _Matching:
+    """Give each of float's detections, the best first, the unmatched one of int8 in its class that overlaps it most."""
+    unmatched = _non_max_suppression(got, threshold).tolist()
+    kept_in_want = []
+    kept_in_got = []
+    lost = []
+    for index in _non_max_suppression(want, threshold).tolist():
+        has_same_class = got.labels[unmatched] == want.labels[index]
+        overlaps = _iou(want.boxes[index], got.boxes[unmatched]) * has_same_class
+        if overlaps.max(initial=0) > _MATCH_IOU:
+            kept_in_want.append(index)
+            kept_in_got.append(unmatched.pop(overlaps.argmax()))
+        else:
+            lost.append(index)
+    return _Matching(kept_in_want, kept_in_got, lost, new=unmatched)
+
+
+def _non_max_suppression(anchors: Anchors, threshold: float) -> Array:
+    """Return the indices of the boxes over the threshold that no better box of their class covers, the best first."""
+    firing = np.flatnonzero(anchors.scores > threshold)
+    best_first = np.argsort(-anchors.scores[firing], kind="stable")
+    waiting = firing[best_first][:_MAX_CANDIDATES]
+    chosen = []
+    while waiting.size:
+        best = waiting[0]
+        rest = waiting[1:]
+        chosen.append(best)
+        has_other_class = anchors.labels[rest] != anchors.labels[best]
+        is_apart = _iou(anchors.boxes[best], anchors.boxes[rest]) < _SUPPRESSION_IOU
+        waiting = rest[has_other_class | is_apart]
+    return np.array(chosen, int)
+
+
+def _iou(box: Array, others: Array) -> Array:
+    """Return the intersection over union of one box with each of the others. It is 1 for equal boxes, even if empty."""
+    top_left = np.maximum(box[:2], others[:, :2])
+    bottom_right = np.minimum(box[2:], others[:, 2:])
+    intersections = (bottom_right - top_left).clip(min=0).prod(axis=1)
+    area = (box[2:] - box[:2]).prod()
+    other_areas = (others[:, 2:] - others[:, :2]).prod(axis=1)
+    unions = area + other_areas - intersections
+    is_equal = (others == box).all(axis=1)
+    return np.asarray(np.where(is_equal, 1, intersections / np.maximum(unions, TINY)))
+
+
+def _aligned(want: Anchors, got: Anchors) -> Anchors:
+    """Return, for each box in float's list, the one in int8's that overlaps it most. One of its class counts double."""
+    if not len(want.scores) or not len(got.scores):
+        return replace(want, scores=np.zeros_like(want.scores))
+    nearest = []
+    for box, label in zip(want.boxes, want.labels, strict=True):
+        class_weights = np.where(got.labels == label, 2, 1)
+        nearest.append((_iou(box, got.boxes) * class_weights).argmax())
+    return Anchors(got.boxes[nearest], got.scores[nearest], got.labels[nearest], got.extras[nearest])

@@ -8,109 +8,179 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oxq.graph import Array
-from oxq.measure.tasks.clues import Clues, as_rows
+from oxq.measure.sqnr import is_numeric
+from oxq.measure.tasks.log_odds import log_odds, log_odds_slope, margin_loss, margin_weights
+from oxq.measure.tasks.observed import ObservedOutput, as_rows
+from oxq.measure.tasks.overlay import ABSENT, KEPT, LOST, NEW, Overlay
 from oxq.measure.tasks.task import (
-    KEPT,
-    LOST,
-    NEW,
     Criterion,
     Loss,
-    Marks,
     Outputs,
     Task,
-    guard,
-    how_many,
-    kept,
-    log_odds,
-    near_threshold,
-    nearness,
+    agreement,
+    centred_loss,
+    count_true,
+    guardrail,
     noise_like,
-    off_centre,
-    per_probability,
 )
 from oxq.ops import GATES
+
+_DEFAULT_THRESHOLD = 0.5
+_PROBABILITIES = guardrail("the probabilities", 0.15)
+
+# A probability in this range is uncertain. A picture that a Sigmoid bounds has many such, and a mask has few.
+_UNCERTAIN_RANGE = (0.2, 0.8)
+# The share of them that a mask may have, by whether anything else speaks for one.
+_MAX_UNCERTAIN_WITHOUT_HINT = 0.1
+_MAX_UNCERTAIN_IN_A_PICTURE = 0.3
+_MAX_UNCERTAIN_IN_A_ROW = 0.9
+# A logit this far from zero is a confident one.
+_CONFIDENT_LOGIT = 2
+# With several labels, over this share of the samples have more than one, yet under that share of all labels are on.
+_MIN_SAMPLES_WITH_SEVERAL = 0.3
+_MAX_LABELS_ON = 0.35
+# The share of a mask's logits that may lie near zero.
+_MAX_NEAR_ZERO = 0.08
 
 
 @dataclass(frozen=True)
 class Mask(Task):
+    """Scores that are each positive over a threshold. The agreement is the intersection over union of the positives."""
+
     kind = "mask"
     threshold: float
     is_logits: bool
     channel_axis: int
-    #: Its mean, if it might be a bounded quantity after all.
-    centre: float | None
+    #: Only if the output might be a bounded quantity after all, whose values must then be kept too.
+    mean_probability: float | None = None
 
     @property
     def reading(self) -> str:
-        return f"a mask, on where {'the sigmoid of its logits' if self.is_logits else 'it'} is over {self.threshold:g}"
+        subject = "the sigmoid of its logits" if self.is_logits else "it"
+        return f"a mask, on where {subject} is over {self.threshold:g}"
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return (kept("positives"),) if self.centre is None else (kept("positives"), guard("the probabilities", 0.15))
+        criteria = [agreement("positives")]
+        if self.mean_probability is not None:
+            criteria.append(_PROBABILITIES)
+        return tuple(criteria)
 
-    def _is_on(self, y: Array) -> Array:
-        return np.asarray(y > (log_odds(self.threshold) if self.is_logits else self.threshold))
+    def _positives(self, want: Outputs, got: Outputs) -> tuple[Array, Array]:
+        threshold = log_odds(self.threshold) if self.is_logits else self.threshold
+        want_y, got_y = self.pair(want, got)
+        return np.asarray(want_y > threshold), np.asarray(got_y > threshold)
+
+    def _margins(self, y: Array) -> Array:
+        logits = y if self.is_logits else log_odds(y)
+        return np.asarray(logits - log_odds(self.threshold))
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        first, second = self.pair(want, got)
-        a, b = self._is_on(first), self._is_on(second)
-        changed = how_many(a != b), how_many(a | b)
-        return [changed] if self.centre is None else [changed, off_centre(first, second, self.centre)]
+        want_on, got_on = self._positives(want, got)
+        losses = [(count_true(want_on != got_on), count_true(want_on | got_on))]
+        if self.mean_probability is not None:
+            losses.append(centred_loss(*self.pair(want, got), self.mean_probability))
+        return losses
 
-    def parts(self, want: Outputs, got: Outputs) -> Array | None:
-        a, b = map(self._is_on, self.pair(want, got))
-        if a.ndim < 2:
+    def part_losses(self, want: Outputs, got: Outputs) -> Array | None:
+        want_on, got_on = self._positives(want, got)
+        if want_on.ndim < 2:
             return None
-        return np.array([as_rows(flags, self.channel_axis).sum(axis=0) for flags in (a & ~b, a)], float)
-
-    def odds(self, outputs: Outputs) -> Array:
-        y = outputs[self.outputs[0]]
-        return np.ravel((y if self.is_logits else log_odds(y)) - log_odds(self.threshold))
+        lost = as_rows(want_on & ~got_on, self.channel_axis).sum(axis=0)
+        totals = as_rows(want_on, self.channel_axis).sum(axis=0)
+        return np.array([lost, totals], float)
 
     def part_name(self, index: int) -> str:
         return f"the positives of label {index}"
 
+    def score_margins(self, outputs: Outputs) -> Array:
+        return self._margins(outputs[self.outputs[0]]).ravel()
+
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        return near_threshold(self.odds(want), self.odds(got))
+        return margin_loss(self.score_margins(want), self.score_margins(got))
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
-        y = want[self.outputs[0]]
-        weights = nearness((y if self.is_logits else log_odds(y)) - log_odds(self.threshold))
-        return {self.outputs[0]: noise_like(y, rng) * weights * (1 if self.is_logits else per_probability(y))}
+        name = self.outputs[0]
+        y = want[name]
+        probe = noise_like(y, rng) * margin_weights(self._margins(y))
+        if not self.is_logits:
+            probe = probe * log_odds_slope(y)
+        return {name: probe}
 
-    def change(self, want: Outputs, got: Outputs) -> str:
-        a, b = self.pair(want, got)
-        return f"{a.item():.3g} in float, {b.item():.3g} in int8" if a.size == 1 else super().change(want, got)
+    def describe_change(self, want: Outputs, got: Outputs) -> str:
+        want_y, got_y = self.pair(want, got)
+        if want_y.size != 1:
+            return super().describe_change(want, got)
+        return f"{want_y.item():.3g} in float, {got_y.item():.3g} in int8"
 
-    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
-        a, b = map(self._is_on, self.pair(want, got))
-        region = np.select([a & b, a, b], [KEPT, LOST, NEW], 0)
-        region = (region.max(self.channel_axis) if region.ndim == 4 else region).squeeze()
-        return Marks(region) if region.ndim == 2 else None
+    def overlay(self, want: Outputs, got: Outputs) -> Overlay | None:
+        want_on, got_on = self._positives(want, got)
+        region = np.select([want_on & got_on, want_on, got_on], [KEPT, LOST, NEW], default=ABSENT)
+        if region.ndim == 4:
+            region = region.max(self.channel_axis)
+        region = region.squeeze()
+        return Overlay(region=region) if region.ndim == 2 else None
 
 
-def as_mask(clues: Clues) -> Mask:
-    is_logits = clues.is_real and not clues.is_probability
-    return Mask((clues.name,), clues.threshold or 0.5, is_logits, clues.channel_axis, None)
+def as_mask(output: ObservedOutput) -> Mask:
+    """Read an output as a mask, whatever it looks like."""
+    is_logits = output.is_real and not output.is_probability
+    return Mask((output.name,), output.threshold or _DEFAULT_THRESHOLD, is_logits, output.channel_axis)
 
 
-def recognise(clues: Clues) -> Mask | None:
-    values, is_picture = clues.values, len(clues.shape) > 2
-    if not values.size or values.dtype.kind not in "biuf":
+def recognise(output: ObservedOutput) -> Mask | None:
+    """Return the task of an output that looks like a mask: as flags, probabilities or logits."""
+    values = output.values
+    if not values.size or not is_numeric(values):
         return None
-    if not clues.is_real:
-        return as_mask(clues) if math.prod(clues.shape[1:]) > 1 and values.min() >= 0 and values.max() <= 1 else None
-    if clues.is_probability:
-        # A picture that a Sigmoid bounds has every shade. A mask is mostly sure.
-        undecided = np.mean((values > 0.2) & (values < 0.8))
-        is_squashed = clues.last_op in GATES or clues.is_stream or clues.is_called("mask", "prob")
-        is_mask = undecided < (0.3 if is_picture else 0.9) if is_squashed else (undecided < 0.1 and values.max() > 0.5)
-        return replace(as_mask(clues), centre=float(values.mean())) if is_mask and clues.makes_up_its_mind else None
-    if len(clues.shape) == 2 and np.median(values) < -2:
-        are_several_on = np.mean((clues.rows(1) > 0).sum(axis=1) > 1) > 0.3 and np.mean(values > 0) < 0.35
-        return as_mask(clues) if are_several_on else None
-    # Logits lie in two heaps, well away from zero.
-    typical = np.median(np.abs(values))
-    is_two_sided = values.min() < -2 < 2 < values.max() and typical > 2 and np.mean(np.abs(values) < typical / 4) < 0.08
-    is_one_plane = len(clues.shape) > 3 and clues.shape[clues.channel_axis] == 1
-    return as_mask(clues) if is_picture and (is_one_plane or clues.is_called("mask")) and is_two_sided else None
+    if not output.is_real:
+        return as_mask(output) if _holds_flags(output) else None
+    if output.is_probability:
+        if not _holds_mask_probabilities(output):
+            return None
+        return replace(as_mask(output), mean_probability=float(values.mean()))
+    if _holds_multi_label_logits(output) or _holds_mask_logits(output):
+        return as_mask(output)
+    return None
+
+
+def _holds_flags(output: ObservedOutput) -> bool:
+    has_several = math.prod(output.shape[1:]) > 1
+    return bool(has_several and output.values.min() >= 0 and output.values.max() <= 1)
+
+
+def _holds_mask_probabilities(output: ObservedOutput) -> bool:
+    if not output.is_decisive:
+        return False
+    values = output.values
+    low, high = _UNCERTAIN_RANGE
+    uncertain_share = np.mean((values > low) & (values < high))
+    has_hint = output.last_op in GATES or output.is_stream or output.name_contains("mask", "prob")
+    if not has_hint:
+        return bool(uncertain_share < _MAX_UNCERTAIN_WITHOUT_HINT and values.max() > 0.5)
+    is_picture = len(output.shape) > 2
+    max_share = _MAX_UNCERTAIN_IN_A_PICTURE if is_picture else _MAX_UNCERTAIN_IN_A_ROW
+    return bool(uncertain_share < max_share)
+
+
+def _holds_multi_label_logits(output: ObservedOutput) -> bool:
+    """Return whether it is a row of logits that are mostly off, but often with several on at once."""
+    if len(output.shape) != 2:
+        return False
+    is_mostly_off = np.median(output.values) < -_CONFIDENT_LOGIT and np.mean(output.values > 0) < _MAX_LABELS_ON
+    labels_on = (output.rows(1) > 0).sum(axis=1)
+    return bool(is_mostly_off and np.mean(labels_on > 1) > _MIN_SAMPLES_WITH_SEVERAL)
+
+
+def _holds_mask_logits(output: ObservedOutput) -> bool:
+    """Return whether it is one plane, or is named like a mask, and its values lie in two modes well away from zero."""
+    if len(output.shape) <= 2:
+        return False
+    is_one_plane = len(output.shape) > 3 and output.shape[output.channel_axis] == 1
+    if not is_one_plane and not output.name_contains("mask"):
+        return False
+    values = output.values
+    has_both_signs = values.min() < -_CONFIDENT_LOGIT and values.max() > _CONFIDENT_LOGIT
+    typical_size = np.median(np.abs(values))
+    near_zero_share = np.mean(np.abs(values) < typical_size / 4)
+    return bool(has_both_signs and typical_size > _CONFIDENT_LOGIT and near_zero_share < _MAX_NEAR_ZERO)

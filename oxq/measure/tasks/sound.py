@@ -6,22 +6,36 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from oxq.errors import OxqError
 from oxq.graph import Array
-from oxq.measure.tasks.clues import Clues
-from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, guard, noise_like, power
+from oxq.measure.tasks.observed import ObservedOutput
+from oxq.measure.tasks.task import TINY, Criterion, Loss, Outputs, Task, guardrail, noise_like, power
 
-_FRAME, _HOP, _BANDS = 1024, 256, 16
-# The first bin of each band. Higher tones have wider ones, as on the mel scale.
-_STARTS = (32 * (np.geomspace(1, 17, _BANDS, endpoint=False) - 1)).astype(int)
-_LEAST_LENGTH = 4 * _FRAME
+_FRAME = 1024
+_HOP = 256
+_BANDS = 16
+# The first of the 513 bins in each band. Higher tones have wider bands, as on the mel scale.
+_BAND_STARTS = (32 * (np.geomspace(1, 17, _BANDS, endpoint=False) - 1)).astype(int)
 # What lies 50 dB under a clip's loudest band is not heard beside it.
-_FLOOR = 1e-5
+_AUDIBLE_SHARE = 1e-5
+
+# A voice whose length changes draws other noise, and its spectra differ by about this much for that alone.
+_SPECTRA = Criterion("the spectra", max_loss=0.06, max_upper_bound=0.12, unit="power")
+_LOUDNESS = guardrail("the loudness", 0.015)
+
+# What a waveform looks like.
+_MIN_LENGTH = 4 * _FRAME
+_MAX_AMPLITUDE = 2
+# In standard deviations.
+_MAX_OFFSET = 0.2
 
 
 @dataclass(frozen=True)
 class Sound(Task):
+    """Audio. Its log spectra, once aligned in time, and its loudness must be kept."""
+
     kind = "sound"
 
     @property
@@ -30,48 +44,68 @@ class Sound(Task):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        """A voice whose length changes draws other noise, and its spectra differ by about this much for that alone."""
-        return Criterion("the spectra", good=0.06, tolerable=0.12, unit="power"), guard("the loudness", 0.015)
+        return _SPECTRA, _LOUDNESS
 
     @property
     def needs_equal_shapes(self) -> bool:
         return False
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        before, after = (math.sqrt(power(y) / max(y.size, 1)) for y in self.pair(want, got))
-        return [self.stand_in(want, got), ((before - after) ** 2, before**2)]
+        want_rms, got_rms = map(_rms, self.pair(want, got))
+        loudness_loss = (want_rms - got_rms) ** 2, want_rms**2
+        return [self.stand_in(want, got), loudness_loss]
 
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        first, second = (_band_powers(_spectra(y)) for y in self.pair(want, got))
-        a, b = (np.log(each + _floor(first)) for each in (first, second))
-        signal = power(a - a.mean())
-        return min(_warped_error(a, b), signal), signal
+        """Compare the log spectra, aligned in time."""
+        want_powers, got_powers = (_band_powers(_stft(y)) for y in self.pair(want, got))
+        floor = _audible_floor(want_powers)
+        want_log = np.log(want_powers + floor)
+        got_log = np.log(got_powers + floor)
+        signal = power(want_log - want_log.mean())
+        noise = _time_warped_error(want_log, got_log)
+        return min(noise, signal), signal
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
-        """Carry a probe of the log spectra back to the waveform. An error counts most where the sound is quiet."""
-        y = want[self.outputs[0]]
-        spectra = _spectra(y)
+        """Draw a probe for the log spectra, and backpropagate it to the waveform.
+
+        An error counts most where the sound is quiet.
+        """
+        name = self.outputs[0]
+        y = want[name]
+        spectra = _stft(y)
         powers = _band_powers(spectra)
-        by_band = _smoothed(noise_like(powers, rng) / (powers + _floor(powers)))
-        by_bin = by_band.repeat(np.diff(_STARTS, append=spectra.shape[1]), axis=1)
+        # Back through the logarithm, the smoothing, the sum over each band, the Fourier transform and the framing.
+        by_power = noise_like(powers, rng) / (powers + _audible_floor(powers))
+        by_band = _smoothed(by_power)
+        band_widths = np.diff(_BAND_STARTS, append=spectra.shape[1])
+        by_bin = by_band.repeat(band_widths, axis=1)
         frames = _FRAME * np.fft.irfft(by_bin * spectra) * np.hanning(_FRAME)
-        places = np.add.outer(_HOP * np.arange(len(frames)), np.arange(_FRAME))
-        padded = np.bincount(places.ravel(), frames.ravel())
-        return {self.outputs[0]: padded[_FRAME // 2 :][: y.size].reshape(y.shape)}
+        unpadded = _overlap_add(frames)[_FRAME // 2 :]
+        return {name: unpadded[: y.size].reshape(y.shape)}
 
-    def change(self, want: Outputs, got: Outputs) -> str:
-        a, b = (power(y) + 1e-30 for y in self.pair(want, got))
-        return f"the loudness changes by {10 * math.log10(b / a):+.1f} dB"
+    def describe_change(self, want: Outputs, got: Outputs) -> str:
+        want_power, got_power = (power(y) + TINY for y in self.pair(want, got))
+        return f"the loudness changes by {10 * math.log10(got_power / want_power):+.1f} dB"
 
 
-def _spectra(y: Array) -> Array:
-    """`(frames, bins)`"""
+def _rms(y: Array) -> float:
+    return math.sqrt(power(y) / max(y.size, 1))
+
+
+def _stft(y: Array) -> Array:
+    """Return the short-time Fourier transform, as `(frames, bins)`."""
     padded = np.pad(y.ravel().astype(np.float64), _FRAME // 2)
-    return np.fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, _FRAME)[::_HOP] * np.hanning(_FRAME))
+    frames = sliding_window_view(padded, _FRAME)[::_HOP]
+    return np.fft.rfft(frames * np.hanning(_FRAME))
+
+
+def _overlap_add(frames: Array) -> Array:
+    positions = np.add.outer(_HOP * np.arange(len(frames)), np.arange(_FRAME))
+    return np.bincount(positions.ravel(), weights=frames.ravel())
 
 
 def _band_powers(spectra: Array) -> Array:
-    return _smoothed(np.add.reduceat(np.abs(spectra) ** 2, _STARTS, axis=1))
+    return _smoothed(np.add.reduceat(np.abs(spectra) ** 2, _BAND_STARTS, axis=1))
 
 
 def _smoothed(frames: Array) -> Array:
@@ -80,29 +114,46 @@ def _smoothed(frames: Array) -> Array:
     return np.asarray(padded[:-2] + frames + padded[2:])
 
 
-def _floor(powers: Array) -> float:
-    return float(_FLOOR * powers.max() + 1e-30)
+def _audible_floor(powers: Array) -> float:
+    return float(_AUDIBLE_SHARE * powers.max() + TINY)
 
 
-def _warped_error(a: Array, b: Array) -> float:
-    """Dynamic time warping: from one frame of `a` to the next, `b` stands still or moves on by one or two."""
-    best = np.r_[0, np.full(len(b) - 1, np.inf)]
-    for frame in a:
-        padded = np.r_[np.inf, np.inf, best]
-        best = np.minimum.reduce([best, padded[1:-1], padded[:-2]]) + np.square(b - frame).sum(axis=1)
-    return float(best[-1])
+def _time_warped_error(want: Array, got: Array) -> float:
+    """Return the least squared error under dynamic time warping.
+
+    From one frame of `want` to the next, `got` stands still or moves on by one or two.
+    """
+    # For each frame of `got`: the least error of any alignment so far that ends there.
+    errors = np.full(len(got), np.inf)
+    errors[0] = 0
+    for frame in want:
+        padded = np.concatenate([[np.inf, np.inf], errors])
+        one_back = padded[1:-1]
+        two_back = padded[:-2]
+        errors = np.minimum.reduce([errors, one_back, two_back]) + np.square(got - frame).sum(axis=1)
+    return float(errors[-1])
 
 
-def as_sound(clues: Clues) -> Sound:
-    if not clues.is_real or not clues.shape or max(clues.shape) != math.prod(clues.shape):
-        raise OxqError(f"Sound needs one long axis of numbers, but output {clues.name!r} is {list(clues.shape)}.")
-    return Sound((clues.name,))
+def _is_one_row(output: ObservedOutput) -> bool:
+    if not output.is_real or not output.shape:
+        return False
+    return max(output.shape) == math.prod(output.shape)
 
 
-def recognise(clues: Clues) -> Sound | None:
-    """One long row that swings about zero, within full scale, and mostly in low tones."""
-    if not clues.is_real or not clues.shape or not _LEAST_LENGTH <= max(clues.shape) == math.prod(clues.shape):
+def as_sound(output: ObservedOutput) -> Sound:
+    """Read an output as a waveform, whatever it looks like. Raise an error if its shape cannot be one's."""
+    if not _is_one_row(output):
+        raise OxqError(f"Sound needs one long axis of numbers, but output {output.name!r} is {list(output.shape)}.")
+    return Sound((output.name,))
+
+
+def recognise(output: ObservedOutput) -> Sound | None:
+    """Return the task of one long row that swings about zero, within full scale, and mostly in low tones."""
+    if not _is_one_row(output) or max(output.shape) < _MIN_LENGTH:
         return None
-    wave = max(clues.samples, key=np.size).ravel()
-    is_smooth = power(np.diff(wave)) < power(wave)
-    return as_sound(clues) if is_smooth and abs(wave.mean()) < 0.2 * wave.std() and np.abs(wave).max() < 2 else None
+    wave = max(output.samples, key=np.size).ravel()
+    is_low_pitched = power(np.diff(wave)) < power(wave)
+    if not is_low_pitched or np.abs(wave).max() >= _MAX_AMPLITUDE:
+        return None
+    is_centred = abs(wave.mean()) < _MAX_OFFSET * wave.std()
+    return as_sound(output) if is_centred else None

@@ -1,4 +1,4 @@
-"""What a model's outputs are for, and what it means to keep that."""
+"""The interface of a task, and the arithmetic that all tasks share."""
 
 from __future__ import annotations
 
@@ -11,63 +11,64 @@ from typing import ClassVar
 import numpy as np
 
 from oxq.graph import Array
-from oxq.measure.tasks.views import View
+from oxq.measure.sqnr import dot
+from oxq.measure.tasks.output_filter import OutputFilter
+from oxq.measure.tasks.overlay import Overlay
 
 Outputs = Mapping[str, Array]
-#: What was lost, and out of how much.
+#: What was lost, and out of how much: changed decisions and all decisions, or noise and signal.
 Loss = tuple[float, float]
+#: Keeps a divisor or the argument of a logarithm above zero.
+TINY = 1e-30
 # A larger whole number is a quantity or an id, and no class.
-_MOST_LABELS = 1 << 18
+_MAX_LABEL = 1 << 18
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """A bound on the share that is lost."""
+    """A bound on the share of something that a faithful model may lose."""
 
     subject: str
-    #: A faithful model loses about this much at most, and the evidence must rule out `tolerable`.
-    good: float
-    tolerable: float
-    #: "decisions" are counted. "cosine" and "power" are shares of the spread between samples.
+    #: The estimated loss may be about this large.
+    max_loss: float
+    #: The upper end of its 95% interval may be this large.
+    max_upper_bound: float
+    #: "decisions" are counted. "cosine" and "power" are shares of the variation between samples.
     unit: str = "decisions"
-    #: A guard needs no proof. It spoils a verdict where the samples show that it is broken.
-    is_guard: bool = False
+    #: The samples need not show that a guardrail holds. It spoils a verdict only if they show that it is broken.
+    is_guardrail: bool = False
+
+    @property
+    def counts_decisions(self) -> bool:
+        """Whether its loss is a count of changed decisions."""
+        return self.unit == "decisions"
 
 
-def kept(subject: str) -> Criterion:
-    return Criterion(subject, good=0.05, tolerable=0.10)
+def agreement(subject: str) -> Criterion:
+    """Return the usual criterion for decisions: about 95% are kept, and surely 90%."""
+    return Criterion(subject, max_loss=0.05, max_upper_bound=0.10)
 
 
-def guard(subject: str, good: float, unit: str = "power") -> Criterion:
-    """Against what the task's own count cannot see, and against a wrong reading of the output."""
-    return Criterion(subject, good, math.inf, unit, is_guard=True)
-
-
-@dataclass(frozen=True)
-class Marks:
-    """What became of one sample's decisions, to draw on its picture. Places run from 0 to 1, or count its pixels."""
-
-    #: For each pixel: 0, KEPT, LOST or NEW.
-    region: Array | None = None
-    #: Left, top, right, bottom. A point has no extent.
-    boxes: list[tuple[Array, int]] = field(default_factory=list)
-
-
-KEPT, LOST, NEW = 1, 2, 3
+def guardrail(subject: str, max_loss: float, unit: str = "power") -> Criterion:
+    """Return a secondary criterion, which catches what the first cannot see, or a wrong reading of the output."""
+    return Criterion(subject, max_loss, max_upper_bound=math.inf, unit=unit, is_guardrail=True)
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """The methods take one sample's outputs: float's, then int8's, both finite."""
+    """What some outputs are for, and how to measure what int8 loses of that.
+
+    The methods take one sample's outputs, all finite: `want` from float and `got` from int8.
+    """
 
     kind: ClassVar[str]
     outputs: tuple[str, ...]
-    #: Of each output. One that a Squeeze has left with fewer axes gets them back in front.
+    #: The rank of each output. One that a Squeeze has left with fewer axes gets them back in front.
     ranks: tuple[int, ...] = field(default=(), kw_only=True)
     #: Other readings that fit the same outputs. A verdict must hold under them too.
-    rivals: tuple[Task, ...] = field(default=(), kw_only=True)
+    alternatives: tuple[Task, ...] = field(default=(), kw_only=True)
     #: What is taken out of the output before it is judged.
-    view: View = field(default=View(), kw_only=True)
+    output_filter: OutputFilter = field(default=OutputFilter(), kw_only=True)
 
     @property
     @abstractmethod
@@ -77,105 +78,113 @@ class Task(ABC):
     @property
     @abstractmethod
     def criteria(self) -> tuple[Criterion, ...]:
-        """The first gives the headline figure."""
+        """What a faithful model must meet. The first gives the headline figure."""
 
     @abstractmethod
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
-        """One for each criterion."""
+        """Return what int8 lost on this sample, for each criterion."""
 
     @abstractmethod
     def stand_in(self, want: Outputs, got: Outputs) -> Loss:
-        """Noise and signal of what the decisions rest on. Unlike a count, it is smooth, so searches compare by it."""
+        """Return the proxy loss: the noise and the signal of the values that the decisions rest on.
+
+        Unlike a count of decisions it is smooth, so searches compare models by it.
+        """
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
-        """Random weights, whose product with a small error has about the stand-in's noise as its mean square."""
+        """Draw random weights for the outputs, to be backpropagated through the model.
+
+        The mean square of their product with a small error is about the noise of the proxy loss.
+        """
         return {name: noise_like(y, rng) for name, y in want.items()}
 
-    def parts(self, want: Outputs, got: Outputs) -> Array | None:
-        """For each class, label, channel or tail: what was lost, and of how much, as two rows. None may vanish."""
-        return None
+    def part_losses(self, want: Outputs, got: Outputs) -> Array | None:
+        """Return the loss of each part, such as a class, label, channel or tail, or None if there are no parts.
 
-    def odds(self, outputs: Outputs) -> Array | None:
-        """For a task with a threshold: how far each score lies above it, in log-odds."""
+        The result is `(2, parts)`: what was lost, and out of how much.
+        """
         return None
-
-    def margins(self, outputs: Outputs) -> Array | None:
-        """The `odds` of those scores whose crossing would change a decision."""
-        return self.odds(outputs)
 
     def part_name(self, index: int) -> str:
+        """Name a column of `part_losses` for a message."""
         return f"the choices of class {index}"
 
-    def change(self, want: Outputs, got: Outputs) -> str:
+    def score_margins(self, outputs: Outputs) -> Array | None:
+        """Return how far each score lies above the task's threshold, in log-odds, or None if it has none."""
+        return None
+
+    def decision_margins(self, outputs: Outputs) -> Array | None:
+        """Return those `score_margins` whose change of sign would change a decision."""
+        return self.score_margins(outputs)
+
+    def describe_change(self, want: Outputs, got: Outputs) -> str:
+        """Say in a few words what int8 changed on this sample."""
         lost, total = self.losses(want, got)[0]
         return f"{lost:g} of {total:g} {self.criteria[0].subject} changed"
 
-    def marks(self, want: Outputs, got: Outputs) -> Marks | None:
+    def overlay(self, want: Outputs, got: Outputs) -> Overlay | None:
+        """Return the decisions to draw on the sample's picture, or None if they have no place in one."""
         return None
 
     @property
+    def makes_decisions(self) -> bool:
+        """Whether its headline figure is a share of decisions that are kept."""
+        return self.criteria[0].counts_decisions
+
+    @property
     def needs_equal_shapes(self) -> bool:
+        """Whether an int8 output of another shape than float's is wholly lost."""
         return True
 
     @property
     def mixes_scales(self) -> bool:
-        """Whether one grid for the whole output would erase a part of it."""
+        """Whether one quantization scale for the whole output would erase a part of it."""
         return False
 
     def pair(self, want: Outputs, got: Outputs) -> tuple[Array, Array]:
-        return want[self.outputs[0]], got[self.outputs[0]]
+        """Return the task's first output from each model."""
+        name = self.outputs[0]
+        return want[name], got[name]
 
 
-def how_many(flags: Array) -> float:
+def count_true(flags: Array) -> float:
+    """Count the elements that are true, or not zero."""
     return float(np.count_nonzero(flags))
 
 
-def by_label(labels: Array, is_lost: Array) -> Array | None:
-    """Count the decisions of each label, as `Task.parts` gives them."""
-    if labels.dtype.kind not in "biu" or labels.min(initial=0) < 0 or labels.max(initial=0) > _MOST_LABELS:
+def losses_by_label(labels: Array, is_lost: Array) -> Array | None:
+    """Count each label's lost decisions and all of its decisions, as `Task.part_losses` gives them.
+
+    The result is None unless the labels are class indices.
+    """
+    if labels.dtype.kind not in "biu":
+        return None
+    if labels.min(initial=0) < 0 or labels.max(initial=0) > _MAX_LABEL:
         return None
     labels = labels.ravel().astype(np.intp)
-    return np.array([np.bincount(labels, is_lost.ravel()), np.bincount(labels)], float)
+    lost = np.bincount(labels, weights=is_lost.ravel())
+    totals = np.bincount(labels)
+    return np.array([lost, totals], float)
 
 
 def power(values: Array) -> float:
+    """Return the sum of squares, computed in float64."""
     flat = values.ravel().astype(np.float64)
-    return float(np.einsum("i,i", flat, flat))  # Not `@`: BLAS would wake threads that compete with the sessions.
+    return dot(flat, flat)
 
 
 def noise_like(y: Array, rng: np.random.Generator) -> Array:
+    """Draw standard normal noise in the shape of `y`."""
     return rng.standard_normal(y.shape, np.float32)
 
 
-def off_centre(want: Array, got: Array, centre: Array | float) -> Loss:
-    """The error's power, and that of what differs between samples."""
-    return power(want - np.asarray(got, np.float64)), power(want - centre)
+def centred_loss(want: Array, got: Array, mean: Array | float) -> Loss:
+    """Return the power of the error, and that of float's values about their mean, since an offset is no signal."""
+    noise = power(want - np.asarray(got, np.float64))
+    signal = power(want - mean)
+    return noise, signal
 
 
 def with_rank(y: Array, rank: int) -> Array:
+    """Add axes of length 1 in front until the array has this rank."""
     return y.reshape((1,) * (rank - y.ndim) + y.shape)
-
-
-def log_odds(probabilities: Array | float) -> Array:
-    p = np.clip(np.asarray(probabilities, np.float64), 1e-7, 1 - 1e-7)
-    return np.asarray(np.log(p / (1 - p)))
-
-
-# In log-odds from a threshold. Further off than this, a score is as good as certain.
-_REACH = 6.0
-
-
-def near_threshold(want: Array, got: Array) -> Loss:
-    """From log-odds less the threshold's. The many scores that are surely off add to neither noise nor signal."""
-    a, b = want.clip(-_REACH, _REACH), got.clip(-_REACH, _REACH)
-    return power(a - b), power(a + _REACH)
-
-
-def nearness(odds: Array) -> Array:
-    """How much a small error counts in log-odds this far from the threshold: from 1, down to 0 out of reach."""
-    return np.asarray(np.clip(1.5 - np.abs(odds) / _REACH, 0, 1))
-
-
-def per_probability(p: Array) -> Array:
-    """The derivative of the log-odds."""
-    return np.asarray(1 / np.maximum(p * (1 - p), 1e-5))

@@ -1,4 +1,4 @@
-"""Other tools equalize channels too, and do not say so. Their gains show in the values."""
+"""Estimate per-channel gains from a tensor's values. Other tools equalize channels too, and do not say so."""
 
 from __future__ import annotations
 
@@ -8,30 +8,50 @@ import numpy as np
 
 from oxq.graph import Array
 
-# A rescaled tensor is much further from float than the model's last, until uneven gains bring it close.
-_FAR, _FURTHER, _CLOSE, _UNEVEN = 0.05, 4, 0.01, 1.5
-_LEAST_VALUES = 8
+# A rescaled tensor has a noise-to-signal ratio over this, and several times that of the model's last tensor.
+_MIN_ERROR = 0.05
+_MIN_RATIO_TO_LAST = 4
+# Gains are believed if they are uneven, rest on several values each, and bring the ratio under this.
+_MAX_FITTED_ERROR = 0.01
+_MIN_GAIN_RATIO = 1.5
+_MIN_VALUES_PER_GAIN = 8
 
 
 def estimated_gains(values: Mapping[str, tuple[Array, Array]]) -> dict[str, Array]:
-    """From each tensor's float and int8 values, the deepest last."""
-    errors = {name: _error(*pair) for name, pair in values.items()}
-    far = max(_FAR, _FURTHER * next(reversed(errors.values()), 0))
-    found = {name: _fitted(*values[name]) for name, error in errors.items() if error > far}
-    return {name: gains for name, gains in found.items() if gains is not None}
+    """Return the gains of the tensors that seem rescaled. `values` has each one's float and int8 values, in order."""
+    errors = {name: _noise_ratio(want, got) for name, (want, got) in values.items()}
+    last_error = next(reversed(errors.values()), 0)
+    threshold = max(_MIN_ERROR, _MIN_RATIO_TO_LAST * last_error)
+    found = {}
+    for name, (want, got) in values.items():
+        gains = _fit_gains(want, got) if errors[name] > threshold else None
+        if gains is not None:
+            found[name] = gains
+    return found
 
 
-def _error(want: Array, got: Array) -> float:
+def _noise_ratio(want: Array, got: Array) -> float:
     with np.errstate(all="ignore"):
         return float(np.square(want - got).sum() / np.square(want).sum())
 
 
-def _fitted(want: Array, got: Array) -> Array | None:
-    for axis in (1, want.ndim - 1) if want.ndim > 2 and np.isfinite(got).all() else ():
-        others = tuple(a for a in range(want.ndim) if a != axis)
-        product, power = (want * got).sum(others, keepdims=True), np.square(got).sum(others, keepdims=True)
-        gains = np.divide(product, power, out=np.ones_like(power), where=product > 0)
+def _fit_gains(want: Array, got: Array) -> Array | None:
+    """Return the gains along the second or the last axis that take `got` to `want`, if any can be believed."""
+    if want.ndim <= 2 or not np.isfinite(got).all():
+        return None
+    for axis in (1, want.ndim - 1):
+        gains = _least_squares_gains(want, got, axis)
         low, high = np.percentile(gains, [10, 90])
-        if want.size > _LEAST_VALUES * gains.size and high > _UNEVEN * low and _error(want, gains * got) < _CLOSE:
-            return np.asarray(gains)
+        is_uneven = high > _MIN_GAIN_RATIO * low
+        has_enough_values = want.size > _MIN_VALUES_PER_GAIN * gains.size
+        if has_enough_values and is_uneven and _noise_ratio(want, gains * got) < _MAX_FITTED_ERROR:
+            return gains
     return None
+
+
+def _least_squares_gains(want: Array, got: Array, channel_axis: int) -> Array:
+    """Fit a gain for each channel. Where that would not be positive, it is 1."""
+    other_axes = tuple(axis for axis in range(want.ndim) if axis != channel_axis)
+    products = (want * got).sum(other_axes, keepdims=True)
+    powers = np.square(got).sum(other_axes, keepdims=True)
+    return np.asarray(np.divide(products, powers, out=np.ones_like(powers), where=products > 0))

@@ -10,8 +10,8 @@ from oxq.graph.lineage import METADATA_KEY, Lineage, read_lineage
 from oxq.graph.operands import permutation
 from oxq.graph.protos import metadata
 from oxq.measure.trace.gains import estimated_gains
-from oxq.measure.trace.open_model import OpenModel
-from oxq.measure.trace.units import Units
+from oxq.measure.trace.layer_boundaries import LayerBoundaries
+from oxq.measure.trace.traced_model import TracedModel
 from oxq.models.source import Source
 from oxq.ops import CLAMPS, REARRANGEMENTS, WEIGHT_OPS, source_of
 from oxq.ops.qdq import DQ, Q, grid_of, quantizer_of
@@ -20,123 +20,224 @@ from oxq.runtime import Arithmetic
 
 @dataclass(frozen=True)
 class Pair:
-    #: In the int8 model.
-    tensor: str
+    """A tensor of the int8 model, and the tensor of the float model that it stands for."""
+
+    #: It holds floats. If it is rounded, it is the result of a DQ.
+    int8_tensor: str
     lineage: Lineage
+    #: None if it is not rounded.
     grid: Grid | None
+
+    @property
+    def float_tensor(self) -> str:
+        """The name of the float model's tensor."""
+        return self.lineage.original
 
 
 @dataclass(frozen=True)
 class Step:
+    """The nodes of both models that lead to a pair from the pairs before it."""
+
     pair: Pair
-    #: The node that it is known by, and all those in the float model since the paired tensors before.
+    #: The float node that it is named after.
     node: Node
     nodes: list[Node]
     int8_nodes: list[Node]
+    #: The largest block that it lies in.
     block: str | None
+    #: The shortest name by which an option can address it.
     alias: str
-    #: The codes of the layer's own result, where an activation follows inside the step, and their grids.
-    inner: dict[str, Grid]
+    #: Where an activation follows a layer inside the step: the codes of the layer's own result, with their grid.
+    inner_codes: dict[str, Grid]
+    #: Whether the int8 graph has the Q and DQ nodes with which it can run in integers.
     is_marked_integer: bool
 
 
 @dataclass(frozen=True)
 class Pairing:
-    original: OpenModel
-    quantized: OpenModel
+    """Two models, cut into the same steps."""
+
+    original: TracedModel
+    quantized: TracedModel
     steps: list[Step]
+    #: Layers of the float model that no step is named after.
     unpaired: list[str]
     notices: list[str]
 
 
 def pair_models(first: Source, second: Source, feed: Feed, arithmetic: Arithmetic) -> Pairing:
-    original, quantized = OpenModel(first, "literal" if first.is_quantized else "native"), OpenModel(second, arithmetic)
+    """Pair the tensors of a float model and a quantized one, and check each pair's shapes on `feed`.
+
+    A model from oxq records its tensors' lineage. Another tool's are paired by name, and their gains are estimated.
+    """
+    original = TracedModel(first, "literal" if first.is_quantized else "native")
+    quantized = TracedModel(second, arithmetic)
     recorded = metadata(second.proto, METADATA_KEY)
-    # In onnxruntime's QOperator form, a tensor's codes go by its name and a suffix.
-    by_name = {name: Lineage(name.removesuffix("_quantized")) for name in quantized.graph.lineage}
-    lineages = read_lineage(recorded) if recorded else by_name
-    units = Units(first)
-    ends = {_earliest(original.graph, lineage).original for lineage in units.ends}
+    lineages = read_lineage(recorded) if recorded else _lineages_by_name(quantized.graph)
+
+    boundaries = LayerBoundaries(first)
+    layer_ends = {_before_transposes(original.graph, lineage).original for lineage in boundaries.ends}
     candidates = _candidates(original.graph, quantized.graph, lineages)
-    pairs = {pair.lineage.original: pair for pair in candidates if pair.lineage.original in ends}
-    values = _tried(pairs, original, quantized, feed) if pairs else {}
+    pairs = {pair.float_tensor: pair for pair in candidates if pair.float_tensor in layer_ends}
+    values = _paired_values(pairs, original, quantized, feed)
     pairs = {name: pairs[name] for name in values}
+
+    notices = []
     gains = {} if recorded else estimated_gains(values)
     for name, gain in gains.items():
-        pairs[name] = replace(pairs[name], lineage=replace(pairs[name].lineage, gain=gain))
-    steps = list(_steps(original.graph, quantized.graph, pairs, units))
-    named = {step.node for step in steps}
-    unpaired = [node.name for node in original.graph.nodes if node.op in WEIGHT_OPS and node not in named]
-    notices = []
+        lineage = replace(pairs[name].lineage, gain=gain)
+        pairs[name] = replace(pairs[name], lineage=lineage)
     if gains:
         notices.append(f"{len(gains)} tensors seem to be rescaled per channel, so their gains were estimated.")
+
+    steps = list(_steps(original.graph, quantized.graph, pairs, boundaries))
+    step_nodes = {step.node for step in steps}
+    unpaired = [node.name for node in original.graph.nodes if node.op in WEIGHT_OPS and node not in step_nodes]
     return Pairing(original, quantized, steps, unpaired, notices)
 
 
-def _tried(
-    pairs: Mapping[str, Pair], original: OpenModel, quantized: OpenModel, feed: Feed
-) -> dict[str, tuple[Array, Array]]:
-    """Both models' values on one call, for the pairs whose shapes agree."""
-    want = original.session(pairs).run(original.encode(feed))
-    raw = quantized.session(pair.tensor for pair in pairs.values()).run(quantized.encode(feed))
-    got = {name: pair.lineage.restore(raw[pair.tensor], want[name].shape) for name, pair in pairs.items()}
-    return {name: (want[name], value) for name, value in got.items() if value is not None and value.size}
+def _lineages_by_name(quantized: Graph) -> dict[str, Lineage]:
+    # In onnxruntime's QOperator form, a tensor's codes go by its name and a suffix.
+    return {name: Lineage(name.removesuffix("_quantized")) for name in quantized.lineage}
+
+
+def _computed_tensors(graph: Graph) -> list[str]:
+    return [name for node in graph.nodes for name in node.outputs]
 
 
 def _candidates(original: Graph, quantized: Graph, lineages: Mapping[str, Lineage]) -> Iterator[Pair]:
-    """In the int8 model's order, so that of two for one tensor, the one after its rounding comes last."""
-    for name in [name for node in quantized.nodes for name in node.outputs if name in lineages]:
-        if not original.producer(lineages[name].original) or not original.is_float(lineages[name].original):
+    """Yield a pair for each int8 tensor that stands for a computed float tensor.
+
+    They come in the int8 model's order, so that of two for one tensor, the one after its rounding is the last.
+    """
+    for name in _computed_tensors(quantized):
+        lineage = lineages.get(name)
+        if not lineage or not original.producer(lineage.original) or not original.is_float(lineage.original):
             continue
-        if found := _readable(quantized, name):
-            yield Pair(found[0], _earliest(original, lineages[name]), found[1])
+        if readable := _readable(quantized, name):
+            tensor, grid = readable
+            yield Pair(tensor, _before_transposes(original, lineage), grid)
 
 
 def _readable(graph: Graph, name: str) -> tuple[str, Grid | None] | None:
-    """The float tensor to read for this one, which must not come between an op and the Q that it fuses with."""
+    """Return the float tensor to read in place of this one, with its grid, or None if there is none.
+
+    Reading a tensor between an op and its Q would keep the two from fusing, so such a one is read after its DQ.
+    """
     if not graph.is_float(name):
-        source = quantizer_of(graph, name)
-        if not source or not (grid := grid_of(graph, source)):
-            return None
-        return Builder(graph).op(DQ, name, *source.inputs[1:]), grid
-    if source := graph.producer(name, DQ):
-        is_weight = source_of(graph, source.inputs[0], (Q, "Reshape")) in graph.constants
-        return None if is_weight else (name, grid_of(graph, source))
+        return _dequantized(graph, name)
+    if dequantizer := graph.producer(name, DQ):
+        is_weight = source_of(graph, dequantizer.inputs[0], (Q, "Reshape")) in graph.constants
+        return None if is_weight else (name, grid_of(graph, dequantizer))
     readers = graph.value_readers(name)
-    if readers and all(reader.op == Q for reader in readers) and not graph.is_exposed(name):
-        after = next((node for node in graph.readers(readers[0].output) if node.op == DQ), None)
-        return (after.output, grid_of(graph, after)) if after else _readable(graph, readers[0].output)
-    return None if graph.sole_reader(name, *CLAMPS) else (name, None)
+    is_only_quantized = bool(readers) and all(reader.op == Q for reader in readers)
+    if is_only_quantized and not graph.is_exposed(name):
+        codes = readers[0].output
+        for reader in graph.readers(codes):
+            if reader.op == DQ:
+                return reader.output, grid_of(graph, reader)
+        return _readable(graph, codes)
+    if graph.sole_reader(name, *CLAMPS):
+        return None  # The clamp fuses with the op before it.
+    return name, None
 
 
-def _earliest(graph: Graph, lineage: Lineage) -> Lineage:
-    """Of the float model's layouts of one tensor, the first. All its readers then lie after the pair."""
-    while (step := graph.producer(lineage.original, "Transpose")) and (perm := permutation(graph, step)):
-        if not graph.producer(step.inputs[0]):
+def _dequantized(graph: Graph, codes: str) -> tuple[str, Grid] | None:
+    """Add a DQ for a tensor of codes to the graph, and return its result and its grid."""
+    quantizer = quantizer_of(graph, codes)
+    grid = grid_of(graph, quantizer) if quantizer else None
+    if not quantizer or not grid:
+        return None
+    return Builder(graph).op(DQ, codes, *quantizer.inputs[1:]), grid
+
+
+def _before_transposes(graph: Graph, lineage: Lineage) -> Lineage:
+    """Move a lineage back to the first of the float model's layouts of its tensor, so that all readers lie after it."""
+    while transpose := graph.producer(lineage.original, "Transpose"):
+        perm = permutation(graph, transpose)
+        source = transpose.inputs[0]
+        if not perm or not graph.producer(source):
             break
-        lineage = lineage.of_transposed(step.inputs[0], perm)
+        lineage = lineage.of_transposed(source, perm)
     return lineage
 
 
-def _steps(original: Graph, quantized: Graph, pairs: Mapping[str, Pair], units: Units) -> Iterator[Step]:
-    """A stretch that only changes the layout joins the step after it."""
-    known: set[str] = set()
-    known_int8: set[str] = set()
-    for name in [name for node in original.nodes for name in node.outputs if name in pairs]:
-        pair, nodes = pairs[name], original.between(known, [name])
-        working = [n for n in nodes if n.op not in (*REARRANGEMENTS, Q, DQ) and original.is_float(n.output)]
-        if not working:
+def _paired_values(
+    pairs: Mapping[str, Pair], original: TracedModel, quantized: TracedModel, feed: Feed
+) -> dict[str, tuple[Array, Array]]:
+    """Return both models' values on one call, for the pairs whose shapes agree and are not empty."""
+    if not pairs:
+        return {}
+    float_values = original.session(pairs).run(original.encode(feed))
+    int8_tensors = [pair.int8_tensor for pair in pairs.values()]
+    int8_values = quantized.session(int8_tensors).run(quantized.encode(feed))
+    values = {}
+    for name, pair in pairs.items():
+        want = float_values[name]
+        got = pair.lineage.restore(int8_values[pair.int8_tensor], want.shape)
+        if got is not None and got.size:
+            values[name] = want, got
+    return values
+
+
+def _steps(original: Graph, quantized: Graph, pairs: Mapping[str, Pair], boundaries: LayerBoundaries) -> Iterator[Step]:
+    """Cut both graphs at the pairs, in the float model's order. Nodes that only change a layout join the next step."""
+    float_cuts: set[str] = set()
+    int8_cuts: set[str] = set()
+    for name in _computed_tensors(original):
+        if name not in pairs:
             continue
-        int8_nodes = quantized.between(known_int8, [pair.tensor])
-        known.add(name)
-        source = quantized.producer(pair.tensor, DQ)
-        known_int8.update([pair.tensor, *(source.inputs[:1] if source else ())])
+        pair = pairs[name]
+        nodes = original.between(float_cuts, [name])
+        main = _main_node(original, nodes)
+        if not main:
+            continue
+        int8_nodes = quantized.between(int8_cuts, [pair.int8_tensor])
+        float_cuts.add(name)
+        int8_cuts.add(pair.int8_tensor)
+        last_quantizer = None
+        if dequantizer := quantized.producer(pair.int8_tensor, DQ):
+            codes = dequantizer.inputs[0]
+            int8_cuts.add(codes)
+            last_quantizer = quantizer_of(quantized, codes)
+
         layers = [node for node in int8_nodes if node.op in WEIGHT_OPS]
-        rounders = [q for layer in layers for q in quantized.readers(layer.output) if q.op == Q]
-        own = source and quantizer_of(quantized, source.inputs[0])
-        inner = {q.output: grid for q in rounders if q is not own and (grid := grid_of(quantized, q))}
-        marked = (
-            all(quantized.producer(x, DQ) for layer in layers for x in layer.inputs[:2]) if layers else bool(pair.grid)
+        yield Step(
+            pair=pair,
+            node=main,
+            nodes=nodes,
+            int8_nodes=int8_nodes,
+            block=boundaries.block_of(main.name),
+            alias=boundaries.alias_of(main.name),
+            inner_codes=_inner_codes(quantized, layers, last_quantizer),
+            is_marked_integer=_is_marked_integer(quantized, layers, pair),
         )
-        main = max(reversed(working), key=lambda node: (node.op in WEIGHT_OPS, node.op not in CLAMPS))
-        yield Step(pair, main, nodes, int8_nodes, units.block_of(main.name), units.alias_of(main.name), inner, marked)
+
+
+def _main_node(graph: Graph, nodes: list[Node]) -> Node | None:
+    """Return the node to name a step after: its last layer, or else its last computing op, a clamp only if need be."""
+    moving_ops = (*REARRANGEMENTS, Q, DQ)
+    computing = [node for node in nodes if node.op not in moving_ops and graph.is_float(node.output)]
+    layers = [node for node in computing if node.op in WEIGHT_OPS]
+    unclamped = [node for node in computing if node.op not in CLAMPS]
+    preferred = layers or unclamped or computing
+    return preferred[-1] if preferred else None
+
+
+def _inner_codes(graph: Graph, layers: list[Node], last_quantizer: Node | None) -> dict[str, Grid]:
+    """Return the tensors of codes that these layers' results are rounded to, but for the one that ends the step."""
+    grids = {}
+    for layer in layers:
+        for reader in graph.readers(layer.output):
+            if reader.op != Q or reader is last_quantizer:
+                continue
+            if grid := grid_of(graph, reader):
+                grids[reader.output] = grid
+    return grids
+
+
+def _is_marked_integer(graph: Graph, layers: list[Node], pair: Pair) -> bool:
+    """Return whether each layer's input and weights come from a DQ. With no layers, a rounded result is enough."""
+    if not layers:
+        return pair.grid is not None
+    return all(graph.producer(operand, DQ) for layer in layers for operand in layer.inputs[:2])

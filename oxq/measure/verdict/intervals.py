@@ -1,4 +1,8 @@
-"""How sure a share is, when it comes from a few samples."""
+"""Estimate the share of something that int8 loses, with a 95% confidence interval.
+
+Each interval comes from a Bayesian bootstrap: every draw gives each sample an exponential weight. A bootstrap knows
+only the samples that it has, so one unseen sample is added: a perfect one for the low end, and a bad one for the high.
+"""
 
 from __future__ import annotations
 
@@ -7,95 +11,148 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxq.graph import Array
+from oxq.measure.tasks.task import TINY
 
+LOW_QUANTILE = 0.025
+HIGH_QUANTILE = 0.975
 _DRAWS = 2000
-# More units than this are pooled, which changes the interval little.
-_MOST_UNITS = 200
-# As a multiple of the median error.
-_USUAL_SPREAD = 3
-#: In log-odds from a threshold: the edges of some bins, and their middles.
-EDGES = np.linspace(0, 2, 41) ** 2
-DISTANCES = (EDGES[1:] + EDGES[:-1]) / 2
+# More samples than this are pooled, which changes the interval little.
+_MAX_POOLS = 200
+# An error of more than this multiple of the median is an outlier.
+_OUTLIER_RATIO = 3
+# How much worse the bad unseen sample is than the worst that was seen: in its loss, or in the error of its margins.
+_UNSEEN_LOSS_RATIO = 2
+_UNSEEN_CLASS_ERROR_RATIO = 1.5
+_UNSEEN_THRESHOLD_ERROR_RATIO = 2
+#: The edges of a histogram of distances from a threshold, in log-odds. Its bins are finest near the threshold.
+MARGIN_EDGES = np.linspace(0, 2, 41) ** 2
+_MARGIN_CENTRES = (MARGIN_EDGES[1:] + MARGIN_EDGES[:-1]) / 2
 
 
 @dataclass(frozen=True)
-class Share:
-    """Of what was lost, with its 95% interval."""
+class Estimate:
+    """The share that is lost, with the ends of its 95% interval."""
 
     value: float
     low: float
     high: float
 
 
-def share_lost(lost: Array, totals: Array, *, counted: bool) -> Share:
-    """A bootstrap over whole samples, with one more that was not seen: a perfect one, or a bad one.
+def _with_interval(value: float, optimistic_draws: Array, pessimistic_draws: Array) -> Estimate:
+    low = float(np.quantile(optimistic_draws, LOW_QUANTILE))
+    high = float(np.quantile(pessimistic_draws, HIGH_QUANTILE))
+    return Estimate(value, max(min(low, value), 0), max(high, value))
 
-    The bad one loses twice the share of the worst that was seen, and one decision more. With one decision a sample,
-    that is the exact binomial interval.
+
+def _bootstrap_weights(rng: np.random.Generator, samples: int) -> Array:
+    return rng.exponential(size=(_DRAWS, samples))
+
+
+def estimate_loss(lost: Array, totals: Array, *, counted: bool) -> Estimate:
+    """Estimate the share that is lost, from what each sample lost and out of how much.
+
+    If decisions are `counted`, the bad unseen sample loses one more of them. With one decision a sample, that gives the
+    exact binomial interval.
     """
-    value, lost, totals = float(lost.sum() / totals.sum()), lost[totals > 0], totals[totals > 0]
-    size = totals.mean()
-    worst = 2 * (lost / np.maximum(totals, size)).max() * size
-    unseen = min(worst + 1, size) if counted else worst
-    pools = np.arange(len(lost)) % _MOST_UNITS
-    lost, totals = np.bincount(pools, lost), np.bincount(pools, totals)
+    value = float(lost.sum() / totals.sum())
+    lost = lost[totals > 0]
+    totals = totals[totals > 0]
+
+    unseen_total = totals.mean()
+    worst_share = (lost / np.maximum(totals, unseen_total)).max()
+    unseen_lost = _UNSEEN_LOSS_RATIO * worst_share * unseen_total
+    if counted:
+        unseen_lost = min(unseen_lost + 1, unseen_total)
+
+    pools = np.arange(len(lost)) % _MAX_POOLS
+    lost = np.bincount(pools, weights=lost)
+    totals = np.bincount(pools, weights=totals)
+
     rng = np.random.default_rng(0)
-    weights, extra = rng.exponential(size=(_DRAWS, len(lost))), rng.exponential(size=_DRAWS)
-    seen, whole = weights @ lost, weights @ totals + extra * size
-    low, high = np.quantile(seen / whole, 0.025), np.quantile((seen + extra * unseen) / whole, 0.975)
-    return Share(value, max(min(float(low), value), 0), max(float(high), value))
+    weights = _bootstrap_weights(rng, len(lost))
+    unseen_weights = rng.exponential(size=_DRAWS)
+    drawn_lost = weights @ lost
+    drawn_totals = weights @ totals + unseen_weights * unseen_total
+    optimistic = drawn_lost / drawn_totals
+    pessimistic = (drawn_lost + unseen_weights * unseen_lost) / drawn_totals
+    return _with_interval(value, optimistic, pessimistic)
 
 
-def share_flipped(margins: Array, spreads: Array, flips: Array) -> Share:
-    """The share of a classifier's choices that flip, from more than counting can tell.
+def estimate_flips(margins: Array, error_stds: Array, flips: Array) -> Estimate:
+    """Estimate the share of a classifier's choices that flip, from margins as well as counts.
 
-    `margins` is `(samples, rivals)`: by how much float's choice leads, on samples that int8 was fitted to. For each
-    held-out sample, `spreads` is how far int8 moved those margins, and `flips` whether its choice changed.
+    `margins` is `(samples, runners-up)`: by how much float's choice leads, on the samples that int8 was fitted to. For
+    each held-out sample, `error_stds` is how far int8 moved such margins, and `flips` whether its choice changed.
     """
-    from scipy.special import ndtr  # It is slow to import, and only a classifier needs it.
-
     rng = np.random.default_rng(0)
-    # A sample with a far larger error than the others may have far larger margins too, or may not. The low end
-    # assumes so, and the high end does not. As above, that also adds a sample that flips, and one with a worse error.
-    tame = np.minimum(spreads, _USUAL_SPREAD * np.median(spreads))
-    wild = np.append(spreads, 1.5 * spreads.max())
 
-    def chances(rivals: Array, sizes: Array) -> Array:
-        """Of a flip, for each sample's margins under each error."""
-        return np.asarray(1 - ndtr(rivals[:, None, :] / np.maximum(sizes, 1e-30)[:, None]).prod(axis=2))
+    def draw(probabilities: Array, unseen_flip: int) -> Array:
+        expected, fitted_weights = _draw_expected_losses(probabilities, rng)
+        held_out_weights = _bootstrap_weights(rng, len(flips) + 1)
+        flipped = expected + held_out_weights @ np.append(flips, unseen_flip)
+        return np.asarray(flipped / (fitted_weights.sum(axis=1) + held_out_weights.sum(axis=1)))
 
-    def drawn(table: Array, unseen_flip: int) -> Array:
-        by_margin, by_spread, by_flip = (rng.exponential(size=(_DRAWS, n)) for n in (*table.shape, len(flips) + 1))
-        expected = ((by_margin @ table) * by_spread).sum(axis=1) / by_spread.sum(axis=1)
-        flipped = expected + by_flip @ np.append(flips, unseen_flip)
-        return np.asarray(flipped / (by_margin.sum(axis=1) + by_flip.sum(axis=1)))
+    # A sample with a far larger error than the others may have far larger margins too, or may not. The estimate and
+    # the low end assume so, and the high end does not.
+    capped_stds = np.minimum(error_stds, _OUTLIER_RATIO * np.median(error_stds))
+    expected_flips = _flip_probabilities(margins, capped_stds).mean(axis=1).sum()
+    value = float((expected_flips + flips.sum()) / (len(margins) + len(flips)))
 
-    value = float((chances(margins, tame).mean(axis=1).sum() + flips.sum()) / (len(margins) + len(flips)))
-    # Rivals share the leader's error, so all of them together flip less than they would each by itself.
-    low = np.quantile(drawn(chances(margins[:, :2], np.append(tame, 0)), 0), 0.025)
-    high = np.quantile(drawn(chances(margins, wild), 1), 0.975)
-    return Share(value, min(float(low), value), max(float(high), value))
+    # The runners-up share the error of the top class, so together they flip it less often than independent ones
+    # would. The low end therefore counts only two of them.
+    best_case = _flip_probabilities(margins[:, :2], np.append(capped_stds, 0))
+    worst_case = _flip_probabilities(margins, np.append(error_stds, _UNSEEN_CLASS_ERROR_RATIO * error_stds.max()))
+    optimistic = draw(best_case, unseen_flip=0)
+    pessimistic = draw(worst_case, unseen_flip=1)
+    return _with_interval(value, optimistic, pessimistic)
 
 
-def share_crossed(margins: Array, totals: Array, spreads: Array, counted: tuple[Array, Array]) -> Share:
-    """The same for decisions that are made by a threshold, of which a sample has many.
+def _flip_probabilities(margins: Array, error_stds: Array) -> Array:
+    """Return the chance that a normal error lets any runner-up win, as `(samples of margins, errors)`."""
+    z_scores = margins[:, None, :] / np.maximum(error_stds, TINY)[:, None]
+    return np.asarray(1 - _normal_cdf(z_scores).prod(axis=2))
 
-    For each sample that int8 was fitted to, `margins` counts float's scores at each of `DISTANCES` from the threshold,
-    and `totals` its decisions. `counted` has what each held-out sample lost, and of how much.
+
+def estimate_crossings(
+    histograms: Array, fitted_totals: Array, error_stds: Array, lost: Array, totals: Array
+) -> Estimate:
+    """Estimate the share of decisions that are lost by crossing a threshold, from margins as well as counts.
+
+    For each sample that int8 was fitted to, `histograms` counts float's scores between the `MARGIN_EDGES`, and
+    `fitted_totals` its decisions. For each held-out sample, `error_stds` is how far int8 moved such scores, and `lost`
+    and `totals` count its decisions.
     """
-    from scipy.special import ndtr
+    rng = np.random.default_rng(0)
+    unseen_total = np.concatenate([fitted_totals, totals]).mean()
 
-    rng, (lost, judged) = np.random.default_rng(0), counted
-    size = np.concatenate([totals, judged]).mean()
+    def draw(stds: Array, unseen_lost: float) -> Array:
+        crossing_probabilities = _normal_cdf(-_MARGIN_CENTRES[:, None] / np.maximum(stds, TINY))
+        expected, fitted_weights = _draw_expected_losses(histograms @ crossing_probabilities, rng)
+        held_out_weights = _bootstrap_weights(rng, len(lost) + 1)
+        drawn_lost = expected + held_out_weights @ np.append(lost, unseen_lost)
+        drawn_totals = fitted_weights @ fitted_totals + held_out_weights @ np.append(totals, unseen_total)
+        return np.asarray(drawn_lost / drawn_totals)
 
-    def drawn(sizes: Array, unseen_loss: float) -> Array:
-        table = margins @ ndtr(-DISTANCES[:, None] / np.maximum(sizes, 1e-30))
-        by_margin, by_spread, by_count = (rng.exponential(size=(_DRAWS, n)) for n in (*table.shape, len(lost) + 1))
-        expected = ((by_margin @ table) * by_spread).sum(axis=1) / by_spread.sum(axis=1)
-        whole = by_margin @ totals + by_count @ np.append(judged, size)
-        return np.asarray((expected + by_count @ np.append(lost, unseen_loss)) / whole)
+    value = float(np.median(draw(error_stds, unseen_lost=0)))
+    optimistic = draw(np.append(error_stds, 0), unseen_lost=0)
+    worst_std = _UNSEEN_THRESHOLD_ERROR_RATIO * error_stds.max()
+    pessimistic = draw(np.append(error_stds, worst_std), unseen_lost=max(unseen_total, 1))
+    return _with_interval(value, optimistic, pessimistic)
 
-    value = float(np.median(drawn(spreads, 0)))
-    low = np.quantile(drawn(np.append(spreads, 0), 0), 0.025)
-    high = np.quantile(drawn(np.append(spreads, 2 * spreads.max()), max(size, 1)), 0.975)
-    return Share(value, min(float(low), value), max(float(high), value))
+
+def _draw_expected_losses(table: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Bootstrap both axes of a table of expected losses, `(fitted samples, errors)`.
+
+    Return each draw's sum over the samples of the mean over the errors, and the weights that the samples had.
+    """
+    sample_weights = _bootstrap_weights(rng, table.shape[0])
+    error_weights = _bootstrap_weights(rng, table.shape[1])
+    by_error = sample_weights @ table
+    expected = (by_error * error_weights).sum(axis=1) / error_weights.sum(axis=1)
+    return expected, sample_weights
+
+
+def _normal_cdf(z_scores: Array) -> Array:
+    from scipy.special import ndtr  # It is slow to import, and only margins need it.
+
+    return np.asarray(ndtr(z_scores))

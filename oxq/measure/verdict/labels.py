@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,71 +15,132 @@ from oxq.measure.sqnr import numeric
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 
+# Half of a 95% interval, in standard errors.
+_Z_95 = 1.96
+
+
+@dataclass
+class _Candidate:
+    """An output that the labels could belong to, with the sums of its samples' scores."""
+
+    output: str
+    #: "accuracy", where a sample's score is 1 or 0, or "rmse", where it is the mean squared error.
+    metric: str
+    float_sum: float = 0.0
+    int8_sum: float = 0.0
+    #: For an accuracy, this counts the samples that only one model gets right.
+    squared_differences: float = 0.0
+
 
 class LabelScorer:
-    """The labels, a row per given sample, are tried on every output that they could fit, and belong to the best."""
+    """Scores two models against labels, which have a row for each given sample.
+
+    The labels are tried on every output that they could fit, and belong to the one that float does best on.
+    """
 
     def __init__(self, labels: Array, tasks: Sequence[Task]) -> None:
         self._labels = labels
         self._classifiers = {task.outputs[0] for task in tasks if isinstance(task, Classes)}
-        self._done = 0
-        #: By output and metric: float's sum, int8's, and the sum of the squares of their differences.
-        self._sums: dict[tuple[str, str], Array] = {}
+        self._samples = 0
+        self._candidates: list[_Candidate] = []
 
     def add(self, expected: Feed, actual: Feed, indices: Sequence[int]) -> None:
-        if not self._sums:
-            self._sums = {subject: np.zeros(3) for subject in self._subjects(expected, len(indices))}
+        """Add both models' outputs for the samples with these indices."""
+        if not self._candidates:
+            self._candidates = self._find_candidates(expected, len(indices))
         truth = self._labels[list(indices)]
-        self._done += len(indices)
-        for (name, metric), sums in self._sums.items():
-            ours, theirs = (_scores(metric, outputs[name], truth) for outputs in (expected, actual))
-            sums += [ours.sum(), theirs.sum(), np.square(theirs - ours).sum()]
+        self._samples += len(indices)
+        for candidate in self._candidates:
+            score = _squared_errors if candidate.metric == "rmse" else _correctness
+            float_scores = score(expected[candidate.output], truth)
+            int8_scores = score(actual[candidate.output], truth)
+            candidate.float_sum += float(float_scores.sum())
+            candidate.int8_sum += float(int8_scores.sum())
+            candidate.squared_differences += float(np.square(int8_scores - float_scores).sum())
 
     @property
     def score(self) -> LabelScore:
-        def fit(subject: tuple[str, str]) -> tuple[bool, bool, float]:
-            (name, metric), of_float = subject, self._sums[subject][0]
-            if metric == "rmse":
-                return True, False, -of_float
-            return name in self._classifiers, True, of_float
+        """Both models' scores on the output that fits the labels best."""
+        best = max(self._candidates, key=self._fit)
+        float_mean = best.float_sum / self._samples
+        int8_mean = best.int8_sum / self._samples
+        if best.metric == "rmse":
+            return LabelScore(best.output, best.metric, math.sqrt(float_mean), math.sqrt(int8_mean))
+        discordant_share = best.squared_differences / self._samples
+        low, high = _paired_interval(int8_mean - float_mean, discordant_share, self._samples)
+        return LabelScore(best.output, best.metric, 100 * float_mean, 100 * int8_mean, (100 * low, 100 * high))
 
-        name, metric = max(self._sums, key=fit)
-        of_float, of_int8, changed = map(float, self._sums[name, metric] / self._done)
-        if metric == "rmse":
-            return LabelScore(name, metric, math.sqrt(of_float), math.sqrt(of_int8))
-        # As Agresti and Min do, with half a sample more in each cell, so that no change at all still leaves a doubt.
-        count = self._done + 2
-        change, changed = (of_int8 - of_float) * self._done / count, (changed * self._done + 1) / count
-        reach = 1.96 * math.sqrt((changed - change**2) / count)
-        return LabelScore(name, metric, 100 * of_float, 100 * of_int8, (100 * (change - reach), 100 * (change + reach)))
+    def _fit(self, candidate: _Candidate) -> tuple[int, float]:
+        """Rank a classifier's accuracy over any RMSE, and that over other accuracies. Float's score settles ties."""
+        if candidate.metric == "rmse":
+            return 1, -candidate.float_sum
+        if candidate.output in self._classifiers:
+            return 2, candidate.float_sum
+        return 0, candidate.float_sum
 
-    def _subjects(self, outputs: Feed, samples: int) -> list[tuple[str, str]]:
-        labels, subjects = self._labels, []
-        is_whole = bool((labels == np.round(labels)).all() and labels.min() >= 0)
-        is_one_hot = is_whole and labels.shape[1] > 1 and bool((labels.sum(axis=1) == 1).all())
+    def _find_candidates(self, outputs: Feed, samples: int) -> list[_Candidate]:
+        labels = self._labels
+        candidates = []
         for name, y in numeric(outputs).items():
-            width = y.size // samples
-            is_row = y.shape[:1] == (samples,) and sum(size > 1 for size in y.shape[1:]) <= 1
-            is_choice = is_row and (width > 1 or name in self._classifiers or bool(((y >= 0) & (y <= 1)).all()))
-            are_indices = labels.shape[1] == 1 and (y.dtype.kind != "f" or labels.max() < max(width, 2))
-            if is_choice and is_whole and (are_indices or (is_one_hot and width == labels.shape[1])):
-                subjects.append((name, "accuracy"))
+            if self._is_a_choice(name, y, samples) and _are_class_labels(labels, y, samples):
+                candidates.append(_Candidate(name, "accuracy"))
             elif y.size == samples * labels.shape[1]:
-                subjects.append((name, "rmse"))
-        if not subjects:
+                candidates.append(_Candidate(name, "rmse"))
+        if not candidates:
             shapes = ", ".join(f"{name!r} {list(y.shape)}" for name, y in outputs.items())
             raise OxqError(
                 f"The labels ({labels.shape[1]} per sample, from {labels.min():g} to {labels.max():g}) fit no output: "
                 f"{shapes}. Give a class index per sample, or targets shaped like an output."
             )
-        return subjects
+        return candidates
+
+    def _is_a_choice(self, name: str, y: Array, samples: int) -> bool:
+        """Return whether an output could give one class a sample: as a row of scores, a label or a probability."""
+        long_axes = sum(size > 1 for size in y.shape[1:])
+        if y.shape[:1] != (samples,) or long_axes > 1:
+            return False
+        has_several_scores = y.size // samples > 1
+        is_probability = bool(((y >= 0) & (y <= 1)).all())
+        return has_several_scores or name in self._classifiers or is_probability
 
 
-def _scores(metric: str, y: Array, truth: Array) -> Array:
-    if metric == "rmse":
-        return np.asarray(np.square(y.reshape(truth.shape) - truth.astype(np.float64)).mean(axis=1))
-    rows = y.reshape(len(truth), -1)
-    chosen = rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0]
+def _are_class_labels(labels: Array, y: Array, samples: int) -> bool:
+    """Return whether the labels are indices of this output's classes, or one-hot rows as wide as it."""
+    are_whole = (labels == np.round(labels)).all() and labels.min() >= 0
+    if not are_whole:
+        return False
+    width = y.size // samples
+    if labels.shape[1] > 1:
+        return bool(width == labels.shape[1] and (labels.sum(axis=1) == 1).all())
+    classes = max(width, 2)  # One probability stands for two classes.
+    return bool(y.dtype.kind != "f" or labels.max() < classes)
+
+
+def _squared_errors(y: Array, truth: Array) -> Array:
+    """Return each sample's mean squared error."""
+    errors = y.reshape(truth.shape) - truth.astype(np.float64)
+    return np.asarray(np.square(errors).mean(axis=1))
+
+
+def _correctness(y: Array, truth: Array) -> Array:
+    """Return 1 for each sample whose class is right, and 0 for the others."""
+    chosen = _class_of_each(y.reshape(len(truth), -1))
     if chosen.dtype.kind == "f":
         chosen = chosen > 0.5
-    return np.asarray(chosen == (truth.argmax(axis=1) if truth.shape[1] > 1 else truth[:, 0]), float)
+    return np.asarray(chosen == _class_of_each(truth), float)
+
+
+def _class_of_each(rows: Array) -> Array:
+    return np.asarray(rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0])
+
+
+def _paired_interval(change: float, discordant_share: float, samples: int) -> tuple[float, float]:
+    """Return Agresti and Min's 95% interval for a change in accuracy on the same samples.
+
+    It adds half a sample to each of the four outcomes, so that no change at all still leaves an interval.
+    """
+    count = samples + 2
+    change = change * samples / count
+    discordant_share = (discordant_share * samples + 1) / count
+    half_width = _Z_95 * math.sqrt((discordant_share - change**2) / count)
+    return change - half_width, change + half_width

@@ -1,4 +1,4 @@
-"""Hold measurements against limits, the user's and oxq's own."""
+"""Compare measurements with limits. Missing one of oxq's own gives a warning, and one of the user's a shortfall."""
 
 from __future__ import annotations
 
@@ -19,35 +19,38 @@ from oxq.measure.verdict.judge import Judgement
 from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL
 
 # A smaller loss of speed is not worth a warning.
-_SLOWER = 0.97
+_MIN_SPEEDUP = 0.97
 # Under this percent, labels that do not fit are likelier than so poor a model.
-_LEAST_LIKELY_ACCURACY = 25
+_MIN_PLAUSIBLE_ACCURACY = 25
+_DECISION_TASKS = ("classes", "boxes", "mask", "keypoints")
 
 
 def verdict_of(judgement: Judgement) -> dict[str, Any]:
-    """The fields of a `Verdict`."""
-    return {each.name: getattr(judgement.worst, each.name) for each in fields(Verdict)}
+    """Return the fields of a `Verdict`, taken from the worst output."""
+    return {field.name: getattr(judgement.worst, field.name) for field in fields(Verdict)}
 
 
 def verdict_warnings(outputs: Sequence[OutputFidelity], advice: str) -> Iterator[str]:
-    """`advice` is the next thing to try for a degraded one."""
+    """Yield a warning for each reason why outputs are not faithful. `advice` is what to try for a degraded one."""
     for output in outputs:
         if output.shape_mismatches and output.verdict != FAITHFUL:
             yield f"Output {output.name!r} had another shape than float's on {output.shape_mismatches} calls."
-    names: dict[tuple[str | None, str], list[str]] = {}
-    for output in (output for output in outputs if output.reason):
-        names.setdefault((output.verdict, output.reason), []).append(repr(output.name))
-    for (verdict, reason), group in names.items():
-        where = "" if len(group) == len(outputs) else f" in {' and '.join(group)}"
-        yield (
-            f"Fidelity is poor{where}: {reason}. {advice}".strip()
-            if verdict == DEGRADED
-            else f"Fidelity is unproven{where}: {reason}."
-        )
+
+    names_by_ruling: dict[tuple[str | None, str], list[str]] = {}
+    for output in outputs:
+        if output.reason:
+            names_by_ruling.setdefault((output.verdict, output.reason), []).append(repr(output.name))
+    for (verdict, reason), names in names_by_ruling.items():
+        where = "" if len(names) == len(outputs) else f" in {' and '.join(names)}"
+        if verdict == DEGRADED:
+            yield f"Fidelity is poor{where}: {reason}. {advice}".strip()
+        else:
+            yield f"Fidelity is unproven{where}: {reason}."
 
 
 def label_warnings(score: LabelScore | None) -> Iterator[str]:
-    if score and score.metric == "accuracy" and score.float_value < _LEAST_LIKELY_ACCURACY:
+    """Yield a warning if float's accuracy is so low that the labels are probably wrong."""
+    if score and score.metric == "accuracy" and score.float_value < _MIN_PLAUSIBLE_ACCURACY:
         yield (
             f"Float itself gets only {score.float_value:.1f}% of the labels right. Check their order, and that their "
             "classes are numbered as the model's are: a class that no sample has shifts the numbers of later names."
@@ -55,67 +58,94 @@ def label_warnings(score: LabelScore | None) -> Iterator[str]:
 
 
 def speed_warnings(speed: Speed | None, advice: str = "", reference: str = "float") -> Iterator[str]:
-    if speed and speed.speedup < _SLOWER and not speed.is_tie:
+    """Yield a warning if int8 is clearly slower than the reference."""
+    if speed and speed.speedup < _MIN_SPEEDUP and not speed.is_tie:
         yield f"int8 is slower than {reference} on this CPU: {speed.speedup:.2f}× its speed. {advice}".strip()
 
 
 def saturation_warnings(kernels: Kernels) -> Iterator[str]:
+    """Yield a warning if any kernel can saturate."""
     if kernels.saturating:
         yield f"{kernels.saturating} kernels can saturate, and so give wrong results, on x86 without VNNI."
 
 
 def has_limits(config: Config) -> bool:
+    """Return whether the user set a limit on the SQNR, the agreement or a metric of their own."""
     return has_fidelity_limits(config) or config.metric is not None
 
 
 def has_fidelity_limits(config: Config) -> bool:
+    """Return whether the user set a limit on the SQNR or the agreement."""
     return config.min_sqnr is not None or config.min_agreement is not None
 
 
 def fidelity_shortfalls(outputs: Sequence[OutputFidelity], config: Config) -> list[str]:
-    """Figures are rounded down, so that one that misses never seems to meet its limit."""
+    """List each limit on SQNR or agreement that an output misses. Raise an error for a limit that fits no output."""
     names = [output.name for output in outputs]
-    least_db, least_kept = (
-        by_output(option, getattr(config, option), names) for option in ("min_sqnr", "min_agreement")
-    )
-    deciding = [output for output in outputs if output.task in ("classes", "boxes", "mask", "keypoints")]
-    named = set(config.min_agreement) - {"*"} if isinstance(config.min_agreement, Mapping) else set()
-    if (least_kept and not deciding) or named - {output.name for output in deciding}:
+    min_sqnrs = by_output("min_sqnr", config.min_sqnr, names)
+    min_agreements = by_output("min_agreement", config.min_agreement, names)
+    deciding = {output.name for output in outputs if output.task in _DECISION_TASKS}
+    if (min_agreements and not deciding) or not _named_outputs(config.min_agreement) <= deciding:
         raise OxqError(
             "min_agreement needs an output with class scores, boxes, a mask or keypoints. Use min_sqnr, or --task."
         )
-    if least_db and all(output.is_text for output in outputs):
+    if min_sqnrs and all(output.is_text for output in outputs):
         raise OxqError("min_sqnr needs an output that is a tensor of numbers, and the model has none.")
-    missed = []
+
+    any_decided = any(output.agreement is not None for output in outputs if output.name in deciding)
+    shortfalls: list[str] = []
     for output in outputs:
-        if output.name in least_db and not output.is_text and not output.sqnr_db >= least_db[output.name]:
-            missed.append(f"{output.name!r} has {rounded_down(output.sqnr_db, 1)} dB, not {least_db[output.name]:g}")
-        if output not in deciding or not (least := least_kept.get(output.name)):
-            continue
-        if output.agreement is None and len(deciding) == sum(other.agreement is None for other in deciding):
-            missed.append(f"{output.name!r} made no decision on these samples, so {least:g}% cannot be shown")
-        elif output.agreement is not None and output.agreement < least:
-            missed.append(f"{output.name!r} agrees on {rounded_down(output.agreement, 1)}%, not {least:g}")
-    return missed
+        if output.name in min_sqnrs and not output.is_text:
+            shortfalls += _sqnr_shortfalls(output, min_sqnrs[output.name])
+        if output.name in deciding and min_agreements.get(output.name):
+            shortfalls += _agreement_shortfalls(output, min_agreements[output.name], any_decided=any_decided)
+    return shortfalls
+
+
+def _named_outputs(option: object) -> set[str]:
+    return set(option) - {"*"} if isinstance(option, Mapping) else set()
+
+
+def _sqnr_shortfalls(output: OutputFidelity, limit: float) -> list[str]:
+    if output.sqnr_db >= limit:
+        return []
+    return [f"{output.name!r} has {rounded_down(output.sqnr_db, 1)} dB, not {limit:g}"]
+
+
+def _agreement_shortfalls(output: OutputFidelity, limit: float, *, any_decided: bool) -> list[str]:
+    """Check one output's agreement. One that made no decision passes, as long as some other output made any."""
+    if output.agreement is None and not any_decided:
+        return [f"{output.name!r} made no decision on these samples, so {limit:g}% cannot be shown"]
+    if output.agreement is not None and output.agreement < limit:
+        return [f"{output.name!r} agrees on {rounded_down(output.agreement, 1)}%, not {limit:g}"]
+    return []
 
 
 def metric_score(config: Config, model: onnx.ModelProto) -> float:
-    """Of the float model."""
+    """Score the float model with the user's metric. Raise an error unless that is a finite number."""
     assert config.metric
-    if not math.isfinite(score := float(config.metric(bulk.whole(model)))):
+    score = float(config.metric(bulk.whole(model)))
+    if not math.isfinite(score):
         raise OxqError(f"The metric gives {score} for the float model. It must return a finite number.")
     return score
 
 
 def metric_shortfalls(config: Config, float_score: float, model: onnx.ModelProto) -> list[str]:
+    """Score a quantized model with the user's metric, and return a shortfall if it drops too far under float's."""
     assert config.metric and config.max_drop is not None
     drop = float_score - float(config.metric(bulk.whole(model)))
-    return [] if drop <= config.max_drop else [f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}"]
+    if drop <= config.max_drop:
+        return []
+    return [f"the metric drops by {drop:.4g}, not at most {config.max_drop:g}"]
 
 
 def verdict_shortfalls(verdict: str | None, config: Config) -> list[str]:
-    return [f"the verdict is {verdict}, not faithful"] if config.require_faithful and verdict != FAITHFUL else []
+    """Return a shortfall if the user requires a faithful model, and this is not one."""
+    if config.require_faithful and verdict != FAITHFUL:
+        return [f"the verdict is {verdict}, not faithful"]
+    return []
 
 
 def rounded_down(value: float, digits: int) -> str:
+    """Format a figure rounded down, so that one that misses its limit never seems to meet it."""
     return f"{np.floor(value * 10**digits) / 10**digits:.{digits}f}"

@@ -1,4 +1,4 @@
-"""Whether a model will meet the user's limits on new samples: the lower end of its 95% interval must meet them."""
+"""Check that a model will meet the user's limits on new samples: the lower end of its 95% interval must meet them."""
 
 from __future__ import annotations
 
@@ -13,34 +13,39 @@ from oxq.config import Config, by_output
 from oxq.data.split import LEAST_TO_SPLIT, Split
 from oxq.facts.parts import OutputFidelity
 from oxq.measure.sqnr import Comparison, decibels
-from oxq.measure.tasks.outputs import outputs_of
+from oxq.measure.tasks.outputs import paired_outputs
 from oxq.measure.verdict import limits
-from oxq.measure.verdict.intervals import share_lost
+from oxq.measure.verdict.intervals import estimate_loss
 from oxq.measure.verdict.judge import Judge
+from oxq.measure.verdict.ruling import MAX_ADVISED_SAMPLES, round_to_digits
 from oxq.models.runnable import Executable
 
-_MOST_SAMPLES = 100_000
+# The number of samples to advise is searched in steps of this factor.
+_GROWTH = 1.25
 
 
 @dataclass(frozen=True)
 class Assurance:
-    """Judges on the validation samples."""
+    """Checks a search's candidates against the user's limits, on the validation samples."""
 
     judge: Judge
     samples: Split
     config: Config
 
     def shortfalls(self, model: Executable, *, cautious: bool) -> list[str]:
+        """List the limits that a model misses. If `cautious`, the lower ends of its intervals must meet them too."""
         outputs = self._judged(model)
-        if (missed := limits.fidelity_shortfalls(outputs, self.config)) or not cautious:
+        missed = limits.fidelity_shortfalls(outputs, self.config)
+        if missed or not cautious:
             return missed
-        sqnr_db = self._least_sqnr(model) if self.config.min_sqnr is not None else {}
-        lower_ends = [
-            replace(output, agreement=self._least_agreement(output), sqnr_db=sqnr_db.get(output.name, output.sqnr_db))
-            for output in outputs
-        ]
-        missed = limits.fidelity_shortfalls(lower_ends, self.config)
-        return [f"at the lower end of its interval, {each}" for each in missed]
+        sqnr_bounds = self._sqnr_lower_bounds(model) if self.config.min_sqnr is not None else {}
+        at_lower_ends = []
+        for output in outputs:
+            agreement = self._agreement_lower_bound(output)
+            sqnr_db = sqnr_bounds.get(output.name, output.sqnr_db)
+            at_lower_ends.append(replace(output, agreement=agreement, sqnr_db=sqnr_db))
+        missed = limits.fidelity_shortfalls(at_lower_ends, self.config)
+        return [f"at the lower end of its interval, {shortfall}" for shortfall in missed]
 
     def warnings(self, model: Executable) -> Iterator[str]:
         """Say which limits these samples cannot show a model to meet, and how many samples would."""
@@ -49,13 +54,19 @@ class Assurance:
                 "The limits were checked on the samples that set the scales, so they may not hold on new ones. "
                 f"Give {LEAST_TO_SPLIT} or more samples."
             )
-            return
-        if self.config.min_agreement is None:
-            yield from (f"The limits may not hold on new samples: {x}." for x in self.shortfalls(model, cautious=True))
-            return
+        elif self.config.min_agreement is None:
+            for shortfall in self.shortfalls(model, cautious=True):
+                yield f"The limits may not hold on new samples: {shortfall}."
+        else:
+            yield from self._agreement_warnings(model)
+
+    def _agreement_warnings(self, model: Executable) -> Iterator[str]:
         for output in self._judged(model):
-            limit = self._limits.get(output.name)
-            if limit and output.agreement_interval and (low := output.agreement_interval[0]) < limit:
+            limit = self._min_agreements.get(output.name)
+            if not limit or not output.agreement_interval:
+                continue
+            low, _ = output.agreement_interval
+            if low < limit:
                 yield (
                     f"These samples cannot show that {output.name!r} keeps {limit:g}%: its interval reaches down to "
                     f"{limits.rounded_down(low, 1)}. About {self._samples_needed(output, limit)} new ones would: "
@@ -66,44 +77,61 @@ class Assurance:
         samples = self.samples
         if not samples.can_validate:
             return self.judge.judge(model, samples.validation).outputs
-        unseen = Split(samples.calibration, samples.calibration, samples.validation, "held-out")
-        return self.judge.judge_held_out(model, unseen).outputs
+        validation_as_test = Split(samples.calibration, samples.calibration, samples.validation, "held-out")
+        return self.judge.judge_held_out(model, validation_as_test).outputs
 
     @cached_property
-    def _limits(self) -> dict[str, float]:
-        return by_output("min_agreement", self.config.min_agreement, list(self._doubts))
+    def _min_agreements(self) -> dict[str, float]:
+        names = list(self._sampling_gaps)
+        return by_output("min_agreement", self.config.min_agreement, names)
 
     @cached_property
-    def _doubts(self) -> dict[str, float]:
-        """By how many points even a perfect model's interval reaches below 100, for want of samples."""
-        perfect = self._judged(self.judge.reference)
-        return {output.name: 100 - (output.agreement_interval or (100, 100))[0] for output in perfect}
+    def _sampling_gaps(self) -> dict[str, float]:
+        """By how many points even a perfect model's interval reaches below 100, for want of samples, by output."""
+        gaps = {}
+        for output in self._judged(self.judge.reference):
+            low = output.agreement_interval[0] if output.agreement_interval else 100
+            gaps[output.name] = 100 - low
+        return gaps
 
-    def _least_agreement(self, output: OutputFidelity) -> float | None:
-        """Where a lack of samples takes up most of what the limit allows, no model is blamed for that part."""
+    def _agreement_lower_bound(self, output: OutputFidelity) -> float | None:
+        """Return the low end of the agreement's interval.
+
+        Where the sampling gap takes up most of what the limit allows, no model is blamed for it, so it is added back.
+        """
         if output.agreement is None or not output.agreement_interval or self.config.min_agreement is None:
             return output.agreement
-        doubt, allowed = self._doubts[output.name], 100 - self._limits.get(output.name, 0)
-        return output.agreement_interval[0] + (doubt if doubt > allowed / 2 else 0)
+        low, _ = output.agreement_interval
+        gap = self._sampling_gaps[output.name]
+        allowed_loss = 100 - self._min_agreements.get(output.name, 0)
+        return low + gap if gap > allowed_loss / 2 else low
 
-    def _least_sqnr(self, model: Executable) -> dict[str, float]:
-        samples = self.samples.validation
-        pairs = zip(outputs_of(self.judge.reference, samples), outputs_of(model, samples), strict=True)
-        calls = [Comparison([pair]) for pair in pairs]
-        least = {}
+    def _sqnr_lower_bounds(self, model: Executable) -> dict[str, float]:
+        """Return the low end of the SQNR's interval, for each output that has a signal and a finite error."""
+        results = paired_outputs(self.judge.reference, model, self.samples.validation)
+        calls = [Comparison([(expected, actual)]) for _, expected, actual in results]
+        bounds = {}
         for name in calls[0].signals:
             noises, signals = np.array([(call.noises[name], call.signals[name]) for call in calls]).T
             if signals.any() and np.isfinite(noises).all():
-                least[name] = decibels(1, share_lost(noises, signals, counted=False).high)
-        return least
+                noise_share = estimate_loss(noises, signals, counted=False)
+                bounds[name] = decibels(1, noise_share.high)
+        return bounds
 
     def _samples_needed(self, output: OutputFidelity, limit: float) -> int:
-        """The doubt that a perfect model has too falls with the number of samples, and the rest with its root."""
+        """Estimate how many samples would lift the low end of the agreement's interval to the limit.
+
+        The sampling gap falls with the number of samples, and the rest of the interval's width with its root.
+        """
         assert output.agreement is not None and output.agreement_interval
-        doubt = self._doubts[output.name]
-        spread = max(output.agreement - output.agreement_interval[0] - doubt, 0)
-        given = output.distinct_samples + (self.samples.calibration.size if output.agreement_basis == "margins" else 0)
-        times = 1.0
-        while doubt / times + spread / math.sqrt(times) > output.agreement - limit and given * times < _MOST_SAMPLES:
-            times *= 1.25
-        return int(float(f"{given * times:.2g}"))
+        low, _ = output.agreement_interval
+        gap = self._sampling_gaps[output.name]
+        rest = max(output.agreement - low - gap, 0)
+        room = output.agreement - limit
+        given = output.distinct_samples
+        if output.agreement_basis == "margins":
+            given += self.samples.calibration.size
+        factor = 1.0
+        while gap / factor + rest / math.sqrt(factor) > room and given * factor < MAX_ADVISED_SAMPLES:
+            factor *= _GROWTH
+        return round_to_digits(given * factor, 2)

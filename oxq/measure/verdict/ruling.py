@@ -1,138 +1,207 @@
-"""From the evidence on a task to faithful, degraded or unproven, with the reason."""
+"""Turn the evidence on a task into faithful, degraded or unproven, with the reason."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oxq.measure.sqnr import decibels
 from oxq.measure.tasks.task import Criterion
 from oxq.measure.verdict.evidence import Evidence
-from oxq.measure.verdict.intervals import Share
-from oxq.measure.verdict.parts import WorstPart
+from oxq.measure.verdict.intervals import Estimate
+from oxq.measure.verdict.part_losses import WorstPart
 
-FAITHFUL, UNPROVEN, DEGRADED = RANKS = ("faithful", "unproven", "degraded")
-# With fewer, no interval can speak for the samples that were not seen.
-_LEAST_TO_PASS, _LEAST_TO_FAIL = 8, 3
-# "About": 94.5% still rounds to 95.
-_LEEWAY = 1.1
+FAITHFUL = "faithful"
+UNPROVEN = "unproven"
+DEGRADED = "degraded"
+#: From the best to the worst.
+RANKS = (FAITHFUL, UNPROVEN, DEGRADED)
+
+#: With fewer, no interval can speak for the samples that were not seen.
+MIN_SAMPLES_TO_PASS = 8
+_MIN_SAMPLES_TO_FAIL = 3
+# A criterion's `max_loss` is met within this factor: 94.5% still rounds to 95.
+_ROUNDING_ALLOWANCE = 1.1
 # No class, label, channel or tail may lose more than this share of itself.
-_MOST_OF_A_PART = 0.5
+_MAX_PART_LOSS = 0.5
+# A guardrail or a part that has surely lost this share of what it may leaves the verdict unproven.
+_SUSPICIOUS_SHARE = 0.5
+#: No advice asks for more samples than this.
+MAX_ADVISED_SAMPLES = 100_000
+
+_Measured = list[tuple[Criterion, Estimate]]
 
 
 @dataclass(frozen=True)
 class Ruling:
+    """A verdict on one task."""
+
     verdict: str
     #: Why, if it is not faithful.
     reason: str = ""
 
 
-def rule(evidence: Evidence, run: int, doubt: str) -> Ruling:
-    """Rule under every reading that fits. `doubt` says why these samples cannot prove a model good, if they cannot.
+def severity(verdict: str | None) -> int:
+    """Return a key by which worse verdicts sort later."""
+    return RANKS.index(verdict or "")
 
-    Each `run` of samples counts as one.
+
+def rule(evidence: Evidence, run_length: int, caveat: str) -> Ruling:
+    """Return the verdict on a task. It is unproven if the task's alternative readings disagree with it.
+
+    `caveat` says why these samples cannot show a model to be faithful, if they cannot. Each run of `run_length` samples
+    counts as one.
     """
-    ruling = _under_one_reading(evidence, evidence.shares(run), doubt)
-    for rival in evidence.rivals:
-        shares = rival.shares(run)
-        other, measured = _under_one_reading(rival, shares, doubt), _measured(rival, shares)
-        if evidence.only_choice is not None and ruling.verdict != DEGRADED and other.verdict == DEGRADED:
+    ruling = _rule_one_reading(evidence, _measure(evidence, run_length), caveat)
+    for alternative in evidence.alternatives:
+        measured = _measure(alternative, run_length)
+        other = _rule_one_reading(alternative, measured, caveat)
+        if ruling.verdict == DEGRADED:
+            looks_good = other.verdict != DEGRADED and _meets_all(measured)
+            if looks_good and not evidence.nonfinite_samples:
+                return _disagreement(worse=evidence, reason=ruling.reason, better=alternative)
+        elif other.verdict == DEGRADED and evidence.only_class is not None:
             return other  # A constant would keep every choice too.
-        looks_good = other.verdict != DEGRADED and all(share.value <= each.good for each, share in measured)
-        if ruling.verdict == DEGRADED and looks_good and not evidence.broken:
-            return _disagreement(evidence, ruling, rival)
-        if ruling.verdict == FAITHFUL and other.verdict != FAITHFUL and not _is_passable(rival, measured):
-            return _disagreement(rival, other, evidence)
+        elif ruling.verdict == FAITHFUL and other.verdict != FAITHFUL and not _is_tolerable(alternative, measured):
+            return _disagreement(worse=alternative, reason=other.reason, better=evidence)
     return ruling
 
 
-def _measured(evidence: Evidence, shares: Sequence[Share | None]) -> list[tuple[Criterion, Share]]:
-    return [(criterion, share) for criterion, share in zip(evidence.task.criteria, shares, strict=True) if share]
+def _measure(evidence: Evidence, run_length: int) -> _Measured:
+    """Pair each criterion with its estimate, leaving out those that had nothing to lose."""
+    pairs = zip(evidence.task.criteria, evidence.estimates(run_length), strict=True)
+    return [(criterion, estimate) for criterion, estimate in pairs if estimate]
 
 
-def _is_passable(rival: Evidence, measured: Sequence[tuple[Criterion, Share]]) -> bool:
-    """Scores that keep their choices need only be tolerable as values."""
-    part = rival.parts.worst
-    is_whole = not part or part.least_lost <= _MOST_OF_A_PART
-    return is_whole and all(each.unit != "decisions" and share.value <= each.tolerable for each, share in measured)
+def _meets_all(measured: _Measured) -> bool:
+    return all(estimate.value <= criterion.max_loss for criterion, estimate in measured)
 
 
-def _disagreement(worse: Evidence, ruling: Ruling, better: Evidence) -> Ruling:
-    options = " or ".join(dict.fromkeys(f"--task {each.task.kind}" for each in (worse, better)))
+def _is_tolerable(alternative: Evidence, measured: _Measured) -> bool:
+    """Return whether a second reading is good enough. Scores that keep their choices need only be fair as values."""
+    part = alternative.parts.worst
+    if part and part.lost_lower_bound > _MAX_PART_LOSS:
+        return False
+    if any(criterion.counts_decisions for criterion, _ in measured):
+        return False
+    return all(estimate.value <= criterion.max_upper_bound for criterion, estimate in measured)
+
+
+def _disagreement(worse: Evidence, reason: str, better: Evidence) -> Ruling:
+    kinds = dict.fromkeys([worse.task.kind, better.task.kind])
+    options = " or ".join(f"--task {kind}" for kind in kinds)
     return Ruling(
         UNPROVEN,
-        f"read as {better.task.reading}, it is close to float. Read as {worse.task.reading}, {ruling.reason}. "
+        f"read as {better.task.reading}, it is close to float. Read as {worse.task.reading}, {reason}. "
         f"Say how to read it, with {options}",
     )
 
 
-def _under_one_reading(evidence: Evidence, shares: Sequence[Share | None], doubt: str) -> Ruling:
-    criteria, count = evidence.task.criteria, evidence.deciding_samples
-    measured, part = _measured(evidence, shares), evidence.parts.worst
-    if evidence.broken:
-        return Ruling(DEGRADED, f"int8 gave NaN or infinity on {evidence.broken} samples where float did not")
-    for criterion, share in measured:
-        if share.low > criterion.good and count >= _LEAST_TO_FAIL:
-            return Ruling(DEGRADED, finding(criterion, share))
-    if part and part.least_lost > _MOST_OF_A_PART:
-        return Ruling(DEGRADED, _part_figure(evidence, part))
-    if doubt:
-        poor = [finding(criterion, share) for criterion, share in measured if share.value > criterion.tolerable]
-        return Ruling(UNPROVEN, f"{doubt}. So far it looks poor: {poor[0]}" if poor else doubt)
-    if not evidence.has_values:
-        return Ruling(
-            UNPROVEN, "float gave only NaN or empty tensors, so nothing was compared. Give samples that it can work on"
-        )
-    if not evidence.varies:
-        return Ruling(UNPROVEN, "float gave the same result on every sample. Give samples that it tells apart")
-    if count < _LEAST_TO_PASS and criteria[0].unit == "decisions":
-        return Ruling(
-            UNPROVEN,
-            f"there are {criteria[0].subject} in only {count} of the samples compared. Give more, or check the --task",
-        )
-    if count < _LEAST_TO_PASS:
-        return Ruling(UNPROVEN, f"only {count} samples were compared. Give more")
-    for criterion, share in measured:
-        if criterion.is_guard and share.low < criterion.good / 2:
-            continue
-        if share.value > _LEEWAY * criterion.good or share.high > criterion.tolerable:
-            return Ruling(
-                UNPROVEN, f"{finding(criterion, share)}. {_what_would_settle(criterion, share, evidence.breadth)}"
-            )
-    if part and part.least_lost > _MOST_OF_A_PART / 2:
-        return Ruling(UNPROVEN, f"{_part_figure(evidence, part)}. Give more such samples to oxq diff")
-    if (only := evidence.only_choice) is not None:
-        reason = f"no sample gave any class but {only}, so nothing is known of the others. Give samples of those"
-        return Ruling(UNPROVEN, f"{reason}, or --task values if the scores themselves are the result")
+def _rule_one_reading(evidence: Evidence, measured: _Measured, caveat: str) -> Ruling:
+    if reason := _why_degraded(evidence, measured):
+        return Ruling(DEGRADED, reason)
+    if caveat:
+        return Ruling(UNPROVEN, _with_first_impression(caveat, measured))
+    if reason := _why_too_little_evidence(evidence):
+        return Ruling(UNPROVEN, reason)
+    if reason := _why_inconclusive(evidence, measured):
+        return Ruling(UNPROVEN, reason)
     return Ruling(FAITHFUL)
 
 
-def _part_figure(evidence: Evidence, part: WorstPart) -> str:
+def _why_degraded(evidence: Evidence, measured: _Measured) -> str | None:
+    if evidence.nonfinite_samples:
+        return f"int8 gave NaN or infinity on {evidence.nonfinite_samples} samples where float did not"
+    if evidence.informative_samples >= _MIN_SAMPLES_TO_FAIL:
+        for criterion, estimate in measured:
+            if estimate.low > criterion.max_loss:
+                return finding(criterion, estimate)
+    part = evidence.parts.worst
+    if part and part.lost_lower_bound > _MAX_PART_LOSS:
+        return _part_finding(evidence, part)
+    return None
+
+
+def _with_first_impression(caveat: str, measured: _Measured) -> str:
+    for criterion, estimate in measured:
+        if estimate.value > criterion.max_upper_bound:
+            return f"{caveat}. So far it looks poor: {finding(criterion, estimate)}"
+    return caveat
+
+
+def _why_too_little_evidence(evidence: Evidence) -> str | None:
+    if not evidence.has_values:
+        return "float gave only NaN or empty tensors, so nothing was compared. Give samples that it can work on"
+    if not evidence.varies:
+        return "float gave the same result on every sample. Give samples that it tells apart"
+    count = evidence.informative_samples
+    if count >= MIN_SAMPLES_TO_PASS:
+        return None
+    if evidence.task.makes_decisions:
+        subject = evidence.task.criteria[0].subject
+        return f"there are {subject} in only {count} of the samples compared. Give more, or check the --task"
+    return f"only {count} samples were compared. Give more"
+
+
+def _why_inconclusive(evidence: Evidence, measured: _Measured) -> str | None:
+    for criterion, estimate in measured:
+        if criterion.is_guardrail and estimate.low < _SUSPICIOUS_SHARE * criterion.max_loss:
+            continue
+        if _loses_too_much(criterion, estimate) or estimate.high > criterion.max_upper_bound:
+            advice = _what_would_settle(criterion, estimate, evidence.effective_samples)
+            return f"{finding(criterion, estimate)}. {advice}"
+    part = evidence.parts.worst
+    if part and part.lost_lower_bound > _SUSPICIOUS_SHARE * _MAX_PART_LOSS:
+        return f"{_part_finding(evidence, part)}. Give more such samples to oxq diff"
+    if evidence.only_class is not None:
+        return (
+            f"no sample gave any class but {evidence.only_class}, so nothing is known of the others. Give samples of "
+            "those, or --task values if the scores themselves are the result"
+        )
+    return None
+
+
+def _loses_too_much(criterion: Criterion, estimate: Estimate) -> bool:
+    return estimate.value > _ROUNDING_ALLOWANCE * criterion.max_loss
+
+
+def _what_would_settle(criterion: Criterion, estimate: Estimate, samples: int) -> str:
+    """Say how many samples would take the interval clear of its bound. It narrows with the root of their number."""
+    if _loses_too_much(criterion, estimate):
+        half_width = estimate.value - estimate.low
+        room = estimate.value - criterion.max_loss
+        outcome = "would show whether it is degraded"
+    else:
+        half_width = estimate.high - estimate.value
+        room = criterion.max_upper_bound - estimate.value
+        outcome = "should settle it"
+    needed = min(samples * (half_width / room) ** 2, MAX_ADVISED_SAMPLES)
+    advised = max(round_to_digits(needed, 1), 2 * samples)
+    return f"About {advised} samples that set no scale {outcome}: give them to oxq diff"
+
+
+def round_to_digits(count: float, digits: int) -> int:
+    """Round a count to this many significant digits."""
+    return int(float(f"{count:.{digits}g}"))
+
+
+def _part_finding(evidence: Evidence, part: WorstPart) -> str:
     return f"{100 * part.lost:.0f}% of {evidence.task.part_name(part.index)} are lost, on {part.samples} samples"
 
 
-def _what_would_settle(criterion: Criterion, share: Share, count: int) -> str:
-    """An interval narrows with the root of the number of samples, and faster while few decisions are lost."""
-    if share.value > _LEEWAY * criterion.good:
-        needed = count * ((share.value - share.low) / (share.value - criterion.good)) ** 2
-        hope = "would show whether it is degraded"
-    else:
-        needed = count * ((share.high - share.value) / (criterion.tolerable - share.value)) ** 2
-        hope = "should settle it"
-    enough = max(int(float(f"{min(needed, 1e5):.1g}")), 2 * count)
-    return f"About {enough} samples that set no scale {hope}: give them to oxq diff"
+def finding(criterion: Criterion, estimate: Estimate) -> str:
+    """Say in words what was measured under a criterion, with its interval and its bound."""
 
-
-def finding(criterion: Criterion, share: Share) -> str:
     def shown(lost: float) -> str:
         if criterion.unit == "decisions":
             return f"{100 * (1 - lost):.1f}%"
-        return f"{1 - lost:.3f}" if criterion.unit == "cosine" else f"{decibels(1, lost):.1f} dB"
+        if criterion.unit == "cosine":
+            return f"{1 - lost:.3f}"
+        return f"{decibels(1, lost):.1f} dB"
 
-    figure = f"{shown(share.value)} ({shown(share.high)} to {shown(share.low)})"
-    findings = {
+    figure = f"{shown(estimate.value)} ({shown(estimate.high)} to {shown(estimate.low)})"
+    sentences = {
         "decisions": f"{figure} of float's {criterion.subject} are kept",
         "cosine": f"about their mean, the vectors have a cosine of {figure}",
         "power": f"the error in {criterion.subject} is {figure} under their spread",
     }
-    return f"{findings[criterion.unit]}, where {shown(criterion.good)} is wanted"
+    return f"{sentences[criterion.unit]}, where {shown(criterion.max_loss)} is wanted"

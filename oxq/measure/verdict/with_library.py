@@ -1,4 +1,4 @@
-"""Run a model that has fused ops with their library too."""
+"""Time and judge a model that has fused ops with their library too."""
 
 from __future__ import annotations
 
@@ -12,29 +12,36 @@ from oxq.facts.parts import FusedRun
 from oxq.fused import DOMAIN, fused_ops_library
 from oxq.measure.timing import Stopwatch
 from oxq.measure.verdict.judge import Judgement
-from oxq.measure.verdict.ruling import RANKS
+from oxq.measure.verdict.ruling import severity
 from oxq.models.runnable import Executable, Runnable
 from oxq.runtime import Arithmetic, optimized
 
-# Fused ops give the codes that their functions do, but for a rare tie. Only a block's kernel rounds its pixels.
-_MOST_GAP_DB, _LEAST_BLOCK_DB = 1.0, 25.0
+_NAME = "the model with fused ops"
+# Fused ops give the codes that their functions do, but for a rare tie.
+_MAX_GAP_DB = 1.0
+# A fused block's kernel rounds its pixels, which its function does not. It only has to reach this.
+_MIN_BLOCK_SQNR_DB = 25.0
 _DENSE_STAGES = ("expand", "squeeze", "excite", "project")
 
 
 @dataclass(frozen=True)
-class BothWays:
+class LibraryComparison:
+    """What was found of a model with the library of fused ops and without it."""
+
     #: The worse of the two.
     judgement: Judgement
+    #: None if the model was not run with the library.
     fused: FusedRun | None
     warnings: list[str]
 
 
 def has_fused_ops(model: onnx.ModelProto) -> bool:
+    """Return whether the model has any op that the library would take over."""
     return any(function.domain == DOMAIN for function in model.functions)
 
 
 def library_fault() -> str:
-    """Say why the library cannot be built, if it cannot."""
+    """Say why the library cannot be built. The result is empty if it can."""
     try:
         fused_ops_library()
     except OxqError as error:
@@ -43,16 +50,25 @@ def library_fault() -> str:
 
 
 def timed_with_library(model: onnx.ModelProto, what: str, watch: Stopwatch) -> tuple[FusedRun | None, list[str]]:
-    """With a warning in its place, if there is no library."""
+    """Count the library's kernels in a model, and time it with the library beside itself without.
+
+    Return those facts and any warnings. If there is no library, there are no facts, and a warning says why.
+    """
     if fault := library_fault():
         return None, [f"The model was run only without its library of fused ops. {fault}"]
     kernels = [node for node in optimized(model, what, fused=True).graph.node if node.domain == DOMAIN]
     blocks = [node for node in kernels if node.op_type == "Block"]
-    dense = [each.ints[-1] for node in blocks for each in node.attribute if each.name in _DENSE_STAGES]
-    pair = [Runnable(model, what, threads=watch.threads, fused=fused) for fused in (False, True)]
-    return FusedRun(
-        len(kernels), watch.speed(*pair), blocks=len(blocks), dense_layers=len(dense), integer_layers=sum(dense)
-    ), []
+    dense_stages = [attribute for node in blocks for attribute in node.attribute if attribute.name in _DENSE_STAGES]
+    without_library = Runnable(model, what, threads=watch.threads, fused=False)
+    with_library = Runnable(model, what, threads=watch.threads, fused=True)
+    run = FusedRun(
+        kernels=len(kernels),
+        over_stock=watch.speed(without_library, with_library),
+        blocks=len(blocks),
+        dense_layers=len(dense_stages),
+        integer_layers=sum(stage.ints[-1] for stage in dense_stages),  # A stage's last number is 1 if it is integer.
+    )
+    return run, []
 
 
 def both_ways(
@@ -62,19 +78,27 @@ def both_ways(
     judge: Callable[[Executable], Judgement],
     watch: Stopwatch,
     arithmetic: Arithmetic,
-) -> BothWays:
-    """`stock` is what `judge` found without the library."""
-    what = "the model with fused ops"
-    run, warnings = timed_with_library(model, what, watch) if has_fused_ops(model) else (None, [])
+) -> LibraryComparison:
+    """Judge and time a model with the library, if it has fused ops. `stock` is what `judge` found without it."""
+    if not has_fused_ops(model):
+        return LibraryComparison(stock, None, [])
+    run, warnings = timed_with_library(model, _NAME, watch)
     if not run:
-        return BothWays(stock, None, warnings)
-    found = judge(Runnable(model, what, arithmetic=arithmetic, fused=True))
+        return LibraryComparison(stock, None, warnings)
+
+    fused = judge(Runnable(model, _NAME, arithmetic=arithmetic, fused=True))
     speed = watch.speed(
-        Runnable(original, "the model", threads=watch.threads), Runnable(model, what, threads=watch.threads, fused=True)
+        Runnable(original, "the model", threads=watch.threads),
+        Runnable(model, _NAME, threads=watch.threads, fused=True),
     )
-    is_good_enough = run.blocks and found.worst.verdict == stock.worst.verdict and found.sqnr_db >= _LEAST_BLOCK_DB
-    if found.sqnr_db < stock.sqnr_db - _MOST_GAP_DB and not is_good_enough:
-        warnings = [f"With its library the model gives {found.sqnr_db:.1f} dB, and without it {stock.sqnr_db:.1f}."]
-    in_order = (found, stock) if run.blocks else (stock, found)
-    worse = max(in_order, key=lambda each: RANKS.index(each.worst.verdict or ""))
-    return BothWays(worse, replace(run, speed=speed, sqnr_db=found.sqnr_db, verdict=found.worst.verdict), warnings)
+    run = replace(run, speed=speed, sqnr_db=fused.sqnr_db, verdict=fused.worst.verdict)
+
+    has_gap = fused.sqnr_db < stock.sqnr_db - _MAX_GAP_DB
+    is_close_enough = fused.worst.verdict == stock.worst.verdict and fused.sqnr_db >= _MIN_BLOCK_SQNR_DB
+    if has_gap and not (run.blocks and is_close_enough):
+        warnings = [f"With its library the model gives {fused.sqnr_db:.1f} dB, and without it {stock.sqnr_db:.1f}."]
+
+    # Of two equal verdicts the first is reported, and a model with fused blocks is meant to run with the library.
+    judgements = (fused, stock) if run.blocks else (stock, fused)
+    worse = max(judgements, key=lambda judgement: severity(judgement.worst.verdict))
+    return LibraryComparison(worse, run, warnings)

@@ -19,26 +19,34 @@ from oxq.runtime import Arithmetic, Session
 from oxq.targets.protocol import Runtime
 
 
-class OpenModel:
+class TracedModel:
+    """A model's graph, with its quantized operators spelled out, from which sessions for any tensors are made."""
+
     def __init__(self, source: Source, arithmetic: Arithmetic) -> None:
-        self.name, self._arithmetic, self._codings = source.name, arithmetic, read_codings(source.proto)
+        self.name = source.name
+        self._arithmetic = arithmetic
+        self._codings = read_codings(source.proto)
         self.graph = typed_graph(inlined(source.proto))
         spell_out_operators(self.graph)
         infer_foreign(self.graph)
 
     def encode(self, feed: Feed) -> Feed:
+        """Turn float inputs into codes, where the model takes those."""
         return encoded(feed, self._codings)
 
     def session(self, tensors: Iterable[str], graph: Graph | None = None, **settings: Any) -> Session:
-        """It gives these tensors of the model, or of an edited copy of its graph."""
-        return Session(self._giving(tensors, graph), self.name, arithmetic=self._arithmetic, **settings)
+        """Make an onnxruntime session that gives these tensors of the model, or of an edited copy of its `graph`."""
+        return Session(self._model_for(tensors, graph), self.name, arithmetic=self._arithmetic, **settings)
 
-    def on(self, runtime: Runtime | None, tensors: Iterable[str], graph: Graph | None = None) -> Session | Executable:
-        """The same on another runtime, if one is given."""
+    def session_on(
+        self, runtime: Runtime | None, tensors: Iterable[str], graph: Graph | None = None
+    ) -> Session | Executable:
+        """Make such a session on another runtime, or on onnxruntime if none is given."""
         if runtime is None:
             return self.session(tensors, graph, pooled=False)
-        return runtime.load(self._giving(tensors, graph), self.name)
+        return runtime.load(self._model_for(tensors, graph), self.name)
 
-    def _giving(self, tensors: Iterable[str], graph: Graph | None) -> onnx.ModelProto:
-        graph, wanted = graph or self.graph, list(dict.fromkeys(tensors))
-        return write_model(graph, graph.between((), wanted), outputs=wanted)
+    def _model_for(self, tensors: Iterable[str], graph: Graph | None) -> onnx.ModelProto:
+        graph = graph or self.graph
+        outputs = list(dict.fromkeys(tensors))
+        return write_model(graph, graph.between((), outputs), outputs=outputs)
