@@ -1,7 +1,9 @@
 """Every kind of model, times every kind of damage, with each user's real decision computed apart from oxq."""
 
-from collections import Counter
-from itertools import groupby
+from collections import Counter, defaultdict
+from functools import cache
+from itertools import groupby, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,6 +87,7 @@ DAMAGES = {
 }
 
 
+@cache
 def model_of(kind, damage=None):
     shape, width, ending, _ = KINDS[kind]
     s = Sketch("N", *shape[1:], WIDTH)
@@ -98,18 +101,71 @@ def model_of(kind, damage=None):
     return s.model(s.Identity(ending(s, z), name="y"))
 
 
+#: Sound models are faithful and damaged ones degraded, but for these.
+EXCEPTIONS = {
+    "faithful": {
+        "yes or no": ["some noise", "a clipped tail"],
+        "several labels": ["a clipped tail", "a shift"],
+        "mask": ["a clipped tail"],
+        "embedding": ["some noise", "a dead channel", "a shift"],
+    },
+    "unproven": {
+        # These two fit a second reading, under which the damage is slight.
+        "bare logits": ["some noise", "a dead channel", "a shift"],
+        "forecast": ["a dead channel", "a clipped tail", "a shift"],
+        # It keeps 93%, and the interval reaches past 95.
+        "tagger": ["some noise"],
+        # No sample gives the second class.
+        "clicks": ["sound"],
+    },
+}
+
+
+def expected_verdict(kind, damage):
+    for verdict, damages in EXCEPTIONS.items():
+        if damage in damages.get(kind, []):
+            return verdict
+    return "faithful" if damage == "sound" else "degraded"
+
+
+def samples_for(kind):
+    shape = KINDS[kind][0]
+    return np.float32(np.random.default_rng(1).normal(size=(*shape, WIDTH)))
+
+
+@cache
+def share_kept(kind, damage):
+    """The share of its user's decisions that a damaged model keeps."""
+    x = samples_for(kind)
+    want, got = (run(model, {"x": x})[0] for model in (model_of(kind), model_of(kind, damage)))
+    decisions_kept = KINDS[kind][3]
+    return round(float(decisions_kept(want, got, x)), 3)
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_damage_that_matters_is_faithful_and_no_sound_model_is_degraded(kind):
-    shape, _, _, decisions_kept = KINDS[kind]
-    x, model = np.float32(np.random.default_rng(1).normal(size=(*shape, WIDTH))), model_of(kind)
-    found = {}
-    for damage in DAMAGES:
-        damaged = model_of(kind, damage)
-        kept = decisions_kept(*(run(each, {"x": x})[0] for each in (model, damaged)), x)
-        found[damage] = round(float(kept), 3), oxq.diff(model, damaged, x).verdict
-    assert sum(kept < 0.9 for kept, _ in found.values()) >= 2, "the damage must be real, or this proves nothing"
-    assert [damage for damage, (kept, verdict) in found.items() if kept < 0.9 and verdict == "faithful"] == [], found
-    assert found["sound"][0] > 0.95 and found["sound"][1] != "degraded", found
+def test_a_sound_model_is_faithful_and_no_damage_that_matters_is(kind):
+    x = samples_for(kind)
+    verdicts = {damage: oxq.diff(model_of(kind), model_of(kind, damage), x).verdict for damage in DAMAGES}
+    serious = [damage for damage in DAMAGES if share_kept(kind, damage) < 0.9]
+    assert share_kept(kind, "sound") > 0.95
+    assert len(serious) >= 2, "the damage must be real, or this proves nothing"
+    assert [damage for damage in serious if verdicts[damage] == "faithful"] == []
+    assert verdicts == {damage: expected_verdict(kind, damage) for damage in DAMAGES}
+
+
+def test_the_manual_counts_these_verdicts():
+    rows = defaultdict(Counter)
+    for kind, damage in product(KINDS, DAMAGES):
+        if damage == "sound":
+            row = "Sound"
+        elif share_kept(kind, damage) < 0.9:
+            row = "Damaged, under 90% kept"
+        else:
+            row = "Damaged, 90% or more kept"
+        rows[row][expected_verdict(kind, damage)] += 1
+    manual = (Path(__file__).parents[2] / "docs/verdict.md").read_text()
+    for row, counts in rows.items():
+        assert f"| {row} | {counts['faithful']} | {counts['unproven']} | {counts['degraded']} |" in manual
 
 
 #: How the scores become the output, and a damage to that which leaves its top class and its total error small.
