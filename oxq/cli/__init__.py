@@ -57,7 +57,9 @@ def quantize(model: Model, request: Request) -> None:
 )
 @with_flags("json", "html")
 def diff(
-    float_model: Annotated[Path, typer.Argument(metavar="FLOAT", help="The reference model.", show_default=False)],
+    float_model: Annotated[
+        Path, typer.Argument(metavar="FLOAT", help="The reference model, or its export's folder.", show_default=False)
+    ],
     int8_model: Annotated[
         Path, typer.Argument(metavar="INT8", help="The model to hold against it.", show_default=False)
     ],

@@ -101,5 +101,10 @@ def _left_out(export: Export, kept: set[Path]) -> list[str]:
     """Name the visible entries of the export's kept folders that are not kept themselves."""
     folders = {folder for name in kept for folder in name.parents}
     entries = {folder / name for folder in folders for name in os.listdir(export.folder / folder)}
-    weights = tuple(export.models)
-    return sorted(name.as_posix() for name in entries - kept - folders if not name.name.startswith((".", *weights)))
+    passed_over = (".", *export.models)  # The models' external weights are named after them.
+    names = [name for name in entries - kept - folders if not name.name.startswith(passed_over)]
+    return sorted(name.as_posix() for name in names if not _is_empty_folder(export.folder / name))
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.glob("*"))

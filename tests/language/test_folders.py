@@ -83,7 +83,7 @@ def into_the_hub_cache(snapshot):
 
 
 def test_it_holds_what_loaders_need_and_nothing_else():
-    modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense"}
+    modules = {"": "Transformer", "0_Old": "models.Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense"}
     needed = dict.fromkeys(
         """LICENSE NOTICE.txt LICENSES/Apache-2.0.txt README.md vocab.txt bpe.codes prophetnet.tokenizer spiece.model
         tokenizer.model.v3 additional_chat_templates/tools.jinja 1_Pooling/config.json 2_Dense/config.json
@@ -97,11 +97,12 @@ def test_it_holds_what_loaders_need_and_nothing_else():
     others = """customers.txt customers.json rows.jsonl labels.csv x.npy notes.sqlite photos/cat.png clips/a.wav
         1_Pooling/texts.txt 2_Dense/pytorch_model.bin model.safetensors model.safetensors.index.json pytorch_model.bin
         tf_model.h5 model.gguf onnx/model_fp16.onnx onnx/model_fp16.onnx_data openvino/config.json ort_config.json
-        checkpoint-5/config.json .git/config .cache/huggingface/config.json __pycache__/own_code.pyc train.py .env"""
+        checkpoint-5/config.json .git/config .cache/huggingface/config.json __pycache__/own_code.pyc train.py .env
+        0_Old/model.safetensors license_plates.txt license_finder.onnx licenses/scan.jpg vocab_corpus.txt"""
     folder = export(model="onnx/model.onnx", save_as_external_data=True, location="weights")
-    put(folder, needed | dict.fromkeys(others.split(), "{}") | {"license_texts.txt": "\n".join(texts(2))})
+    put(folder, needed | dict.fromkeys(others.split(), "{}") | {"dict.en.txt": "\n".join(texts(2))})
     (folder / "flax_model.msgpack").symlink_to("nowhere")
-    made = quantized(folder, folder / "license_texts.txt")
+    made = quantized(folder, folder / "dict.en.txt")
     made.save(folder / "int8")
     saved = contents(folder / "int8")
     assert saved.keys() == {*needed, *TOKENIZER, "onnx/model.onnx", MANIFEST}
