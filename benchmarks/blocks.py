@@ -19,8 +19,11 @@ from scipy.optimize import nnls
 import oxq
 from oxq.emit.export import Exporter
 from oxq.fit import fit
-from oxq.graph import Builder, Graph, TensorType
+from oxq.graph import Builder, Constraint, Graph, TensorType
 from oxq.graph.protos import write_model
+from oxq.graph.ways import BY_PIXEL, FLOAT, WEIGHT_ONLY
+from oxq.kernels import Scope, kernels_on_floats
+from oxq.kernels.costs import CostsWithKernels
 from oxq.measure.timing import cpu_name, race
 from oxq.models.runnable import Runnable
 from oxq.ops.cost import CostModel
@@ -58,19 +61,23 @@ def trial_of(side, channels, layers, *, integer, swish=False):
     rng, graph = np.random.default_rng(0), Graph(["x"], ["y"], {"": 17})
     graph.types["x"] = graph.types["y"] = TensorType(np.dtype(np.float32), (1, side, side, channels))
     build, width = Builder(graph), channels
+    ways = {}
     y = build.channels_first("x")
     for outputs, size in layers * REPEATS:
         shape = (outputs or width, width if outputs else 1, size, size)
         weights = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
         y = build.op("Conv", y, weights, rng.normal(size=shape[0]), pads=[size // 2] * 4, group=1 if outputs else width)
-        graph.specify(graph.producer(y), stored=True, by_pixel=integer and bool(outputs))
+        ways[y] = BY_PIXEL if integer and outputs else WEIGHT_ONLY
         y, width = build.op("Mul", y, build.op("Sigmoid", y)) if swish else y, shape[0]
     build.op("Transpose", y, perm=[0, 2, 3, 1], out="y")
     feed = {"x": rng.normal(size=graph.shape("x")).astype(np.float32)}
     expected = CostModel(graph, feed, [WITH_VNNI if sys.argv[1] == "avx512" else WITHOUT_VNNI]).total(())[0]
-    fused = [graph.update(graph.specify(node, fused=True), held="timed") for node in graph.nodes[1:-1]]
-    model, costs = Exporter(write_model(graph))(fit(place(graph), {}, TARGETS["cpu"])), CostModel(graph, feed, [])
-    amounts = [sum(costs.in_block(node, integer=integer).get(kind, 0) for node in fused) for kind in KINDS]
+    fused = [graph.constrain(node, Constraint.exactly(ways.get(node.output, FLOAT), "")) for node in graph.nodes[1:-1]]
+    placement = place(graph)
+    graph.kernels = {name: kernel for kernel in kernels_on_floats(Scope(placement, fused)) for name in kernel.nodes}
+    model = Exporter(write_model(graph))(fit(placement, {}, TARGETS["cpu"]))
+    costs = CostsWithKernels(graph, feed, [])
+    amounts = [sum(costs.in_kernel(node, placement.ways[node]).get(kind, 0) for node in fused) for kind in KINDS]
     calls = sum(node.op_type == "Block" for node in model.graph.node)
     pair = [Runnable(model, "the blocks", fused=each) for each in (True, False)]
     return Trial(pair, feed, np.array([calls, *amounts]), expected)

@@ -21,21 +21,24 @@ from scipy.optimize import least_squares, nnls
 
 import oxq
 from oxq.emit import write
+from oxq.graph import Constraint
 from oxq.graph.protos import write_model
 from oxq.measure.timing import cpu_name, race
-from oxq.models.front_end import float_graph
 from oxq.models.runnable import Runnable
 from oxq.models.source import load_model
 from oxq.ops import WEIGHT_OPS, Trait, op_of
 from oxq.ops.cost import CostModel
 from oxq.ops.rates import WITHOUT_VNNI
-from oxq.plan import hold, place
+from oxq.plan import place
+from oxq.plan.constraints.edits import narrowed
 from oxq.rewrites.normalize import normalize
 from oxq.runtime import Session
 from oxq.stages import Job, build, calibrated
 from oxq.targets import TARGETS
+from oxq.targets.importing import imported
 
 NETWORKS = 300
+IN_FLOAT = Constraint.in_float("it is timed so")
 KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith("block")]  # blocks.py fits the others.
 # A busy machine only ever adds time, and can stay busy for a while. So the least of several passes is taken.
 PROFILED_CALLS, PASSES = 4, 3
@@ -151,12 +154,12 @@ class Network:
 
 def graph_of(model):
     config = oxq.Config()
-    return normalize(float_graph(load_model(model, config), config))
+    return normalize(imported(load_model(model, config), config))
 
 
 def work_of(placement, feed):
     """What the cost model counts for the whole graph, with its conversions."""
-    graph, integer = placement.graph, placement.integer
+    graph, integer = placement.graph, placement.static
     costs, work = CostModel(graph, feed, ()), Counter()
     for node in graph.nodes:
         work.update(costs.in_integers(node) if node in integer else costs.in_float(node))
@@ -173,10 +176,10 @@ def work_of(placement, feed):
 def variants(network):
     """Give the work and the model of the float network, its int8 form, and one with a run of its layers in float."""
     graph = graph_of(network.model)
-    yield work_of(place(hold(graph, graph.nodes, "float")), network.feed), network.model
+    yield work_of(place(narrowed(graph, graph.nodes, IN_FLOAT)), network.feed), network.model
     layers = [index for index, node in enumerate(graph.nodes) if node.op in WEIGHT_OPS]
     start, end = sorted(network.rng.choice(layers, size=2))
-    for marked in (graph, hold(graph, graph.nodes[start : end + 1], "float")):
+    for marked in (graph, narrowed(graph, graph.nodes[start : end + 1], IN_FLOAT)):
         # Lowering avoids the slow kernels, whose rates are needed too.
         without = frozenset(["pad_channels", "pack_pixels"] if network.rng.random() < 0.4 else ())
         plan = build(calibrated(marked, Job([network.feed], TARGETS["cpu"], (), without), frozenset()), {}, {}).plan

@@ -20,7 +20,7 @@ from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
 import oxq
-from oxq.emit.blockwise import blockwise_product
+from oxq.emit.groupwise import groupwise_product
 from oxq.measure.timing import cpu_name, race
 from oxq.models.runnable import Runnable
 
@@ -70,7 +70,7 @@ def compare(folder):
 def rates(rows=128, inputs=1024, outputs=2048):
     def loaded(block):
         weights = {"w": np.ones((inputs, outputs), np.int8), "s": np.ones((inputs // block, outputs), np.float32)}
-        nodes = blockwise_product("x", list(weights), block, "", "y", str)
+        nodes = groupwise_product("x", list(weights), block, "", "y", str)
         ends = [[helper.make_tensor_value_info(name, 1, [rows, n])] for name, n in (("x", inputs), ("y", outputs))]
         graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(x, n) for n, x in weights.items()])
         return Runnable(

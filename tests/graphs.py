@@ -10,8 +10,8 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import oxq
-from oxq.models.front_end import float_graph
 from oxq.models.source import load_model
+from oxq.targets.importing import imported
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 FIXTURE, SAMPLES, LABELS = (FIXTURES / name for name in ("model.onnx", "samples.npy", "labels.npy"))
@@ -190,4 +190,4 @@ def reasons(facts):
 
 
 def graph_of(model):
-    return float_graph(load_model(model, oxq.Config()), oxq.Config())
+    return imported(load_model(model, oxq.Config()), oxq.Config())

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from oxq.allocate.errors import ErrorModel
 from oxq.allocate.program import Choice, Condition
-from oxq.allocate.ways import DYNAMIC, Way
-from oxq.graph import Node
+from oxq.graph import Node, Way
+from oxq.graph.ways import DYNAMIC
 from oxq.ops import ON_CODES, Trait, op_of
 from oxq.ops.cost import CostModel, Work
 
 
 @dataclass(frozen=True)
 class Consequence:
-    conditions: Sequence[Condition]
+    conditions: Sequence[Condition[Way]]
     error: float
     work: Work
 
@@ -24,10 +24,10 @@ def consequences(errors: ErrorModel, costs: CostModel, ways: Mapping[Node, Seque
     """List each rounding, and each conversion from floats to codes or back, that some assignment needs."""
     placement, graph = errors.placement, errors.placement.graph
 
-    def reading(node: Node) -> list[Choice]:
+    def reading(node: Node) -> list[Choice[Way]]:
         return [(node, way) for way in ways.get(node, ()) if way.reads_codes]
 
-    roundings: dict[str, list[Condition]] = {}
+    roundings: dict[str, list[Condition[Way]]] = {}
     first_rounded: dict[str, str] = {}
     tokens = set()
     for tensor in placement.quantized:

@@ -1,6 +1,6 @@
 """The guard against one scale: rule out integers around the tensors that no single grid can hold.
 
-It needs no gradients, so it holds with `--fast` too. The allocator chooses among the ways that are left.
+It needs no gradients, so it works with `--fast` too. The allocator chooses among the ways that are left.
 """
 
 from __future__ import annotations
@@ -10,15 +10,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from oxq.calibrate import Statistics
-from oxq.graph import Array, Graph, Node
+from oxq.graph import Array, Constraint, Graph, Node
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.layers import Layer
+from oxq.graph.ways import FLOAT, WEIGHT_ONLY
 from oxq.noise import rounding_variance, step_for
 from oxq.ops import GATES, ON_CODES, WEIGHT_OPS, activations, final_readers, source_of
 from oxq.ops.record import Trait
 from oxq.ops.table import having, op_of
-from oxq.plan import Placement, hold, place
+from oxq.plan import Placement, place
 from oxq.plan.channels import Group, channel_groups
+from oxq.plan.constraints.edits import narrow
 from oxq.plan.edges import rounded_tensors
 from oxq.plan.pins import bits_of, is_settled
 from oxq.targets import Target
@@ -35,29 +37,33 @@ _PICKING = having(Trait.PICKS)
 
 
 def keep_destroyed_in_float(placement: Placement, statistics: Statistics, target: Target) -> Placement:
+    """Constrain the nodes around each destroyed tensor to float, until none is left. Their weights may be 8-bit."""
     while found := destroyed(placement, statistics, target):
-        graph = placement.graph
+        graph = placement.graph.copy()
         for tensor, reason in found.items():
-            source = source_of(graph, tensor, ON_CODES)
-            # A Gemm can stay integer and still hand over floats.
-            writer = graph.producer(source)
-            around = [
-                *graph.readers(tensor),
-                *([writer] if writer and Trait.FLOAT_RESULT not in op_of(writer).traits else []),
-            ]
-            around += graph.between({source}, [tensor])
-            names = {node.name for node in placement.integer}
-            graph = hold(graph, [node for node in dict.fromkeys(around) if node.name in names], reason)
+            nodes = [node for node in _nodes_around(placement.graph, tensor) if node in placement.static]
+            narrow(graph, nodes, Constraint((FLOAT, WEIGHT_ONLY), reason))
         placement = place(graph)
     return placement
 
 
+def _nodes_around(graph: Graph, tensor: str) -> list[Node]:
+    """List the nodes that need the tensor as codes, back to where it is first rounded."""
+    source = source_of(graph, tensor, ON_CODES)
+    nodes = [*graph.readers(tensor), *graph.between({source}, [tensor])]
+    writer = graph.producer(source)
+    # A Gemm can stay integer and still hand over floats.
+    if writer and Trait.FLOAT_RESULT not in op_of(writer).traits:
+        nodes.append(writer)
+    return nodes
+
+
 def destroyed(placement: Placement, statistics: Statistics, target: Target) -> dict[str, str]:
-    """The quantized tensors that a single scale would ruin, each with the reason."""
+    """Find the quantized tensors that a single scale would ruin, each with the reason."""
     graph = placement.graph
     found: dict[str, str] = {}
     for node in graph.nodes:
-        if node in placement.integer:
+        if node in placement.static:
             found.update(_small_parts(graph, node, statistics))
     for group in channel_groups(placement):
         found.update(_quiet_channels(graph, group, statistics))
@@ -71,7 +77,7 @@ def destroyed(placement: Placement, statistics: Statistics, target: Target) -> d
 
 
 def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[tuple[str, str]]:
-    """An operand lost in a sum or a Concat, or a slice lost in the tensor that it is cut from."""
+    """Find an operand that is lost in a sum or a Concat, or a slice that is lost in the tensor that it is cut from."""
     if node.op in ("Slice", "Split", "Gather"):
         whole, parts = node.inputs[0], list(node.outputs)
     elif node.op in ("Concat", "Where", "Add", "Sub"):
@@ -91,7 +97,7 @@ def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[t
 
 
 def _is_residual(graph: Graph, node: Node) -> bool:
-    """A sum of two learnt branches. A term too small to survive there is also too small to matter.
+    """Whether it sums two learnt branches. A term too small to survive there is also too small to matter.
 
     That fails where a reader picks the largest values, since a huge term then only rules some of them out.
     """
@@ -120,12 +126,12 @@ def _quiet_channels(graph: Graph, group: Group, statistics: Statistics) -> Itera
 
 
 def _is_a_summary(graph: Graph, tensor: str) -> bool:
-    """A pooled tensor varies little about its mean, and that is no sign of damage."""
+    """Whether the tensor is pooled. It then varies little about its mean, and that is no sign of damage."""
     return graph.producer(source_of(graph, tensor, ON_CODES), "GlobalAveragePool") is not None
 
 
 def _reader_weights(group: Group, layer: Layer) -> Array:
-    """How strongly the layer passes on noise in each of the group's channels."""
+    """Say how strongly the layer passes on noise in each of the group's channels."""
     squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).sum(axis=2, dtype=np.float64)
     by_input = squares.reshape(layer.groups, -1, squares.shape[1]).sum(axis=1)
     return np.bincount(group.channels[layer.x], by_input.ravel(), group.count)

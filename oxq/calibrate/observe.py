@@ -37,8 +37,8 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     limits = windows(graph)
     outputs = [name for name in graph.outputs if graph.is_float(name) and name not in graph.constants]
     # The gate of a swish spans 0 to 1, which needs no looking.
-    gates = {gated.gate.output: gated.x for node in placement.integer if (gated := self_gate(graph, node))}
-    unrounded = {layer.x: 1 for layer in placement.run_time_layers if detailed}
+    gates = {gated.gate.output: gated.x for node in placement.static if (gated := self_gate(graph, node))}
+    unrounded = {layer.x: 1 for layer in placement.unrounded_layers if detailed}
     axes |= unrounded
     watched = (*placement.quantized, *unrounded, *outputs)
     probes = {name: seen_through(graph, name) for name in watched if name not in gates}

@@ -74,7 +74,7 @@ def _check(outputs: dict[str, Path], models: list[Path], request: Request) -> No
     from oxq.commands.output_folder import OutputFolder
     from oxq.models.exports import export_in
     from oxq.models.source import files_of
-    from oxq.plan.files import graph_path
+    from oxq.plan_files import graph_path
 
     if unwritable := [name for name, path in outputs.items() if path == _STANDARD_OUTPUT and name != "json"]:
         raise OxqError(f"Only --json can go to standard output. Give --{unwritable[0].replace('_', '-')} a file name.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.commands.recognition import MarkedGraph, recognise
+from oxq.commands.recognition import Recognised, recognise
 from oxq.commands.setup import Setup
 from oxq.config import STEPS, deciding_options, uses_library
 from oxq.data.pixels import pixels_of
@@ -13,15 +13,15 @@ from oxq.emit.export import Exporter
 from oxq.errors import OxqError
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
+from oxq.kernels import with_fused_ops
 from oxq.measure.tasks.outputs import finite
-from oxq.models.front_end import blockwise_bits, float_graph
 from oxq.models.optional_inputs import defaults_in
 from oxq.plan import listing
-from oxq.plan.files import Decisions
-from oxq.plan.files.formats import Provenance
-from oxq.plan.marking.blockwise import with_blockwise_weights
-from oxq.plan.marking.idle import idle_overrides
-from oxq.plan.marking.states import hold_states
+from oxq.plan.constraints.groupwise import with_groupwise_weights
+from oxq.plan.constraints.idle import idle_overrides
+from oxq.plan.constraints.states import with_states_constrained
+from oxq.plan_files import Decisions
+from oxq.plan_files.formats import Provenance
 from oxq.progress import announce
 from oxq.rewrites.integer_inputs import with_integer_inputs
 from oxq.search import Outcome, search
@@ -29,13 +29,14 @@ from oxq.search.evaluator import Evaluator
 from oxq.search.exactness import faulty_rewrites
 from oxq.search.refit import refit
 from oxq.stages import Candidate
+from oxq.targets.importing import groupwise_bits, imported
 
 
 def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, Outcome]:
-    """With `earlier` decisions, about a model of the same structure, nothing is searched."""
+    """Decide everything about a model. With `earlier` decisions, about one of its structure, nothing is searched."""
     config, samples = setup.config, setup.samples
     announce("Normalizing")
-    graph = float_graph(setup.source, config)
+    graph = imported(setup.source, config)
     defaults = defaults_in(graph, setup.source.proto)
     calls = samples.calibration.mapped(lambda feed: defaults | feed)
     # A quantized model's float form differs from it by design.
@@ -50,59 +51,56 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
     export = Exporter(setup.source.proto, config.io, codings, _float_outputs(setup))
     evaluator = Evaluator(setup.judge, export, setup.target)
     evaluator.make_room(samples.calibration[0])
-    marked = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.calibration, graph)[0], faulty)
-    if earlier and (lacking := set(earlier.provenance.options.get("patterns", ())) - set(marked.patterns)):
+    recognised = recognise(setup.source, graph, config, lambda: evaluator.inside(samples.calibration, graph)[0], faulty)
+    if earlier and (lacking := set(earlier.provenance.options.get("patterns", ())) - set(recognised.patterns)):
         raise OxqError(
             f"The plan was made with the patterns {sorted(lacking)}. Give them to --refit too, with --plugin."
         )
-    graph, outcome = _with_states_held(marked.graph, setup), Outcome()
-    bits = blockwise_bits(setup.source, config)
-    # A plan from before there were blockwise weights is refitted as it was made.
-    if bits and not (
-        earlier and not any(node.spec.smoothed or node.spec.block_size for node in earlier.plan.graph.nodes)
-    ):
-        graph = with_blockwise_weights(graph, bits, weights_alone=samples.calibration.generated)
+    graph, outcome = _with_states(recognised.graph, setup), Outcome()
+    bits = groupwise_bits(setup.source, config)
+    # A refit gives a layer only a way that its plan has.
+    if bits and (not earlier or any(way.smoothed for way in earlier.plan.placement.ways.values())):
+        graph = with_groupwise_weights(graph, bits, weights_alone=samples.calibration.generated)
     if earlier:
         candidate = refit(graph, earlier, samples.calibration, evaluator, faulty)
     else:
         candidate, outcome = search(graph, samples, evaluator, config, setup.watch.feed, faulty)
-    warnings = (*idle_overrides(marked.asked, candidate.plan.placement), *outcome.warnings)
-    provenance = _provenance(setup, marked, candidate, export, faulty)
-    return Decisions(candidate.plan, provenance, listing.blocks(marked.survey), warnings), outcome
+    warnings = (*idle_overrides(recognised.asked, candidate.plan.placement), *outcome.warnings)
+    provenance = _provenance(setup, recognised, candidate, export, faulty)
+    plan = with_fused_ops(candidate.plan) if uses_library(config) else candidate.plan
+    return Decisions(plan, provenance, listing.blocks(recognised.survey), warnings), outcome
 
 
 def exporter_of(setup: Setup, decisions: Decisions) -> Exporter:
     provenance = decisions.provenance
     float_outputs = tuple(provenance.options.get("float_outputs", ()))
-    return Exporter(
-        setup.source.proto, setup.config.io, provenance.input_codings, float_outputs, uses_library(setup.config)
-    )
+    return Exporter(setup.source.proto, setup.config.io, provenance.input_codings, float_outputs)
 
 
 def _float_outputs(setup: Setup) -> tuple[str, ...]:
-    """With integer `io`: those that one scale would ruin."""
+    """List the outputs that stay float in spite of an integer `io`, because one scale would ruin them."""
     mixed = [task for task in setup.judge.tasks if task.mixes_scales and setup.config.io != "float"]
     return tuple(name for task in mixed for name in task.outputs)
 
 
-def _with_states_held(graph: Graph, setup: Setup) -> Graph:
-    """Samples may bring their own states, and the model still be run as a stream."""
+def _with_states(graph: Graph, setup: Setup) -> Graph:
+    """Constrain what a stream carries. Samples may bring their own states, and the model still be run as a stream."""
     source, samples = setup.source, setup.samples.calibration
-    if setup.target.whole_graph or source.is_quantized or samples.decoder:
+    if setup.target.form.whole_graph or source.is_quantized or samples.decoder:
         return graph
     if samples.stream:
-        return hold_states(graph, samples.stream.states, samples, setup.target)
+        return with_states_constrained(graph, samples.stream.states, samples, setup.target)
     states = matched_states(source, list(source.inputs))
     has_other_ends = len(states) < min(len(source.inputs), len(source.outputs))
-    return hold_states(graph, states, (), setup.target) if has_other_ends else graph
+    return with_states_constrained(graph, states, (), setup.target) if has_other_ends else graph
 
 
 def _provenance(
-    setup: Setup, marked: MarkedGraph, candidate: Candidate, export: Exporter, faulty: frozenset[str]
+    setup: Setup, recognised: Recognised, candidate: Candidate, export: Exporter, faulty: frozenset[str]
 ) -> Provenance:
     options, example = deciding_options(setup.config), setup.samples.calibration[0]
-    if marked.patterns:
-        options["patterns"] = marked.patterns
+    if recognised.patterns:
+        options["patterns"] = recognised.patterns
     if faulty:
         options["without_rewrites"] = sorted(faulty)
     if candidate.calibration.untraced:

@@ -80,10 +80,10 @@ def _compared(
     target = TARGETS[config.target]
     runtime = target.runtime
     reference = reference_of(first)
-    load = partial(Runnable, arithmetic=target.arithmetic) if target.on_cpu_kernels else partial(load_on, runtime)
+    load = partial(Runnable, arithmetic=target.arithmetic) if target.runtime.is_host else partial(load_on, runtime)
     model = load(second.proto, second.name)
     reader = DataReader(
-        _narrowest(first, second) if target.whole_graph else first,
+        _narrowest(first, second) if target.form.whole_graph else first,
         reference.run,
         config,
         takes_pixels=bool(read_codings(second.proto)),

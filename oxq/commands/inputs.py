@@ -9,7 +9,7 @@ from oxq.config import Config
 from oxq.files.ownership import is_own_output
 from oxq.models.exports import export_in, top_of
 from oxq.models.loader_files import known_files
-from oxq.plan.files import plan_files
+from oxq.plan_files import plan_files
 
 
 def paths_among(*given: object) -> list[Path]:

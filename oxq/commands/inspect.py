@@ -22,14 +22,14 @@ from oxq.measure.checks.conversion import check_conversion
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.with_library import has_fused_ops, timed_with_library
-from oxq.models.front_end import float_graph
 from oxq.models.runnable import reference_of
 from oxq.models.source import ModelLike, Source
 from oxq.plan import listing, place
-from oxq.plan.marking.idle import idle_overrides
+from oxq.plan.constraints.idle import idle_overrides
 from oxq.report.documents import Inspection
 from oxq.rewrites.suiting import suited
 from oxq.targets import target_of
+from oxq.targets.importing import imported
 
 _TIMING_SECONDS = 0.15
 
@@ -61,15 +61,17 @@ def _inspected(source: Source, config: Config) -> Inspection:
     )
     if is_quantized:
         return _with_fused_ops(_of_quantized(ends, source, config), source, made_up)
-    marked = recognise(source, float_graph(source, config), config, lambda: made_up()[0])
-    placement = place(suited(marked.graph, target_of(config), {}))
+    recognised = recognise(source, imported(source, config), config, lambda: made_up()[0])
+    placement = place(suited(recognised.graph, target_of(config), {}))
     # Lowering settles some misses of layers, such as a ConvTranspose's.
     still_float = {node.name for node in placement.reasons}
-    misses = [miss for miss in marked.survey.misses if miss.node.op != "ConvTranspose" or miss.node.name in still_float]
-    blocks = listing.blocks(marked.survey)
+    misses = [
+        miss for miss in recognised.survey.misses if miss.node.op != "ConvTranspose" or miss.node.name in still_float
+    ]
+    blocks = listing.blocks(recognised.survey)
     return replace(
         ends,
-        warnings=idle_overrides(marked.asked, placement),
+        warnings=idle_overrides(recognised.asked, placement),
         patterns=listing.pattern_counts(blocks),
         blocks=blocks,
         near_misses=[NearMiss(miss.pattern, miss.node.label, miss.reason) for miss in misses],

@@ -11,7 +11,7 @@ from oxq.commands.result import Result
 from oxq.commands.setup import Setup
 from oxq.commands.summary import assemble_report
 from oxq.models.source import Source
-from oxq.plan.files import SavedPlan
+from oxq.plan_files import SavedPlan
 from oxq.search import Outcome
 from oxq.version import __version__
 

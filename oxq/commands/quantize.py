@@ -18,7 +18,7 @@ from oxq.data.labels import LabelsLike
 from oxq.measure.verdict import limits
 from oxq.models.exports import export_in
 from oxq.models.source import ModelLike
-from oxq.plan.files import read_plan
+from oxq.plan_files import read_plan
 
 
 def quantize(

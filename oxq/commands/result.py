@@ -18,7 +18,7 @@ from oxq.errors import OxqError, encodable
 from oxq.files import write_together
 from oxq.models.loader_settings import weights_name
 from oxq.models.source import Source
-from oxq.plan.files import Decisions, write_plan
+from oxq.plan_files import Decisions, write_plan
 from oxq.report.documents import Report
 from oxq.report.text import gist
 

@@ -55,9 +55,9 @@ def prepare(
         raise OxqError("--refit fits the scales and weights anew, so it needs samples. Give them with --data.")
     if uses_library(config) and config.tune:
         fused_ops_library()  # The alternatives are timed with it, so its lack must show before the search.
-    source = with_shapes(source, config.input_shape) if target.whole_graph else source
+    source = with_shapes(source, config.input_shape) if target.form.whole_graph else source
     reference = reference_of(source)
-    scans = not (config.samples or replays(config) or target.whole_graph)
+    scans = not (config.samples or replays(config) or target.form.whole_graph)
     reader = DataReader(source, reference.run, config, takes_pixels=config.io != "float", labels=labels, scans=scans)
     # With every scale settled, made-up inputs need only show that the result runs.
     given = reader.given_or_generated(data, capped=True, anything=replays(config) or source.is_quantized)
@@ -68,7 +68,7 @@ def prepare(
     evaluation = None if eval_data is None else reader.read(eval_data, capped=False)
     reference.run(given[0])
     notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
-    if target.whole_graph:
+    if target.form.whole_graph:
         source, fixed = with_static_shapes(source, given, reference.run)
         reference, notices = reference_of(source), [*notices, *fixed]
     if replays(config):

@@ -16,10 +16,12 @@ from oxq.commands.setup import Setup
 from oxq.config import replays, uses_library
 from oxq.emit.export import Exporter
 from oxq.facts.parts import BudgetOutcome, FloatNode, FusedRun, SampleUse, Size, Speed
-from oxq.fit.rounding import nearest_weights
+from oxq.fit.ways import nearest_weights
 from oxq.graph.integer_io import read_codings
 from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
+from oxq.graph.ways import STATIC
+from oxq.kernels import KINDS, kernels_on_codes
 from oxq.measure.checks.on_target import Proof, Prover
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judgement
@@ -31,16 +33,15 @@ from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
 from oxq.ops.cost import CostModel
 from oxq.plan import Plan, listing
-from oxq.plan.derived import is_on_kernels
-from oxq.plan.files import Decisions
-from oxq.plan.fusable import fusable
+from oxq.plan.derived import has_cpu_kernel
+from oxq.plan_files import Decisions
 from oxq.progress import announce
 from oxq.report.documents import Report
 from oxq.search import Outcome
 from oxq.targets import TARGETS
 
-# Percent of the time, by the cost model.
-_WORTH_FUSING = 12
+# Percent of the time that fused ops should save, by the cost model.
+_WORTH_FUSING = 6
 
 
 def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
@@ -139,10 +140,10 @@ def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto)
 
 def _wide_layers(plan: Plan) -> list[FloatNode]:
     graph, placement = plan.graph, plan.placement
-    layers = [node for node in graph.nodes if node in placement.integer and node.op in WEIGHT_OPS]
-    wide = [node for node in layers if not is_on_kernels(graph, placement, node, plan.grids, plan.target)]
+    layers = [node for node in graph.nodes if node in placement.static and node.op in WEIGHT_OPS]
+    wide = [node for node in layers if not has_cpu_kernel(graph, placement, node, plan.grids, plan.target)]
     reason = "onnxruntime has no CPU kernel for it at this width, so it computes in float on rounded values"
-    return [FloatNode(node.label, node.op, reason) for node in wide] if plan.target.on_cpu_kernels else []
+    return [] if plan.target.form.plain_qdq else [FloatNode(node.label, node.op, reason) for node in wide]
 
 
 def _warnings(
@@ -156,7 +157,7 @@ def _warnings(
 ) -> Iterator[str]:
     config, plan = setup.config, decisions.plan
     yield from _generated_warnings(use, decisions.provenance.from_generated_data)
-    if not (plan.placement.integer or plan.placement.stored or plan.placement.fused_layers):
+    if not plan.graph.kernels and not any(way.has_integer_weights for way in plan.placement.ways.values()):
         yield "Nothing in this model could be quantized, so the result is " + (
             "as it was." if setup.source.is_quantized else "still float."
         )
@@ -175,7 +176,7 @@ def _warnings(
         yield f"No gains or float layers were chosen, since tracing what matters failed. Please report it: {fault}"
     for name in decisions.provenance.options.get("float_outputs", ()):
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
-    is_tunable = plan.target.on_cpu_kernels and not config.tune and not setup.source.is_quantized
+    is_tunable = plan.target.runtime.is_host and not config.tune and not setup.source.is_quantized
     advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
     speed = _deployed(proof, fused)
     advice = "That is without the library of fused ops." if uses_library(config) and speed is proof.speed else advice
@@ -218,7 +219,7 @@ def _import_notices(setup: Setup) -> Iterator[str]:
     reshapes = any(o.range_method or o.per_tensor_weights or o.precision == "16-bit" for o in config.overrides)
     if setup.source.is_quantized and (reshapes or config.activation_bits == 16):
         yield "The model's own scales and weights are kept. Widths and methods apply only where it has none."
-    if setup.source.is_quantized and setup.target.pair_safe and not setup.target.on_cpu_kernels:
+    if setup.source.is_quantized and setup.target.form.pair_safe and setup.target.form.plain_qdq:
         yield "The model's own weights are kept. If they use the full range, they can saturate on x86 without VNNI."
 
 
@@ -236,27 +237,36 @@ def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterato
         yield "--fused-blocks made no block: this model has none that would be faster than onnxruntime's own kernels."
     elif config.fused_ops and not model.functions:
         yield "--fused-ops changed nothing: no activation, gate or Resize here is a kernel between 8-bit tensors."
-    if uses_library(config) or not plan.target.on_cpu_kernels:
+    if uses_library(config) or not plan.target.takes_library:
         return
     layers = filter(None, (as_layer(graph, node) for node in graph.nodes if not node.spec.weights))
     if any(layer.is_depthwise and len(layer.kernel) == 2 and min(layer.kernel) > 1 for layer in layers):
         yield "With oxq's library, --fused-blocks makes a mobile network like this one faster and more faithful."
         return
-    nodes = [node for run in fusable(plan) if run.op != "Blend" for node in run.nodes]  # That gains far less.
-    costs = CostModel(graph, setup.watch.feed, plan.target.cpus) if nodes else None
-    if costs and costs.percent(map(costs.in_integers, nodes), costs.total(plan.placement.integer)) >= _WORTH_FUSING:
+    if _percent_saved_by_fused_ops(plan, setup) >= _WORTH_FUSING:
         yield "Activations and gates take much of this model's time. --fused-ops makes them faster."
+
+
+def _percent_saved_by_fused_ops(plan: Plan, setup: Setup) -> float:
+    members = [(kernel, plan.placement.by_name[name]) for kernel in kernels_on_codes(plan) for name in kernel.nodes]
+    if not members:
+        return 0
+    costs = CostModel(plan.graph, setup.watch.feed, plan.target.rates)
+    total = costs.total(plan.placement.static)
+    stock = [costs.in_integers(node) for _, node in members]
+    fused = [KINDS[kernel.op].work(costs, kernel, node, STATIC) for kernel, node in members]
+    return costs.percent(stock, total) - costs.percent(fused, total)
 
 
 def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover: Prover) -> Iterator[str]:
     """What it costs to keep imported weights exact."""
     unsigned = {name: weights.zero_points for name, weights in plan.weights.items() if weights.zero_points is not None}
-    unsigned = {name: points for name, points in unsigned.items() if points.ndim == 1}  # Blockwise ones are oxq's own.
+    unsigned = {name: points for name, points in unsigned.items() if points.ndim == 1}  # Group-wise ones are oxq's own.
     if any(len(set(points.tolist())) > 1 for points in unsigned.values()):
         yield "Some weights keep a zero point per channel, which older versions of onnxruntime do not run."
     if not unsigned or plan.target != TARGETS["cpu"]:
         return
-    as_given = nearest_weights(plan.graph, plan.placement, TARGETS["vnni"])
+    as_given = nearest_weights(plan.placement, TARGETS["vnni"])
     if changed := {name: as_given[name] for name in unsigned if as_given[name].zero_points is None}:
         other = export(replace(plan, weights={**plan.weights, **changed}))
         cost = prover.watch.speed(*prover.timed(model, other)).speedup

@@ -208,12 +208,10 @@ class Config:
             raise OxqError("preprocess stands for a mean and a std: give one or the other.")
         if self.io == "int8" and self.opset == 13:
             raise OxqError("int8 inputs and outputs need opset 14 or later. Raise --opset, or use --io uint8.")
-        if self.integer_lstm and self.target not in TARGET_NAMES[:3]:
-            raise OxqError(f"integer_lstm uses an op of onnxruntime's own, which --target {self.target} lacks.")
-        if uses_library(self) and (self.target not in TARGET_NAMES[:3] or self.activation_bits == 16):
-            raise OxqError("fused_ops and fused_blocks need 8 bits and one of the CPU targets: cpu, vnni or arm64.")
-        if self.weight_bits and not may_be_blockwise(self):
-            raise OxqError("weight_bits needs 8-bit activations, opset 21 or later, and the target cpu, vnni or arm64.")
+        if uses_library(self) and self.activation_bits == 16:
+            raise OxqError("fused_ops and fused_blocks need 8-bit activations.")
+        if self.weight_bits and not allows_groupwise_weights(self):
+            raise OxqError("weight_bits needs 8-bit activations, and opset 21 or later.")
         if len(self.text_column) > 2:
             raise OxqError("text_column takes one column, or two for pairs of texts.")
         if uses_16_bits(self) and (self.opset or 21) < 21:
@@ -224,8 +222,8 @@ def uses_16_bits(config: Config) -> bool:
     return config.activation_bits == 16 or any(override.precision == "16-bit" for override in config.overrides)
 
 
-def may_be_blockwise(config: Config) -> bool:
-    return config.target in TARGET_NAMES[:3] and not uses_16_bits(config) and (config.opset or 21) >= 21
+def allows_groupwise_weights(config: Config) -> bool:
+    return not uses_16_bits(config) and (config.opset or 21) >= 21
 
 
 def uses_library(config: Config) -> bool:

@@ -34,9 +34,9 @@ from oxq.errors import OxqError
 from oxq.graph import Feed, TensorType
 from oxq.graph.protos import read_type
 from oxq.models.decoder import Decoder, decoder_of
-from oxq.models.optional_inputs import optional_inputs
 from oxq.models.source import Source
 from oxq.progress import track
+from oxq.targets.importing import kept_defaults
 
 # Feeding an output back has been a wrong guess if it makes a state this large.
 _DIVERGED = 1e6
@@ -135,7 +135,7 @@ class DataReader:
 
     def _optional_in(self, first: object) -> dict[str, TensorType]:
         """Give the optional inputs that the samples have values for."""
-        names = optional_inputs(self.source.proto, self.config).keys() & (first if isinstance(first, Mapping) else ())
+        names = kept_defaults(self.source, self.config).keys() & (first if isinstance(first, Mapping) else ())
         return {value.name: read_type(value.type) for value in self.source.proto.graph.input if value.name in names}
 
     def _left_out_states(self, first: object, names: list[str], named: Mapping[str, str]) -> dict[str, str]:

@@ -8,13 +8,18 @@ from __future__ import annotations
 from oxq.emit.writer import Writer
 from oxq.graph import Graph, Node
 from oxq.graph.operands import with_constant
+from oxq.graph.ways import Scaling
 from oxq.ops import source_of
+
+_AT_ANY_RANK = (Scaling.BY_CALL, Scaling.BY_GROUP)
 
 
 def drop_reshapes(writer: Writer) -> None:
     graph, planned = writer.graph, writer.plan.graph
     for rows in (node.output for node in planned.nodes if node.op == "Reshape"):
         layers = _readers_past_gains(planned, rows)
+        if not all(writer.plan.placement.ways[layer].activations in _AT_ANY_RANK for layer in layers):
+            continue
         sources = {_unflattened_input(planned, rows, layer) for layer in layers}
         if len(sources) != 1 or not (x := sources.pop()):
             continue
@@ -26,7 +31,7 @@ def drop_reshapes(writer: Writer) -> None:
 
 
 def _readers_past_gains(graph: Graph, tensor: str) -> list[Node]:
-    """Look past whatever scales or shifts each channel, since that works at any rank."""
+    """List a tensor's readers past whatever scales or shifts each channel, since that works at any rank."""
     found = []
     for node in graph.readers(tensor):
         operands = with_constant(graph, node, "Mul") or with_constant(graph, node, "Add")
@@ -37,7 +42,7 @@ def _readers_past_gains(graph: Graph, tensor: str) -> list[Node]:
 
 def _unflattened_input(graph: Graph, rows: str, layer: Node) -> str:
     """Give the tensor that `rows` flattens, if the layer's result only goes back to that tensor's leading axes."""
-    if layer.op != "Gemm" or not (layer.spec.dynamic or layer.spec.block_size) or graph.is_exposed(rows):
+    if layer.op != "Gemm" or graph.is_exposed(rows):
         return ""
     restoring = graph.sole_reader(layer.output, "Reshape")
     joined = graph.producer(restoring.inputs[1], "Concat") if restoring else None

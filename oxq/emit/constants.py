@@ -2,99 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from oxq.emit.blockwise import blockwise_constants, blockwise_product
-from oxq.emit.dynamic import by_column, dynamic_product, write_dynamic_lstm
 from oxq.emit.writer import Writer
-from oxq.graph import Array, Builder, Graph, Node
+from oxq.graph import Array, Graph, Node
 from oxq.graph.grid import LEAST_SCALE
 from oxq.graph.large_constants import fits_in_int8, large_constants
-from oxq.graph.nested import inner_weights, product_weights
+from oxq.graph.nested import inner_weights
 from oxq.graph.protos import all_graphs, captures_of, write_node
-from oxq.graph.spec import Spec
 from oxq.ops import Trait, op_of
-from oxq.plan.blockwise import block_grids
 
 # With shorter columns, a scale for each would take over an eighth of the room of their codes.
 _LEAST_COLUMN = 32
 
 
 def write_with_stored_constants(writer: Writer, node: Node) -> None:
-    if node.op == "LSTM" and node.spec.dynamic:
-        write_dynamic_lstm(writer, node)
-        return
-    graph, build, attrs = writer.plan.graph, Builder(writer.graph, node), dict(node.attrs)
-    subgraphs = [value.g for value in attrs.values() if isinstance(value, onnx.AttributeProto) and value.HasField("g")]
-    bodies = [body for subgraph in subgraphs for body in all_graphs(subgraph)]
-    outer = {name: graph.constants[name] for name in large_constants(graph, node)}
-    if node.spec.dynamic or node.spec.block_size:
-        _multiply_in_integers(writer, build, bodies, outer)
-    read = {*node.inputs, *captures_of(write_node(replace(node, attrs=attrs)))}
-    renamed = {
-        name: _widened(writer, build, name, stacked=Trait.NESTS not in op_of(node).traits)
-        for name in outer
-        if name in read
-    }
-    for body in reversed(bodies):  # Inner ones first, since a body's nodes are copied as it is rewritten.
+    attrs = dict(node.attrs)
+    read = {*node.inputs, *captures_of(write_node(node))}
+    names = [name for name in large_constants(writer.plan.graph, node) if name in read]
+    renamed = {name: _widened(writer, node, name) for name in names}
+    for body in reversed(bodies_in(attrs)):  # Inner ones first, since a body's nodes are copied as it is rewritten.
         _store_inside(body, renamed, writer.graph)
     node = replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs), attrs=attrs)
     writer.copy(replace(node, captures=captures_of(write_node(node))))
 
 
-def _widened(writer: Writer, build: Builder, name: str, *, stacked: bool) -> str:
+def bodies_in(attrs: Mapping[str, object]) -> list[onnx.GraphProto]:
+    """List the subgraphs in these attributes themselves, nested ones too, so that they can be edited."""
+    subgraphs = [value.g for value in attrs.values() if isinstance(value, onnx.AttributeProto) and value.HasField("g")]
+    return [body for subgraph in subgraphs for body in all_graphs(subgraph)]
+
+
+def _widened(writer: Writer, node: Node, name: str) -> str:
     if name not in writer.widened:
-        codes, scales = _rounded(writer.plan.graph.constants[name], stacked=stacked)
+        build = writer.builder(node)
+        codes, scales = _rounded(writer.plan.graph.constants[name], stacked=Trait.NESTS not in op_of(node).traits)
         writer.widened[name] = build.op("Mul", build.op("Cast", codes, to=onnx.TensorProto.FLOAT), scales)
     return writer.widened[name]
-
-
-def _multiply_in_integers(
-    writer: Writer, build: Builder, bodies: list[onnx.GraphProto], outer: Mapping[str, Array]
-) -> None:
-    weights = {**outer, **{name: values for body in bodies for name, values in inner_weights(body).items()}}
-    written: dict[object, list[str]] = {}
-    for body in bodies:
-        for index, node in reversed(list(enumerate(body.node))):
-            if (matrix := product_weights(node, weights)) is None:
-                continue
-            block_size = build.spec.block_size
-            if block_size and len(matrix) % block_size:
-                continue
-            if (key := (node.input[1], matrix.strides)) not in written:
-                written[key] = [*map(build.constant, _product_constants(writer, matrix, build.spec))]
-            x, bias, out = node.input[0], "".join(node.input[2:]), node.output[0]
-            if block_size:
-                # onnxruntime fuses only weights of the body's own, which it makes by folding these at load.
-                own = [writer.graph.fresh(f"{name}/own") for name in written[key]]
-                steps = [helper.make_node("Transpose", [a], [b]) for a, b in zip(written[key], own, strict=True)]
-                steps += blockwise_product(x, own, block_size, bias, out, _reading_ops(body, out), writer.graph.fresh)
-            else:
-                steps = dynamic_product(x, written[key][0], written[key][1], bias, out, writer.graph.fresh)
-            del body.node[index]
-            for step in reversed(steps):
-                body.node.insert(index, step)
-
-
-def _reading_ops(body: onnx.GraphProto, tensor: str) -> list[str]:
-    """Look past an Add, which onnxruntime may merge into the product as its bias."""
-    readers = [node for node in body.node if tensor in node.input]
-    if [node.op_type for node in readers] == ["Add"]:
-        readers = [node for node in body.node if readers[0].output[0] in node.input]
-    return [node.op_type for node in readers]
-
-
-def _product_constants(writer: Writer, matrix: Array, spec: Spec) -> Sequence[Array]:
-    if not spec.block_size:
-        return by_column(matrix, pair_safe=writer.plan.target.pair_safe)
-    grids = block_grids(matrix.T, spec.weight_bits, spec.block_size)
-    constants = blockwise_constants(grids.nearest(matrix.T), grids.scales, grids.zero_points)
-    return [constants[key].T.copy() for key in ("codes", "scales", "zeros") if key in constants]
 
 
 def _store_inside(body: onnx.GraphProto, renamed: Mapping[str, str], outer: Graph) -> None:
@@ -120,8 +69,8 @@ def _store_inside(body: onnx.GraphProto, renamed: Mapping[str, str], outer: Grap
 def _rounded(values: Array, *, stacked: bool = False) -> tuple[Array, Array]:
     """Give codes, and a scale for each row or each column, whichever has the finer steps.
 
-    With `stacked`, each matrix of a stack, such as an expert, may have its own. Saved plans of recurrent ops and
-    subgraphs were written without.
+    With `stacked`, each matrix of a stack, such as an expert, may have its own. A plan does not hold these codes,
+    so its replay relies on this rule.
     """
     if fits_in_int8(values):
         return values.astype(np.int8), np.ones((), np.float32)

@@ -10,15 +10,14 @@ import onnx
 
 from oxq.emit import write
 from oxq.emit.any_rank import drop_reshapes
-from oxq.emit.blocks import fuse_blocks
-from oxq.emit.functions import attach
-from oxq.emit.fused import fuse
 from oxq.emit.interface import make_interface_integer
+from oxq.emit.kernels import write_kernels_on_codes, write_kernels_on_floats
 from oxq.emit.writer import Writer
 from oxq.fused import DOMAIN
 from oxq.graph import Builder, Graph, integer_io, lineage
 from oxq.graph.integer_io import Coding, write_codings
 from oxq.graph.protos import fed_inputs, write_model
+from oxq.kernels.functions import attach
 from oxq.ops import CLAMPS, self_gate
 from oxq.ops.qdq import DQ, Q, grid_of, quantizer_of
 from oxq.plan import Plan
@@ -36,16 +35,15 @@ class Exporter:
     #: With integer `io`: what the pinned inputs' uint8 codes stand for.
     inputs: Mapping[str, Coding] = field(default_factory=dict)
     float_outputs: tuple[str, ...] = ()
-    fused_ops: bool = False
 
     def __call__(self, plan: Plan, stamp: Mapping[str, str] | None = None) -> onnx.ModelProto:
-        """With a `stamp` of metadata it is the final model, which also records its tensors' lineage."""
+        """Write a plan's model. With a `stamp` of metadata it is the final one, and also records its lineage."""
         writer = write(plan)
         drop_reshapes(writer)
-        calls = fuse_blocks(writer, fused_ops=self.fused_ops)
+        calls = write_kernels_on_floats(writer)
         codings = {} if self.io == "float" else make_interface_integer(writer, self.io, self.inputs, self.float_outputs)
         lineages = {} if stamp is None else _lineages(writer, codings)
-        calls += fuse(writer) if self.fused_ops else []
+        calls += write_kernels_on_codes(writer)
         model = _compact(writer.graph, plan.target)
         attach(model, calls)
         _copy_description(self.original, model)
@@ -61,7 +59,7 @@ class Exporter:
 
 
 def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.Lineage]:
-    """By the name of each tensor's values, or of its codes where those are all that the model has."""
+    """Give each tensor's lineage, by the name of its values, or of its codes where the model has only those."""
     plan, found = writer.plan, {}
     written = {name for node in writer.graph.nodes for name in node.outputs}
     swishes = filter(None, (self_gate(plan.graph, node) for node in plan.graph.nodes))
@@ -75,15 +73,15 @@ def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.L
                 found[name] = known
             elif codes in written and grid_of(writer.graph, quantizer_of(writer.graph, codes)) == plan.grids[name]:
                 found[codes] = known
-    blocks = [node.output for node in writer.graph.nodes if node.op == f"{DOMAIN}:Block"]
-    return found | {name: writer.graph.lineage[name] for name in blocks if name in writer.graph.lineage}
+    called = [node.output for node in writer.graph.nodes if node.op.startswith(f"{DOMAIN}:")]
+    return found | {name: writer.graph.lineage[name] for name in called if name in writer.graph.lineage}
 
 
 def _compact(graph: Graph, target: Target) -> onnx.ModelProto:
-    """Equal constants are stored once, and each node says which of the user's nodes it stands for."""
-    if not target.whole_graph:  # QNN reads codes that two DQs share with the scale of the first.
+    """Write the graph with equal constants stored once. Each node says which of the user's nodes it stands for."""
+    if not target.form.whole_graph:  # QNN reads codes that two DQs share with the scale of the first.
         _share_constants(graph)
-    if target.on_cpu_kernels:  # Other runtimes want a constant right behind each DQ.
+    if not target.form.plain_qdq:  # Other runtimes want a constant right behind each DQ.
         _share_weights(graph)
     nodes = graph.nodes
     model = write_model(graph, nodes)
@@ -106,7 +104,7 @@ def _share_constants(graph: Graph) -> None:
 
 
 def _share_weights(graph: Graph) -> None:
-    """Each further layer reads a Reshape of the last one's, which onnxruntime folds into a copy of its own."""
+    """Store equal weights once. Each further layer reads a Reshape, which onnxruntime folds into a copy of its own."""
     last: dict[object, str] = {}
     for node in graph.nodes:
         value = graph.constants.get(node.input(0))

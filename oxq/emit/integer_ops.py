@@ -13,14 +13,14 @@ from oxq.graph import Builder, Grid, Node
 from oxq.graph.grid import TOP_CODE, UNIT_GRID
 from oxq.graph.operands import blends, clamp_bounds
 from oxq.ops import activations, gate_span
-from oxq.ops.record import Form
+from oxq.ops.record import IntegerForm
 from oxq.ops.table import op_of
 from oxq.plan.derived import TANH_GRID, TANH_SIGMOID_GRID, relabelled
 from oxq.rewrites.lower.broadcast import free_row_operands, repeat_along_free_row
 
 
-def write_integer(writer: Writer, node: Node) -> None:
-    """Each form writes the node and returns True, or declines, which leaves it to plain QDQ."""
+def write_for_cpu_kernel(writer: Writer, node: Node) -> None:
+    """Write a node in its op's integer form. A form may decline by returning False, which leaves it to plain QDQ."""
     if not _FORMS[op_of(node).form](writer, Builder(writer.graph, node), node):
         write_plain(writer, node)
 
@@ -96,7 +96,7 @@ def _along_free_row(writer: Writer, build: Builder, node: Node) -> bool:
 
 
 def _clipped(build: Builder, codes: str, grid: Grid, bounds: tuple[float, float]) -> str:
-    """Usually the grid ends at the bounds, so that saturation has already done the work."""
+    """Clip codes to the bounds. Usually the grid ends there, so that saturation has already done the work."""
     low, high = grid.codes(bounds)
     return codes if (low, high) == (0, TOP_CODE) else build.op("Clip", codes, np.array(low), np.array(high))
 
@@ -121,33 +121,33 @@ def _on_codes(writer: Writer, build: Builder, node: Node) -> bool:
     return True
 
 
-def _space_to_depth(build: Builder, codes: str, block: int) -> str:
-    """onnxruntime 1.23 has no SpaceToDepth of uint8. Each place in a block is a strided Slice."""
-    places = [[row, column] for row in range(block) for column in range(block)]
-    parts = [build.op("Slice", codes, place, [2**31 - 1] * 2, [2, 3], [block] * 2) for place in places]
+def _space_to_depth(build: Builder, codes: str, size: int) -> str:
+    """Write a SpaceToDepth of codes as strided Slices, since an older onnxruntime has none for uint8."""
+    places = [[row, column] for row in range(size) for column in range(size)]
+    parts = [build.op("Slice", codes, place, [2**31 - 1] * 2, [2, 3], [size] * 2) for place in places]
     return build.op("Concat", *parts, axis=1)
 
 
 def _as_resize(writer: Writer, build: Builder, node: Node) -> bool:
-    """onnxruntime's 8-bit linear kernel rounds down, and other runtimes to nearest. So a blend is left to float."""
-    return (node.spec.truncates or not blends(node)) and _on_codes(writer, build, node)
+    """Resize on codes, unless it blends. onnxruntime's 8-bit kernel rounds a blend down, and others to nearest."""
+    return (node.spec.rounds_down or not blends(node)) and _on_codes(writer, build, node)
 
 
 def _negated(writer: Writer, build: Builder, tensor: str) -> str:
-    """There is no integer Sub. On the mirrored grid, a Mul by -1 is exact."""
+    """Negate a tensor, since there is no integer Sub. On the mirrored grid, a Mul by -1 is exact."""
     grid = writer.plan.grids[tensor]
     mirrored = Grid(grid.scale, TOP_CODE - grid.zero_point)
     product = build.op("Mul", writer.rounded(tensor), writer.constant(build, np.array(-1.0)))
     return writer.dequantize(build, writer.quantize(build, product, mirrored), mirrored)
 
 
-_FORMS: dict[Form, Callable[[Writer, Builder, Node], bool]] = {
-    Form.QDQ: lambda writer, build, node: False,
-    Form.CODES: _on_codes,
-    Form.RESIZE: _as_resize,
-    Form.CLAMP: _as_clamp,
-    Form.AFFINE: _as_affine,
-    Form.HARD_SIGMOID: _as_hard_sigmoid,
-    Form.TANH: _as_sigmoid_of_double,
-    Form.SUBTRACTION: _as_sum,
+_FORMS: dict[IntegerForm, Callable[[Writer, Builder, Node], bool]] = {
+    IntegerForm.QDQ: lambda writer, build, node: False,
+    IntegerForm.CODES: _on_codes,
+    IntegerForm.RESIZE: _as_resize,
+    IntegerForm.CLAMP: _as_clamp,
+    IntegerForm.AFFINE: _as_affine,
+    IntegerForm.HARD_SIGMOID: _as_hard_sigmoid,
+    IntegerForm.TANH: _as_sigmoid_of_double,
+    IntegerForm.SUBTRACTION: _as_sum,
 }

@@ -16,7 +16,7 @@ from oxq.graph.integer_io import Coding
 def make_interface_integer(
     writer: Writer, dtype: str, inputs: Mapping[str, Coding], float_outputs: Container[str]
 ) -> dict[str, Coding]:
-    """What the codes of each end stand for."""
+    """Make the ends codes of that type, and say what the codes of each stand for."""
     graph, plan = writer.graph, writer.plan
     signed = dtype == "int8"
     codings = dict(inputs)

@@ -33,7 +33,7 @@ def write_pin(writer: Writer, node: Node) -> None:
         codes = writer.quantize_float(build, x, grid)
     elif plan.grids[x].matches(grid):
         codes = writer.codes(x)
-    elif plan.target.on_cpu_kernels and plan.grids[x].bits == grid.bits:
+    elif not plan.target.form.plain_qdq and plan.grids[x].bits == grid.bits:
         # onnxruntime would merge a bare DQ and Q into the pairs around them, on a grid of its own making.
         codes = writer.quantize(build, build.op("Mul", writer.rounded(x), writer.constant(build, np.array(1.0))), grid)
     else:
@@ -42,7 +42,7 @@ def write_pin(writer: Writer, node: Node) -> None:
 
 
 def write_exit(writer: Writer, node: Node) -> None:
-    """A Q whose codes may be at hand already."""
+    """Write the Q of an integer output, whose codes may be at hand already."""
     x, grid, signed = node.inputs[0], grid_of(writer.plan.graph, node), _signedness(writer, node.output)
     if signed is None or not grid or not writer.is_coded(x) or not writer.plan.grids[x].matches(grid):
         writer.copy(node)
@@ -53,8 +53,8 @@ def write_exit(writer: Writer, node: Node) -> None:
 
 
 def _signedness(writer: Writer, codes: str) -> bool | None:
-    """None where these codes cannot be shared with the body."""
+    """Say whether an integer input or output is signed. None where the body cannot share its codes."""
     dtype, target = writer.plan.graph.type(codes).dtype, writer.plan.target
-    if dtype == np.int8 and target.on_cpu_kernels and writer.graph.opset >= 14:
+    if dtype == np.int8 and not target.form.plain_qdq and writer.graph.opset >= 14:
         return True
-    return False if dtype == np.uint8 and not target.symmetric else None
+    return False if dtype == np.uint8 and not target.form.symmetric else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oxq.emit.weights import integer_operands
+from oxq.emit.layers import bias_of
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Builder, Grid, Node
 from oxq.ops import data_inputs
@@ -17,12 +17,27 @@ _NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", "
 def write_plain(writer: Writer, node: Node) -> None:
     build = Builder(writer.graph, node)
     if node.output in writer.plan.weights:
-        inputs = [operand(writer, build, node, node.inputs[0]), *integer_operands(writer, build, node)]
-    elif node.op in _NORMS and writer.plan.target.whole_graph and set(node.inputs[1:]) <= writer.graph.constants.keys():
+        inputs = [operand(writer, build, node, node.inputs[0]), *_weight_operands(writer, build, node)]
+    elif (
+        node.op in _NORMS
+        and writer.plan.target.form.whole_graph
+        and set(node.inputs[1:]) <= writer.graph.constants.keys()
+    ):
         inputs = _norm_operands(writer, build, node)
     else:
         inputs = [operand(writer, build, node, name) for name in node.inputs]
     write_rounding(writer, build, replace(node, inputs=tuple(inputs)))
+
+
+def _weight_operands(writer: Writer, build: Builder, node: Node) -> list[str]:
+    names = writer.weight_names[node.output]
+    axis = 1 if node.op == "ConvTranspose" else 0
+    weights = build.op("DequantizeLinear", names["codes"], names["scales"], names["zeros"], axis=axis)
+    if not (bias := bias_of(writer, node)):
+        return [weights]
+    if writer.plan.target.form.float_bias:
+        return [weights, bias]
+    return [weights, build.op("DequantizeLinear", bias, names["bias_scales"], axis=0)]
 
 
 def write_rounding(writer: Writer, build: Builder, node: Node) -> None:
@@ -37,7 +52,7 @@ def write_rounding(writer: Writer, build: Builder, node: Node) -> None:
 
 
 def write_comparison(writer: Writer, node: Node) -> None:
-    """An NPU compares codes with codes, so a constant gets a grid that spans the other side too."""
+    """Write a comparison of codes with codes, as an NPU needs. A constant's grid spans the other side too."""
     plan, build = writer.plan, Builder(writer.graph, node)
     grid = next((plan.grids[name] for name in node.inputs if writer.is_coded(name)), None)
     inputs = []
@@ -55,14 +70,14 @@ def operand(writer: Writer, build: Builder, node: Node, name: str) -> str:
     if (value := plan.graph.constants.get(name)) is None:
         wanted = name in data_inputs(node) or node not in plan.placement.matches.around
         return writer.rounded(name) if wanted and name in writer.edges else writer.real(name)
-    if plan.target.rounded_ops or name not in data_inputs(node) or value.dtype != np.float32:
+    if plan.target.form.rounded_ops or name not in data_inputs(node) or value.dtype != np.float32:
         return name
     shared = plan.grids.get(node.output) if node.op in ("Concat", "Where", "Gather") else None
     return writer.constant(build, value, _given_grid(node, value) or shared)
 
 
 def _given_grid(node: Node, value: Array) -> Grid | None:
-    """The grid that a quantized model gave this constant."""
+    """Give the grid that a quantized model gave this constant."""
     if not (given := node.spec.weights) or given.scales.size != 1:
         return None
     grid = Grid(float(given.scales[0]), int(given.zero_points[0]))
@@ -70,7 +85,7 @@ def _given_grid(node: Node, value: Array) -> Grid | None:
 
 
 def _norm_operands(writer: Writer, build: Builder, node: Node) -> list[str]:
-    """As for a layer: 8-bit weights, and an int32 bias in the product of the two scales."""
+    """Give a norm the operands of a layer: 8-bit weights, and an int32 bias in the product of the two scales."""
     gamma, *betas = (writer.graph.constants[name] for name in node.inputs[1:])
     grid = Grid.covering(gamma.min(), gamma.max())
     step = np.float32(writer.plan.grids[node.inputs[0]].scale) * np.float32(grid.scale)

@@ -13,6 +13,7 @@ from oxq.equalize.gains import Rescaling, rescaling
 from oxq.equalize.pricing import GainPricing
 from oxq.equalize.rescale import drop_unit_gain, rescale
 from oxq.graph import Graph, rewrite
+from oxq.graph.ways import Scaling
 from oxq.ops.cost import CostModel
 from oxq.plan import Placement, place
 from oxq.plan.channels import channel_groups
@@ -23,6 +24,8 @@ __all__ = ["Equalization", "equalize"]
 
 # Gains that promise less than this are within the estimate's own error. From few samples they must promise more.
 _MOST_REMAINING = 0.9
+#: With these, all channels of a tensor share a scale, and so gains help.
+_ONE_SCALE = (Scaling.FIXED, Scaling.BY_CALL)
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,20 @@ class Equalization:
                 sensitivities[scaled[tensor]] = self.sensitivities[tensor].divided_by(gains)
         return graph, sensitivities
 
-    def undone_in_float(self, marked: Graph) -> Graph:
-        """Take the gains out of a rescaled graph wherever its marks leave a whole group in float."""
-        placement = place(marked)
-        integer = {node.label for node in placement.integer | placement.dynamic}
+    def undone_in_float(self, constrained: Graph) -> Graph:
+        """Take the gains out of a rescaled graph wherever its constraints leave a whole group in float."""
+        placement = place(constrained)
+        integer = {node.label for node, way in placement.ways.items() if way.activations in _ONE_SCALE}
         idle = [each for each in self.rescalings if integer.isdisjoint(node.label for node in each.group.nodes)]
         if not idle:
-            return marked
-        # Gains of one leave every tensor its name, by which its statistics and its node's marks are found.
+            return constrained
+        # Gains of one leave every tensor its name, by which its statistics and its node's constraint are found.
         neutral = {each: replace(each, gains=np.ones_like(each.gains), shifts=None) for each in idle}
         graph, _ = rescale(self.graph, [neutral.get(each, each) for each in self.rescalings])
-        marks = {node.outputs: node for node in marked.nodes}
+        twins = {node.outputs: node for node in constrained.nodes}
         for node in graph.nodes:
-            twin = marks.get(node.outputs, node)
-            graph.update(node, held=twin.held, spec=twin.spec)
+            twin = twins.get(node.outputs, node)
+            graph.update(node, constraint=twin.constraint, spec=twin.spec)
         rewrite(graph, [drop_unit_gain])
         return graph
 
@@ -80,10 +83,10 @@ def equalize(
     graph, free, paid = placement.graph, "equalize" in steps, "gains" in steps
     groups = [group for group in channel_groups(placement) if group.readers or doomed & group.axes.keys()]
     groups = [group for group in groups if (free if group.is_free else paid)]
-    if target.whole_graph:  # It has no float Mul for an edge.
+    if target.form.whole_graph:  # It has no float Mul for an edge.
         groups = [group for group in groups if not group.entries and not group.exits]
     found = [each for group in groups if (each := rescaling(graph, group, statistics, sensitivities))]
-    pricing = GainPricing(costs, costs.total(placement.integer), slack_percent, found)
+    pricing = GainPricing(costs, costs.total(placement.static), slack_percent, found)
     for fork in helpful_forks(graph, statistics, sensitivities, found) if free and paid else ():
         if pricing.is_worth_untying(fork):
             known = fork.placement, fork.statistics, fork.sensitivities

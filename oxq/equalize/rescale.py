@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oxq.equalize.gains import Rescaling
-from oxq.graph import Array, Builder, Graph, Node
+from oxq.graph import Array, Builder, Constraint, Graph, Node
 from oxq.graph.builder import bypass
 from oxq.graph.layers import as_layer
 from oxq.graph.operands import along, with_constant
@@ -35,10 +35,15 @@ def rescale(source: Graph, rescalings: Sequence[Rescaling]) -> tuple[Graph, dict
 def drop_unit_gain(graph: Graph, node: Node) -> bool:
     """Remove a Mul by ones, or a depthwise Conv that copies its input."""
     scaled, layer = with_constant(graph, node, "Mul"), as_layer(graph, node)
-    if scaled and node.held and (scaled[1] == 1).all() and graph.shape(scaled[0]) == graph.shape(node.output):
+    if (
+        scaled
+        and not node.may_be_static
+        and (scaled[1] == 1).all()
+        and graph.shape(scaled[0]) == graph.shape(node.output)
+    ):
         return bypass(graph, node, scaled[0])
     is_copy = layer and layer.is_depthwise and layer.weights[0].size == 1 and not node.attrs.keys() - {"group"}
-    if layer and is_copy and (layer.weights == 1).all() and not layer.bias.any() and node.held:
+    if layer and is_copy and (layer.weights == 1).all() and not layer.bias.any() and not node.may_be_static:
         return bypass(graph, node, layer.x)
     return False
 
@@ -62,7 +67,7 @@ def _note_lineage(graph: Graph, rescaling: Rescaling, tensor: str, scaled: str) 
 
 def _float_builder(graph: Graph, beside: Node) -> Builder:
     build = Builder(graph, beside)
-    build.held = _REASON
+    build.constraint = Constraint.in_float(_REASON)
     return build
 
 

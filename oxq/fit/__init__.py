@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oxq.calibrate import Statistics
 from oxq.fit.grids import fit_grids
-from oxq.fit.rounding import nearest_weights
+from oxq.fit.ways import nearest_weights
 from oxq.plan import Placement, Plan
 from oxq.targets import Target
 
@@ -12,4 +12,5 @@ from oxq.targets import Target
 def fit(placement: Placement, statistics: Statistics, target: Target, *, search: bool = False) -> Plan:
     """Make a plan with every weight rounded to nearest. `search` lets ranges clip where that lowers the error."""
     grids, calibrated = fit_grids(placement, statistics, target, search=search)
-    return Plan(placement, grids, nearest_weights(placement.graph, placement, target), target, calibrated)
+    kernels = tuple(dict.fromkeys(placement.graph.kernels.values()))
+    return Plan(placement, grids, nearest_weights(placement, target), target, kernels, calibrated)

@@ -9,12 +9,12 @@ import numpy as np
 
 from oxq.graph import Array
 from oxq.graph.layers import TOP_PAIR
-from oxq.plan.blockwise import BlockGrids, block_grids
 from oxq.plan.codes import Limits, row_scales
+from oxq.plan.groupwise import GroupGrids, group_grids
 
 # Longer rows are fitted in pieces, since memory goes with the square of the length and time with its cube.
 _LONGEST_PIECE = 2304
-_BLOCK = 64
+_PANEL = 64
 _MOST_DRIFT = 0.02
 # A language model's last layer has a row for each token, and takes too much memory at once.
 _MOST_ROWS = 4096
@@ -42,13 +42,13 @@ def gptq(weights: Array, inputs: Array, drift: Array, evidence: float, limits: L
     return np.concatenate(parts, axis=2).reshape(-1, weights.shape[2]), scales
 
 
-def gptq_in_blocks(
-    weights: Array, inputs: Array, drift: Array, evidence: float, bits: int, block_size: int
-) -> tuple[Array, BlockGrids]:
-    """The same for one group of blockwise weights. Their grids are fixed first, so any order of rounding suits them."""
+def gptq_in_groups(
+    weights: Array, inputs: Array, drift: Array, evidence: float, bits: int, group_size: int
+) -> tuple[Array, GroupGrids]:
+    """Fit group-wise weights in the same way. Their grids are fixed first, so any order of rounding suits them."""
     pieces = _pieces(inputs, evidence)
     (refitted,) = _refitted(weights, inputs, drift, pieces)
-    grids = block_grids(refitted, bits, block_size, np.square(inputs[0]).mean(axis=0))
+    grids = group_grids(refitted, bits, group_size, np.square(inputs[0]).mean(axis=0))
     arrays = [np.broadcast_to(each, refitted.shape)[None] for each in (refitted, *grids.by_weight())]
     parts = [
         _round_in_turn(arrays[0][..., piece], factor, *(each[..., piece] for each in arrays[1:]))
@@ -141,8 +141,8 @@ def _round_in_turn(
 
     wanted, steps, lows, highs = map(in_turn, (weights, step, low, high))
     codes, errors = np.zeros(wanted.shape, np.int16), np.zeros_like(wanted)
-    for end in range(length, 0, -_BLOCK):
-        start = max(end - _BLOCK, 0)
+    for end in range(length, 0, -_PANEL):
+        start = max(end - _PANEL, 0)
         aimed = wanted[:, start:end] + feedback[:, end:, start:end].transpose(0, 2, 1) @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
             code = np.rint(

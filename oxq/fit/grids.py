@@ -11,7 +11,7 @@ from oxq.graph import Graph, Grid
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.spec import Spec
 from oxq.ops import AVERAGES, CLAMPS, ON_CODES, REARRANGEMENTS, final_readers, gate_span, source_of
-from oxq.ops.record import Form
+from oxq.ops.record import IntegerForm
 from oxq.ops.table import op_of
 from oxq.plan import Placement
 from oxq.plan.derived import derived_grid, relabelled
@@ -50,8 +50,8 @@ def fit_grids(
     def observed(tensor: str) -> Grid:
         bits = bits_of(graph, placement, tensor)
         tensor = _joined(graph, placement, tensor)
-        if bits != 8 or not target.on_cpu_kernels:
-            return Grid.covering(*span(tensor, bits), bits, symmetric=target.symmetric)
+        if bits != 8 or target.form.plain_qdq:
+            return Grid.covering(*span(tensor, bits), bits, symmetric=target.form.symmetric)
         if tensor in graph.inputs and (graph.rank(tensor) or 0) > 3 and not _spec_of(graph, tensor).range_method:
             looked_at.add(tensor)
             return _picture_grid(*statistics[tensor].range)
@@ -63,18 +63,18 @@ def fit_grids(
             return None
         if node.pin.grid:
             return node.pin.grid
-        lows, highs = zip(*(span(n.output, n.spec.bits) for n in placement.integer if n.pin == node.pin), strict=True)
-        return Grid.covering(min(lows), max(highs), node.spec.bits, symmetric=target.symmetric)
+        lows, highs = zip(*(span(n.output, n.spec.bits) for n in placement.static if n.pin == node.pin), strict=True)
+        return Grid.covering(min(lows), max(highs), node.spec.bits, symmetric=target.form.symmetric)
 
     for tensor in placement.quantized:
         node = graph.producer(tensor)
         if tensor in grids:
             continue
-        if node is None or node not in placement.integer:
+        if node is None or node not in placement.static:
             grids[tensor] = pinned(tensor) or observed(tensor)
             continue
         # A pin's grid is the one to round to, except after an op that only reads its input's codes another way.
-        follows = not node.pin and op_of(node).form not in (Form.QDQ, Form.SUBTRACTION)
+        follows = not node.pin and op_of(node).form not in (IntegerForm.QDQ, IntegerForm.SUBTRACTION)
         derived = None if node.pin else derived_grid(graph, placement, node, grids, target)
         grids[tensor] = grid = (derived if follows else None) or pinned(tensor) or derived or observed(tensor)
         if node.op in AVERAGES and (source := grids[node.inputs[0]]).bits == grid.bits:
@@ -105,7 +105,7 @@ def _picture_grid(low: float, high: float) -> Grid:
 def _joined(graph: Graph, placement: Placement, tensor: str) -> str:
     """A tensor that only goes into a Concat takes the Concat's grid, so that it is rounded once and copied."""
     end = tensor
-    while (reader := graph.sole_reader(end, *REARRANGEMENTS, *CLAMPS, "Concat")) and reader in placement.integer:
+    while (reader := graph.sole_reader(end, *REARRANGEMENTS, *CLAMPS, "Concat")) and reader in placement.static:
         if reader.pin:
             break
         end = reader.output
@@ -116,7 +116,7 @@ def _joined(graph: Graph, placement: Placement, tensor: str) -> str:
 def _aligned(graph: Graph, placement: Placement, tensor: str, low: float, high: float) -> Grid:
     """A grid for the range. If it can, it has codes on both corners of the hard-sigmoid that reads it."""
     plain = Grid.covering(low, high)
-    gate = next((r for r in graph.readers(tensor) if r.op == "HardSigmoid" and r in placement.integer), None)
+    gate = next((r for r in graph.readers(tensor) if r.op == "HardSigmoid" and r in placement.static), None)
     if gate is None or (span := gate_span(gate))[0] >= 0:
         return plain
     shut, low = -span[0], min(low, span[0])

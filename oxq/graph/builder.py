@@ -12,6 +12,7 @@ from oxq import bulk
 from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.shapes import infer_outputs
 from oxq.graph.spec import Pin, Spec
+from oxq.graph.ways import UNCONSTRAINED
 
 #: A tensor's name, or the value of a new constant.
 Operand = str | Array | np.generic | float | Sequence[int]
@@ -30,7 +31,9 @@ class Builder:
         self.graph = graph
         self.stem = sources[0].label[-_LONGEST_STEM:] if sources else "oxq"
         self.origins = tuple(dict.fromkeys(origin for source in sources for origin in source.origins))
-        self.held = next((source.held for source in sources if source.held), "")
+        # If any of them may not be static, neither may what stands for it.
+        strictest = min(sources, key=lambda source: source.may_be_static, default=None)
+        self.constraint = strictest.constraint if strictest else UNCONSTRAINED
         self.spec = sources[0].spec if sources else Spec()
 
     def constant(self, value: Operand) -> str:
@@ -47,7 +50,7 @@ class Builder:
         inputs = tuple(map(self.constant, operands))
         # As a file will hold them, so that a graph means the same once it has been saved.
         attrs = {key: float(np.float32(value)) if isinstance(value, float) else value for key, value in attrs.items()}
-        node = Node(name, op, inputs, (out or name,), attrs, self.origins, held=self.held, spec=self.spec)
+        node = Node(name, op, inputs, (out or name,), attrs, self.origins, constraint=self.constraint, spec=self.spec)
         if not out:
             self.graph.types.update(infer_outputs(self.graph, node))
         elif op == "Transpose" and "perm" in attrs and (lineage := self.graph.lineage.get(out)):

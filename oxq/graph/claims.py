@@ -29,6 +29,8 @@ class Claim:
     is_block: bool = False
     #: Whether an override may ask for these nodes in integers, against the claim's `need`.
     can_be_forced: bool = True
+    #: Whether the constants of nodes that stay float may still be stored in 8 bits.
+    can_store_weights: bool = True
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ import numpy.typing as npt
 from oxq import bulk
 from oxq.graph.attributes import Attributes
 from oxq.graph.grid import Grid
+from oxq.graph.kernel import Kernel
 from oxq.graph.lineage import Lineage
 from oxq.graph.spec import Pin, Spec
+from oxq.graph.ways import STATIC, UNCONSTRAINED, Constraint
 
 Array = npt.NDArray[Any]
 Feed = dict[str, Array]
@@ -39,8 +41,7 @@ class Node:
     origins: tuple[str, ...] = ()
     #: Outer tensors that its subgraphs read by name.
     captures: tuple[str, ...] = ()
-    #: Why it must stay float; empty if it need not.
-    held: str = ""
+    constraint: Constraint = UNCONSTRAINED
     spec: Spec = field(default_factory=Spec)
 
     def __post_init__(self) -> None:
@@ -64,6 +65,15 @@ class Node:
     def pin(self) -> Pin | None:
         return self.attrs.get("pin") if self.op == "Clip" else None
 
+    @property
+    def may_be_static(self) -> bool:
+        return STATIC in self.constraint.ways
+
+    @property
+    def is_unconstrained(self) -> bool:
+        """Whether neither the user, a rule nor the model itself has settled anything about it."""
+        return self.constraint == UNCONSTRAINED and self.spec == Spec() and not self.pin
+
     def input(self, index: int) -> str:
         """The name of an optional input, or an empty string."""
         return self.inputs[index] if index < len(self.inputs) else ""
@@ -84,6 +94,8 @@ class Graph:
         #: Inputs that will arrive as codes.
         self.pins: dict[str, Grid] = {}
         self.lineage: dict[str, Lineage] = {}
+        #: By the name of each of their nodes.
+        self.kernels: dict[str, Kernel] = {}
         self.names: set[str] = {*self.inputs, *self.outputs}
         self._producers: dict[str, Node] = {}
         self._readers: dict[str, tuple[Node, ...]] = {}
@@ -98,6 +110,7 @@ class Graph:
         twin = Graph(self.inputs, self.outputs, self.opsets)
         twin.constants, twin.types, twin.names = dict(self.constants), dict(self.types), set(self.names)
         twin.pins, twin.lineage = dict(self.pins), dict(self.lineage)
+        twin.kernels = dict(self.kernels)
         return twin
 
     @property
@@ -195,6 +208,10 @@ class Graph:
 
     def specify(self, node: Node, **changes: Any) -> Node:
         return self.update(node, spec=replace(node.spec, **changes))
+
+    def constrain(self, node: Node, constraint: Constraint) -> Node:
+        """Put this constraint in the place of the node's own."""
+        return self.update(node, constraint=constraint)
 
     def freeze(self, tensor: str, value: Array) -> None:
         """Make a computed tensor a constant."""

@@ -41,36 +41,20 @@ class WeightGrid:
 
 @dataclass(frozen=True)
 class Spec:
+    """The settings of a node that runs in integers."""
+
     #: Overrules the patterns.
     need: Need | None = None
-    #: Held in float, it still keeps its weights in 8 bits.
-    stored: bool = False
-    #: On such weights it multiplies in integers after all, by dynamic quantization of its input.
-    dynamic: bool = False
-    #: A pointwise Conv that is to be lowered to an integer Gemm, whose result need not be rounded.
-    float_result: bool = False
-    #: It is part of a block, which the library runs as one kernel.
-    fused: bool = False
-    #: There, a dense layer multiplies in integers, with a scale for each pixel that is found at run time.
-    by_pixel: bool = False
-    #: Its input is multiplied by a gain for each channel, and its weights are divided by those.
-    smoothed: bool = False
-    #: With a block size, a product has a scale for each block of its weights, and of its input at run time.
-    block_size: int = 0
-    weight_bits: int = 8
+    #: Of its activations.
     bits: int = 8
+    #: All of its weights share one scale.
     per_tensor: bool = False
     #: "min-max", "percentile" or "search"; empty to follow the accuracy steps.
     range_method: str = ""
     percentile: float = 99.99
     weights: WeightGrid | None = None
-    #: A linear Resize in a plan of format 1. Its biases count on onnxruntime's 8-bit kernel, which rounds down.
-    truncates: bool = False
-
-    @property
-    def scales_at_run_time(self) -> bool:
-        """Whether it needs no grid, and so is marked before calibration."""
-        return self.fused or self.block_size > 0
+    #: A linear Resize runs on onnxruntime's 8-bit kernel, which rounds down. The biases after it must count on that.
+    rounds_down: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx
 from onnx import version_converter
 
-from oxq.config import OPSETS, Config
-from oxq.config.options import may_be_blockwise, uses_16_bits
+from oxq.config import OPSETS
 from oxq.errors import OxqError, cause
-from oxq.graph import Graph
-from oxq.graph.protos import all_nodes, inlined, read_graph
-from oxq.models.decoder import decoder_of
+from oxq.graph import Feed, Graph
+from oxq.graph.protos import inlined, read_graph
 from oxq.models.folding import fold_bulk, folded
 from oxq.models.loops import without_carried_constants
-from oxq.models.optional_inputs import optional_inputs, with_required_inputs
+from oxq.models.optional_inputs import with_required_inputs
 from oxq.models.outdated import keep_old_coordinates, respell_resizes
 from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
@@ -22,28 +19,15 @@ from oxq.models.source import Source
 from oxq.models.surgery import edited
 
 
-def blockwise_bits(source: Source, config: Config) -> int | None:
-    """A decoder's tokens differ too much for any fixed range, so it gets blockwise weights unasked."""
-    return config.weight_bits or (8 if may_be_blockwise(config) and decoder_of(source) else None)
+def float_graph(source: Source, least_opset: int, opset: int | None, defaults: Feed) -> Graph:
+    """Give the graph to quantize, with its functions inlined, its constants folded, and no dead node or branch.
 
-
-def _least_opset(source: Source, config: Config) -> int:
-    if uses_16_bits(config) or blockwise_bits(source, config):
-        return 21
-    if config.target == "qnn" and any(node.op_type in ("Erf", "Tanh") for node in all_nodes(source.proto)):
-        return 20  # It may be a written-out GELU, which the NPU takes only as one op.
-    # Released plans with int8 ends are at this opset.
-    ends = (*source.inputs.values(), *source.outputs.values())
-    has_int8_ends = config.io == "int8" or (source.is_quantized and any(kind.dtype == np.int8 for kind in ends))
-    return 14 if has_int8_ends else OPSETS[0]
-
-
-def float_graph(source: Source, config: Config) -> Graph:
-    """The graph to quantize, with its functions inlined, its constants folded, and no dead node or branch."""
-    model = with_required_inputs(source.proto, optional_inputs(source.proto, config))
+    It keeps its own opset where that is high enough, unless `opset` is given. The inputs in `defaults` stay inputs.
+    """
+    model = with_required_inputs(source.proto, defaults)
     _refuse_unreadable(source)
     own = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=None)
-    wanted = config.opset or min(max(own or 0, _least_opset(source, config)), OPSETS[-1])
+    wanted = opset or min(max(own or 0, least_opset), OPSETS[-1])
     try:
         model = edited(inlined(model), respell_resizes)
         if own and own != wanted:

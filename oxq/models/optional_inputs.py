@@ -7,7 +7,6 @@ import math
 import onnx
 
 from oxq import bulk
-from oxq.config import TARGET_NAMES, Config
 from oxq.graph import Feed, Graph
 
 # Before this version, every initializer had to be listed as an input.
@@ -19,11 +18,11 @@ def listed_initializers(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     return [tensor for tensor in model.graph.initializer if tensor.name in inputs]
 
 
-def optional_inputs(model: onnx.ModelProto, config: Config) -> Feed:
+def optional_inputs(model: onnx.ModelProto) -> Feed:
     """Give the defaults of those that the result keeps. Where most weights are listed, an old exporter did that."""
     listed = listed_initializers(model)
     elements, all_elements = (sum(math.prod(t.dims) for t in each) for each in (listed, model.graph.initializer))
-    if 2 * elements > all_elements or config.io != "float" or config.target not in TARGET_NAMES[:3]:
+    if 2 * elements > all_elements:
         return {}
     return {tensor.name: bulk.to_array(tensor) for tensor in listed}
 

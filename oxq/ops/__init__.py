@@ -11,7 +11,7 @@ from oxq.ops.idioms import (
     self_gate,
     source_of,
 )
-from oxq.ops.record import Form, Trait
+from oxq.ops.record import IntegerForm, Trait
 from oxq.ops.table import (
     AVERAGES,
     BINARY,
@@ -42,7 +42,7 @@ __all__ = [
     "SQUASHES",
     "UNARY",
     "WEIGHT_OPS",
-    "Form",
+    "IntegerForm",
     "SelfGate",
     "Trait",
     "activations",

@@ -30,17 +30,20 @@ def channel_pairs(graph: Graph, a: str, axis_a: int, b: str, axis_b: int) -> tup
 
     None unless each channel of one lies wholly inside a channel of the other, as after a Flatten.
     """
-    blocks = _block(graph, a, axis_a), _block(graph, b, axis_b)
-    if blocks[0] is None or blocks[1] is None:
+    extents = _extent(graph, a, axis_a), _extent(graph, b, axis_b)
+    if extents[0] is None or extents[1] is None:
         return None
-    for (coarse, coarse_stride), (fine, fine_stride), order in ((blocks[0], blocks[1], 1), (blocks[1], blocks[0], -1)):
+    for (coarse, coarse_stride), (fine, fine_stride), order in (
+        (extents[0], extents[1], 1),
+        (extents[1], extents[0], -1),
+    ):
         if coarse_stride % fine_stride == 0 and (fine * fine_stride) % (coarse * coarse_stride) == 0:
             pair = [np.arange(fine) * fine_stride // coarse_stride % coarse, np.arange(fine)][::order]
             return pair[0], pair[1]
     return None
 
 
-def _block(graph: Graph, tensor: str, axis: int) -> tuple[int, int] | None:
+def _extent(graph: Graph, tensor: str, axis: int) -> tuple[int, int] | None:
     """An axis's length, and the number of elements in one step along it."""
     dims = (graph.shape(tensor) or ())[axis:]
     sizes = [dim for dim in dims if isinstance(dim, int) and dim > 0]

@@ -24,8 +24,8 @@ from oxq.ops.table import CLAMPS, RESHAPES, op_of
 Work = Mapping[str, float]
 #: Depthwise Convs take their fast kernel at multiples of this many channels, and dense ones work in tiles this wide.
 TILE = 16
-# Float Convs work on blocks of this many channels.
-_FLOAT_BLOCK = 8
+#: Float Convs work on this many channels at a time.
+FLOAT_LANES = 8
 
 
 def nanoseconds(work: Work, rates: Rates = WITHOUT_VNNI) -> float:
@@ -42,7 +42,7 @@ def pixel_work(inputs: int, outputs: int, taps: int, *, depthwise: bool = False)
     if depthwise:
         path = "depthwise" if outputs % TILE == 0 else "slow depthwise"
         return {f"{path} output": outputs, f"{path} product": outputs * taps, f"{path} tap": taps}
-    path, lanes = "conv" if is_fast(inputs, outputs) else "slow conv", _round_up(outputs, TILE)
+    path, lanes = "conv" if is_fast(inputs, outputs) else "slow conv", round_up(outputs, TILE)
     return {f"{path} output": lanes, f"{path} product": lanes * inputs * taps, f"{path} tap": taps}
 
 
@@ -57,7 +57,7 @@ class CostModel:
     """
 
     def __init__(self, graph: Graph, example: Feed, cpus: Sequence[Rates], lowered: Graph | None = None) -> None:
-        self._graph, self._cpus = as_called(graph, example), tuple(cpus)
+        self.graph, self._cpus = as_called(graph, example), tuple(cpus)
         self._lowered_work: dict[tuple[str, ...], Work] = {}
         if lowered:
             costs, convs = CostModel(lowered, example, cpus), _convs_by_origin(lowered)
@@ -71,11 +71,11 @@ class CostModel:
 
     def total(self, integer: Container[Node]) -> Array:
         """The time of all nodes, without conversions, if those are in integers and the rest in float."""
-        return self.time(self.in_integers(n) if n in integer else self.in_float(n) for n in self._graph.nodes)
+        return self.time(self.in_integers(n) if n in integer else self.in_float(n) for n in self.graph.nodes)
 
     def of_source(self) -> Array:
         """The time of the user's float model. It takes a pass for each step of an activation that is one node here."""
-        spelled_out = [node for node in self._graph.nodes if Trait.GATES in op_of(node).traits]
+        spelled_out = [node for node in self.graph.nodes if Trait.GATES in op_of(node).traits]
         steps = [self.in_float(node) for node in spelled_out for _ in node.origins[1:]]
         return np.asarray(self.total(()) + self.time(steps))
 
@@ -84,10 +84,10 @@ class CostModel:
         return float(np.mean(100 * self.time(works) / np.maximum(total, 1)))
 
     def elements(self, tensor: str) -> int:
-        return math.prod(size for size in self._graph.shape(tensor) or () if isinstance(size, int))
+        return math.prod(size for size in self.graph.shape(tensor) or () if isinstance(size, int))
 
     def in_integers(self, node: Node) -> Work:
-        layer = as_layer(self._graph, node)
+        layer = as_layer(self.graph, node)
         if not layer or not layer.kernel:
             return self._simple_work(node, "")
         if node.origins in self._lowered_work:
@@ -98,63 +98,36 @@ class CostModel:
         return {"kernel": 1, "weight": layer.weights.size} | {kind: pixels * each for kind, each in work.items()}
 
     def in_float(self, node: Node) -> Work:
-        if node.spec.fused:
-            return self.in_block(node, integer=False)
-        layer = as_layer(self._graph, node)
-        if (gated := self_gate(self._graph, node)) and gated.gate.op == "Sigmoid" and len(gated.nodes) == 2:
+        layer = as_layer(self.graph, node)
+        if (gated := self_gate(self.graph, node)) and gated.gate.op == "Sigmoid" and len(gated.nodes) == 2:
             return {}  # A swish is one kernel.
         if not layer or not layer.kernel:
             return self._simple_work(node, "float ")
         path = "float depthwise" if layer.is_depthwise else "float conv"
-        outputs = self.elements(node.output) / layer.out_channels * _round_up(layer.out_channels, _FLOAT_BLOCK)
+        outputs = self.elements(node.output) / layer.out_channels * round_up(layer.out_channels, FLOAT_LANES)
         products = outputs * layer.weights[0].size
         return {"kernel": 1, "float weight": layer.weights.size, f"{path} output": outputs, f"{path} product": products}
 
-    def in_block(self, node: Node, *, integer: bool) -> Work:
-        """Of a node in the library's Block kernel. With `integer`, a dense layer multiplies in integers."""
-        layer, channels = as_layer(self._graph, node), self._graph.size(node.output, 1) or 1
-        pixels = self.elements(node.output) / channels
-        outputs = pixels * _round_up(channels, _FLOAT_BLOCK)
-        if not layer:
-            is_free = node.op in (*RESHAPES, *CLAMPS, "Transpose", "Pad") or self_gate(self._graph, node)
-            values = max(outputs, self.elements(node.inputs[0]))
-            return {} if is_free else {"block curve" if node.op == "Sigmoid" else "block pass": values}
-        length = layer.weights[0].size
-        if layer.groups > 1:
-            return {"block pass": self.elements(layer.x), "block depthwise product": outputs * length}
-        if not integer:
-            return {
-                "block weight": 4 * layer.weights.size,
-                "block float output": outputs,
-                "block float product": outputs * length,
-            }
-        rounding = {"block pixel": pixels * math.prod(layer.kernel), "block rounding": pixels * length}
-        return rounding | {
-            "block weight": layer.weights.size,
-            "block output": outputs,
-            "block product": outputs * length,
-        }
-
     def as_gemm(self, node: Node) -> Work:
-        """Of a pointwise Conv that runs as an integer Gemm, whose float result is then laid out as a picture."""
-        outputs, inputs = self.elements(node.output), self._graph.size(node.inputs[0], 1) or 1
+        """Count a pointwise Conv that runs as an integer Gemm, whose float result is then laid out as a picture."""
+        outputs, inputs = self.elements(node.output), self.graph.size(node.inputs[0], 1) or 1
         work = {"kernel": 1, "gemm output": outputs, "gemm product": outputs * inputs}
         return work | dict.fromkeys(("reorder", "float transpose"), self._reordered(node.output))
 
     def with_dynamic_input(self, node: Node) -> Work:
-        """Of a product that finds its input's range, and then rounds it."""
+        """Count a product that finds its input's range, and then rounds it."""
         return {**self.in_integers(node), "quantize": 2 * self.elements(node.inputs[0])}
 
-    def blockwise(self, node: Node, *, bits: int, block_size: int) -> Work:
-        """Of a product by blockwise weights. Each block's sum is scaled in float, and its scale read from memory."""
+    def groupwise(self, node: Node, *, bits: int, group_size: int) -> Work:
+        """Count a product by group-wise weights. Each group's sum is scaled in float, by a scale from memory."""
         work = self.with_dynamic_input(node)
-        products, weights = work.get("gemm product", 0), work.get("weight", 0) * (bits / 8 + 4 / block_size)
+        products, weights = work.get("gemm product", 0), work.get("weight", 0) * (bits / 8 + 4 / group_size)
         return {
             **work,
             "weight": weights,
             "gemm product": 0,
-            "blockwise product": products,
-            "blockwise sum": products / block_size,
+            "groupwise product": products,
+            "groupwise sum": products / group_size,
         }
 
     def conversion(self, tensor: str, kind: Literal["quantize", "dequantize"]) -> Work:
@@ -166,21 +139,21 @@ class CostModel:
 
     def _reordered(self, tensor: str) -> int:
         """Float and integer Convs lay a picture out differently. At the model's ends, either one must move it."""
-        is_inner = tensor not in self._graph.inputs and tensor not in self._graph.outputs
-        return self.elements(tensor) if is_inner and (self._graph.rank(tensor) or 0) > 3 else 0
+        is_inner = tensor not in self.graph.inputs and tensor not in self.graph.outputs
+        return self.elements(tensor) if is_inner and (self.graph.rank(tensor) or 0) > 3 else 0
 
     def _simple_work(self, node: Node, prefix: str) -> Work:
         outputs, traits = self.elements(node.output), op_of(node).traits
-        if node.op in (*RESHAPES, *CLAMPS) or not self._graph.is_float(node.output):
+        if node.op in (*RESHAPES, *CLAMPS) or not self.graph.is_float(node.output):
             return {}  # These are free, or fused into the op before.
         if node.op in ("Gemm", "MatMul"):
-            layer = as_layer(self._graph, node)
-            length = layer.in_channels if layer else self._graph.size(node.inputs[0], -1) or 1
+            layer = as_layer(self.graph, node)
+            length = layer.in_channels if layer else self.graph.size(node.inputs[0], -1) or 1
             amounts: dict[str, float] = {"gemm output": outputs, "gemm product": outputs * length}
             amounts["weight"] = layer.weights.size if layer else 0
         elif node.op == "ConvTranspose":
             # A product gives each input pixel's whole patch, and the patches are then added up one value at a time.
-            patches = self.elements(node.inputs[1]) / (inputs := self._graph.size(node.inputs[0], 1) or 1)
+            patches = self.elements(node.inputs[1]) / (inputs := self.graph.size(node.inputs[0], 1) or 1)
             values = patches * self.elements(node.inputs[0]) / inputs
             amounts = {"gemm product": values * inputs, "gemm output": values, "transpose": values}
         elif Trait.POOLS in traits:
@@ -204,5 +177,5 @@ def _convs_by_origin(graph: Graph) -> dict[tuple[str, ...], Node]:
     return {node.origins: node for node in convs if counts[node.origins] == 1}
 
 
-def _round_up(count: int, multiple: int) -> int:
+def round_up(count: int, multiple: int) -> int:
     return math.ceil(count / multiple) * multiple

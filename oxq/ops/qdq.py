@@ -44,6 +44,6 @@ def quantizer_of(graph: Graph, codes: str) -> Node | None:
     return graph.producer(source_of(graph, codes, ON_CODES), Q)
 
 
-def is_blockwise(graph: Graph, node: Node) -> bool:
+def is_groupwise(graph: Graph, node: Node) -> bool:
     """Whether it is a DQ of blocks or of 4 bits, which no grid stands for."""
     return node.op == DQ and bool(node.attrs.get("block_size") or "int4" in str(graph.type(node.inputs[0]).dtype))

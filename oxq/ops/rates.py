@@ -44,8 +44,8 @@ _FITTED = {
     "float copy": (0.135, 0.139),
     "float transpose": (0.166, 0.194),
     # MatMulNBits, set by hand from timings like those of `benchmarks/language.py rates`.
-    "blockwise product": (0.027, 0.011),
-    "blockwise sum": (0.19, 0.18),
+    "groupwise product": (0.027, 0.011),
+    "groupwise sum": (0.19, 0.18),
     # The library's Block kernel, by `benchmarks/blocks.py`.
     "block weight": (0.0152, 0.0137),
     "block pixel": (1.77, 2.42),

@@ -46,7 +46,7 @@ class Trait(Flag):
     FUSES_UNASKED = auto()
 
 
-class Form(Enum):
+class IntegerForm(Enum):
     """How `emit` spells the op in integers."""
 
     #: DQ, op, Q.
@@ -80,7 +80,7 @@ class Op:
     data: slice = field(default_factory=lambda: FIRST)
     #: When it runs in integers, or why it cannot. Empty where that takes a look at its neighbours: see `patterns`.
     pattern: Pattern | None = None
-    form: Form = Form.QDQ
+    form: IntegerForm = IntegerForm.QDQ
     #: Whether a factor for each channel along that axis comes out as it went in.
     passes_gains: Callable[[Graph, Node, int], bool] = never
     #: The inputs beyond which its result no longer changes.

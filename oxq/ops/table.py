@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from oxq.graph import Node
-from oxq.ops.record import Form, Op, Trait
+from oxq.ops.record import IntegerForm, Op, Trait
 from oxq.ops.records import RECORDS
 
 OPS = {op.name: op for op in RECORDS}
@@ -21,6 +21,8 @@ def having(trait: Trait) -> tuple[str, ...]:
 RESHAPES, REARRANGEMENTS, SELECTIONS = having(Trait.RESHAPES), having(Trait.REARRANGES), having(Trait.SELECTS)
 UNARY, BINARY, WEIGHT_OPS = having(Trait.UNARY), having(Trait.BINARY), having(Trait.WEIGHTS)
 GATES, SQUASHES, AVERAGES = having(Trait.GATES), having(Trait.SQUASHES), having(Trait.AVERAGES)
-CLAMPS = tuple(name for name, op in OPS.items() if op.form is Form.CLAMP)
+CLAMPS = tuple(name for name, op in OPS.items() if op.form is IntegerForm.CLAMP)
 #: These give values within the range of their first input, so they can run on its codes.
-ON_CODES = tuple(name for name, op in OPS.items() if op.form in (Form.CODES, Form.RESIZE, Form.CLAMP))
+ON_CODES = tuple(
+    name for name, op in OPS.items() if op.form in (IntegerForm.CODES, IntegerForm.RESIZE, IntegerForm.CLAMP)
+)

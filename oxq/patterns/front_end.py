@@ -17,4 +17,5 @@ def front_end(graph: Graph, node: Node) -> Claim | None:
     has_power = any(step.op in _SPECTRA or (step.op == "Mul" and len(set(step.inputs)) == 1) for step in nodes)
     if not has_power or any(step.op in _LEARNT for step in nodes[:-1]):
         return None
-    return Claim(nodes, Need.NEVER, "it is part of a front end, whose Log brings out what 8 bits would lose")
+    reason = "it is part of a front end, whose Log brings out what 8 bits would lose"
+    return Claim(nodes, Need.NEVER, reason, can_store_weights=False)

@@ -1,6 +1,6 @@
-"""Decide which nodes run in integers, and hold everything that `emit` needs as plain data."""
+"""Give each node its way, and hold everything that `emit` needs as plain data."""
 
-from oxq.plan.placement import Placement, hold, place
+from oxq.plan.placement import Placement, place
 from oxq.plan.plan import Plan, Weights
 
-__all__ = ["Placement", "Plan", "Weights", "hold", "place"]
+__all__ = ["Placement", "Plan", "Weights", "place"]

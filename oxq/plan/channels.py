@@ -50,7 +50,7 @@ class Group:
 
 def channel_groups(placement: Placement) -> list[Group]:
     graph = placement.graph
-    nodes = [node for node in graph.nodes if node in placement.integer]
+    nodes = [node for node in graph.nodes if node in placement.static]
     layers = {node: layer for node in nodes if (layer := as_layer(graph, node))}
     quantized = set(placement.quantized)
     seeds = [(layer.x, layer.in_channels) for layer in layers.values()]
@@ -75,15 +75,15 @@ def _grow(
         tensor = pending.pop()
         producer = graph.producer(tensor)
         readers = graph.value_readers(tensor)
-        if producer not in placement.integer:
+        if producer not in placement.static:
             group.entries.append(tensor)
-        elif graph.is_exposed(tensor) or any(reader not in placement.integer for reader in readers):
+        elif graph.is_exposed(tensor) or any(reader not in placement.static for reader in readers):
             group.exits.append(tensor)
         group.fixed |= tensor in graph.pins
         # Gains are chosen for weights that have a scale per channel.
         group.fixed |= any(node and node.spec.per_tensor for node in [producer, *readers])
         for node in [producer, *readers]:
-            if node is None or node not in placement.integer or node in group.links:
+            if node is None or node not in placement.static or node in group.links:
                 continue
             # What a quantized model came with, and what a user fixed, must keep its values.
             group.fixed |= bool(node.pin or node.spec.weights)

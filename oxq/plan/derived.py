@@ -14,9 +14,9 @@ from oxq.targets import Target
 TANH_SIGMOID_GRID, TANH_GRID = Grid(1 / 256, 0), Grid(1 / 128, 128)
 
 
-def is_on_kernels(graph: Graph, placement: Placement, node: Node, grids: Mapping[str, Grid], target: Target) -> bool:
+def has_cpu_kernel(graph: Graph, placement: Placement, node: Node, grids: Mapping[str, Grid], target: Target) -> bool:
     """Whether the node is spelled for one of onnxruntime's CPU kernels, rather than as plain QDQ."""
-    known = target.on_cpu_kernels and node in placement.matches.around and bool(activations(graph, node))
+    known = not target.form.plain_qdq and node in placement.matches.around and bool(activations(graph, node))
     return known and all(grids[name].bits == 8 for name in (*node.inputs, *node.outputs) if name in grids)
 
 
@@ -27,19 +27,19 @@ def derived_grid(
         table = graph.constants.get(node.inputs[0])
         if table is None:
             return grids.get(node.inputs[0])
-        return Grid.covering(table.min(), table.max(), node.spec.bits, symmetric=target.symmetric)
-    if node.spec.bits == 8 and is_on_kernels(graph, placement, node, grids, target):
+        return Grid.covering(table.min(), table.max(), node.spec.bits, symmetric=target.form.symmetric)
+    if node.spec.bits == 8 and has_cpu_kernel(graph, placement, node, grids, target):
         if node.op == "Tanh":
             return TANH_GRID
         if relabel := relabelled(graph, node, grids):
             return relabel
-    elif node.op in ("Sigmoid", "Softmax", "Tanh") and not target.symmetric:
+    elif node.op in ("Sigmoid", "Softmax", "Tanh") and not target.form.symmetric:
         # QNN takes no other grids for these at 16 bits.
         half = 1 << (node.spec.bits - 1)
         return Grid(1 / half, half, node.spec.bits) if node.op == "Tanh" else Grid(0.5 / half, 0, node.spec.bits)
     is_swish_gate = any((gated := self_gate(graph, r)) and gated.gate is node for r in graph.readers(node.output))
     if is_swish_gate or node.op in ("HardSigmoid", "Softmax"):
-        return Grid.covering(0, 1, node.spec.bits, symmetric=target.symmetric)
+        return Grid.covering(0, 1, node.spec.bits, symmetric=target.form.symmetric)
     return None
 
 

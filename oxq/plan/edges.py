@@ -12,16 +12,16 @@ from oxq.targets import Target
 
 
 def rounded_tensors(graph: Graph, placement: Placement, target: Target, grids: Mapping[str, Grid]) -> set[str]:
-    if target.on_cpu_kernels:
+    if not target.form.plain_qdq:
         return set(placement.quantized)
-    if not target.rounded_ops:
+    if not target.form.rounded_ops:
         return {name for name in placement.quantized if not _is_absorbed(graph, placement, name, grids)}
-    rounded = {node.output for node in placement.integer if node.pin} | set(graph.pins)
-    for node in placement.integer:
+    rounded = {node.output for node in placement.static if node.pin} | set(graph.pins)
+    for node in placement.static:
         for tensor in _rounded_inputs(graph, node, target):
             rounded.add(tensor)
             # Rounded early, the layer before can give its result in 8 bits.
-            while (step := graph.producer(tensor, *REARRANGEMENTS, "MaxPool")) and step in placement.integer:
+            while (step := graph.producer(tensor, *REARRANGEMENTS, "MaxPool")) and step in placement.static:
                 rounded.add(tensor := step.inputs[0])
     return rounded
 
@@ -29,7 +29,7 @@ def rounded_tensors(graph: Graph, placement: Placement, target: Target, grids: M
 def _is_absorbed(graph: Graph, placement: Placement, tensor: str, grids: Mapping[str, Grid]) -> bool:
     """A Relu or a Clip belongs to the op before it, if the grid after it does its work. A missing grid does."""
     clamp = graph.sole_reader(tensor, *CLAMPS)
-    if not clamp or clamp not in placement.integer or graph.producer(tensor) not in placement.integer:
+    if not clamp or clamp not in placement.static or graph.producer(tensor) not in placement.static:
         return False
     grid, bounds = grids.get(clamp.output), clamp_bounds(graph, clamp)
     if not grid or not bounds:
@@ -41,9 +41,9 @@ def _is_absorbed(graph: Graph, placement: Placement, tensor: str, grids: Mapping
 
 def _rounded_inputs(graph: Graph, node: Node, target: Target) -> list[str]:
     sources = activations(graph, node)
-    if node.op not in target.rounded_ops or (node.op in ("Add", "Mul") and len(sources) < 2):
+    if node.op not in target.form.rounded_ops or (node.op in ("Add", "Mul") and len(sources) < 2):
         return []
-    if node.op != "Add" or not target.skip_only:
+    if node.op != "Add" or not target.form.skip_only:
         return sources
     fresh = [name for name in sources if graph.producer(name, *WEIGHT_OPS) and graph.sole_reader(name)]
     body = max(fresh, key=lambda name: len(graph.between((), [name])), default=None)

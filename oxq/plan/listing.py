@@ -28,35 +28,36 @@ def blocks(found: Survey) -> list[Block]:
 
 
 def pattern_counts(found: Sequence[Block]) -> dict[str, int]:
-    """Whole blocks first."""
+    """Count the claims of each pattern, with whole blocks first."""
     first = [*KINDS[:-1], "squeeze-excite", KINDS[-1]]
     counts = Counter(block.pattern for block in found)
     return {name: counts[name] for name in (*first, *counts) if counts[name]}
 
 
 def float_nodes(placement: Placement, target: Target) -> list[FloatNode]:
-    """Layers first. A reshape computes nothing, so its type is not worth a line."""
-    reasons = {
-        node: reason if target.on_cpu_kernels else _on_another_runtime(placement, node, target)
-        for node, reason in placement.reasons.items()
-        if not node.spec.fused and (node.held or node.op not in (*RESHAPES, "Transpose"))
-        if not (node in placement.dynamic or node in placement.blockwise) or node.op not in (*WEIGHT_OPS, "LSTM")
-    }
-    if target.on_cpu_kernels:
-        blending = [node for node in placement.graph.nodes if blends(node) and not node.spec.truncates]
-        reasons |= {node: _BLENDS for node in blending if node in placement.integer}
-    return [FloatNode(n.label, n.op, reasons[n]) for n in sorted(reasons, key=lambda n: n.op not in WEIGHT_OPS)]
+    """List the nodes that compute in float, with the layers first."""
+    reasons = {node: _reason(placement, node, target) for node in placement.reasons if _is_listed(placement, node)}
+    if not target.form.plain_qdq:
+        blending = [node for node in placement.graph.nodes if blends(node) and not node.spec.rounds_down]
+        reasons |= {node: _BLENDS for node in blending if node in placement.static}
+    nodes = sorted(reasons, key=lambda node: node.op not in WEIGHT_OPS)
+    return [FloatNode(node.label, node.op, reasons[node]) for node in nodes]
 
 
-def _on_another_runtime(placement: Placement, node: Node, target: Target) -> str:
-    """Which kernels onnxruntime lacks says nothing about it."""
-    if (
-        node.held
-        or node.op in WEIGHT_OPS
-        or node in placement.matches.around
-        or not placement.graph.is_float(node.output)
-    ):
+def _is_listed(placement: Placement, node: Node) -> bool:
+    if node.name in placement.graph.kernels:
+        return False
+    if node.op in (*RESHAPES, "Transpose"):
+        return not node.may_be_static  # It computes nothing, so only a constraint on it is worth a line.
+    # A subgraph has float ops beside its products.
+    return not placement.ways[node].multiplies_in_integers or node.op not in (*WEIGHT_OPS, "LSTM")
+
+
+def _reason(placement: Placement, node: Node, target: Target) -> str:
+    """Give the placement's reason, unless that is a kernel which onnxruntime lacks and another runtime may have."""
+    is_known = node.op in WEIGHT_OPS or node in placement.matches.around
+    lacks_a_kernel = node.may_be_static and not is_known and placement.graph.is_float(node.output)
+    if not lacks_a_kernel or not target.form.plain_qdq:
         return placement.reasons[node]
-    return (
-        f"oxq rounds only the inputs that {target.runtime.name} needs in 8 bits, and leaves this op's precision to it"
-    )
+    name = target.runtime.name
+    return f"oxq rounds only the inputs that {name} needs in 8 bits, and leaves this op's precision to it"

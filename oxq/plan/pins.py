@@ -14,7 +14,7 @@ def pin_ahead(graph: Graph, placement: Placement, tensor: str) -> Node | None:
     """The pin that wrote this tensor, or else one that all its values are about to meet."""
     if (source := graph.producer(tensor)) and source.pin:
         return source
-    while (reader := graph.sole_reader(tensor, *_COMMUTING)) and reader in placement.integer:
+    while (reader := graph.sole_reader(tensor, *_COMMUTING)) and reader in placement.static:
         if reader.pin:
             return reader
         tensor = reader.output
@@ -24,7 +24,7 @@ def pin_ahead(graph: Graph, placement: Placement, tensor: str) -> Node | None:
 def is_settled(graph: Graph, placement: Placement, tensor: str) -> bool:
     """Whether the tensor's grid is not for calibration to choose or judge."""
     while not (tensor in graph.pins or pin_ahead(graph, placement, tensor)):
-        if not (source := graph.producer(tensor, *ON_CODES)) or source not in placement.integer:
+        if not (source := graph.producer(tensor, *ON_CODES)) or source not in placement.static:
             return False
         tensor = source.inputs[0]
     return True
@@ -33,4 +33,4 @@ def is_settled(graph: Graph, placement: Placement, tensor: str) -> bool:
 def bits_of(graph: Graph, placement: Placement, tensor: str) -> int:
     """As the node that writes the tensor wants them, or else the first that reads it."""
     around = [graph.producer(tensor), *graph.readers(tensor)]
-    return next((node.spec.bits for node in around if node and node in placement.integer), 8)
+    return next((node.spec.bits for node in around if node and node in placement.static), 8)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oxq.graph import Array, Graph, Grid
+from oxq.graph import Array, Graph, Grid, Kernel
 from oxq.graph.grid import TOP_CODE
 from oxq.plan.placement import Placement
 from oxq.targets import Target
@@ -20,13 +20,13 @@ ACCUMULATOR_LIMIT = 0.95 * 2**31
 class Weights:
     """Steps from zero with a scale per row, or one for all, and the float bias that goes with them.
 
-    Rows are outputs, so a ConvTranspose's first two axes are swapped. Blockwise scales are `(rows, blocks)`.
+    Rows are outputs, so a ConvTranspose's first two axes are swapped. Group-wise scales are `(rows, groups)`.
     """
 
     codes: Array
     scales: Array
     bias: Array
-    #: With these, they are stored unsigned: in 8 bits, or in 4 if they are blockwise. Without, as int8.
+    #: With these, they are stored unsigned: in 8 bits, or in 4 if they are group-wise. Without, as int8.
     zero_points: Array | None = None
     #: A further scale for each input channel, which is applied to the input.
     gains: Array | None = None
@@ -42,7 +42,7 @@ class Weights:
         return np.asarray(self.codes * steps * (1 if self.gains is None else self.gains.reshape(-1, *kernel)))
 
     def reading(self, grid: Grid) -> Weights:
-        """These weights, with coarser steps in any row whose accumulator could overflow on that input."""
+        """Give these weights, with coarser steps in any row whose accumulator could overflow on that input."""
         rows = np.abs(self.codes.reshape(len(self.codes), -1), dtype=np.int16)
         sums = np.resize(rows.sum(axis=1), len(self.bias))
         reach = np.abs(self.bias) / (grid.scale * self.scales.astype(np.float64)) + TOP_CODE * sums
@@ -62,6 +62,8 @@ class Plan:
     #: By the output of the node that holds them.
     weights: Mapping[str, Weights]
     target: Target
+    #: The calls into oxq's library that stand for some of the nodes.
+    kernels: tuple[Kernel, ...] = ()
     #: Whether any grid comes from the samples.
     calibrated: bool = True
 

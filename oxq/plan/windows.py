@@ -7,7 +7,7 @@ import numpy as np
 from oxq.graph import Array, Graph, Node
 from oxq.graph.operands import clamp_bounds, with_constant, with_scalar
 from oxq.ops import GATES, REARRANGEMENTS, SELECTIONS, data_inputs, final_readers, gate_span, self_gate, source_of
-from oxq.ops.record import Form
+from oxq.ops.record import IntegerForm
 from oxq.ops.table import op_of
 
 #: Lowest and highest, each a number or an array that broadcasts against the tensor.
@@ -54,7 +54,7 @@ def _seen_by(graph: Graph, reader: Node, tensor: str, found: dict[str, Window]) 
 
 
 def _span(graph: Graph, node: Node) -> tuple[float, float]:
-    if op_of(node).form is Form.HARD_SIGMOID:
+    if op_of(node).form is IntegerForm.HARD_SIGMOID:
         return gate_span(node)
     after = final_readers(graph, node.output, (*REARRANGEMENTS, *SELECTIONS, "Concat"))
     if (

@@ -15,12 +15,12 @@ SUITINGS = (*LOWERINGS, *DETOURS)
 
 def prepared(graph: Graph, target: Target, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
     """Rewrite what the target could not otherwise run in integers, and count the rewrites."""
-    return as_layers(graph, without) if target.on_cpu_kernels else detour(graph, target, without)
+    return detour(graph, target, without) if target.form.plain_qdq else as_layers(graph, without)
 
 
 def lowered(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> Lowered:
     """Rewrite the integer nodes of a prepared graph for speed."""
-    return lower(graph, example, without) if target.on_cpu_kernels else unlowered(graph)
+    return unlowered(graph) if target.form.plain_qdq else lower(graph, example, without)
 
 
 def suited(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> Graph:

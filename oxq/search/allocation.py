@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from oxq.allocate import ErrorModel, Frontier, Problem, assigned, frontier
-from oxq.allocate.ways import DYNAMIC, FLOAT, WAYS, WEIGHT_ONLY, Way, present_way
+from oxq.allocate.ways import PRICINGS
 from oxq.data.samples import Samples
 from oxq.fit import fit
 from oxq.fit.grids import fit_grids
-from oxq.graph import Node
+from oxq.graph import Node, Way
 from oxq.graph.layers import as_layer
+from oxq.graph.ways import DYNAMIC, FLOAT, PORTABLE, WAYS, WEIGHT_ONLY
 from oxq.noise import NEGLIGIBLE
 from oxq.ops import ON_CODES, source_of
 from oxq.plan import place
@@ -34,55 +35,60 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
     grids, _ = fit_grids(placement, calibration.statistics, job.target, search="range-search" in calibration.steps)
     coded_outputs = {source_of(graph, name, ON_CODES) for name in graph.outputs if evaluator.export.io != "float"}
 
-    measured = {
-        (node, WEIGHT_ONLY.name): _USUAL_STORED_ERROR for node in placement.stored if not node.spec.scales_at_run_time
-    }
-    for way in (WEIGHT_ONLY, DYNAMIC):
-        unseen = [node for node in ways if way in ways[node] and node not in placement.integer]
-        unseen = [node for node in unseen if way is not present_way(placement, node) and not node.spec.fused]
-        errors = _measured(calibration, evaluator, samples[:_MEASURING_CALLS], unseen, way)
-        measured |= {(node, way.name): error for node, error in errors.items()}
+    measured = _errors_without_gradients(calibration, evaluator, samples[:_MEASURING_CALLS], ways)
     model = ErrorModel(placement, calibration.statistics, calibration.sensitivities, grids, coded_outputs, measured)
     problem = Problem(model, costs, ways)
-    float_time = calibration.source_costs.of_source() if job.target.on_cpu_kernels else None
-    if placement.run_time_layers:  # They were asked for, or are a decoder's, so no point is dropped for its speed.
+    float_time = calibration.source_costs.of_source() if job.target.rates else None
+    if placement.unrounded_layers:  # They were asked for, or are a decoder's, so no point is dropped for its speed.
         return replace(frontier(problem, None), float_time=float_time)
     return frontier(problem, float_time)
 
 
 def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]:
-    """List the ways that the options leave open to a node. Empty if it can only stay float."""
+    """List the ways among which the allocator may choose for a node. Empty if there is nothing to weigh."""
     placement, target = calibration.placement, calibration.job.target
-    present, spec = present_way(placement, node), node.spec
-    ways = [way for way in WAYS if way.applies(placement, calibration.costs, node)]
-    if target.whole_graph:  # QNN misreads the int8 weights of a float layer.
-        ways = [way for way in ways if way is present or way is not WEIGHT_ONLY]
-    if spec.scales_at_run_time:
+    present = placement.ways[node]
+    allowed = [way for way in target.ways if way in node.constraint.ways]
+    possible = [way for way in allowed if PRICINGS[way].applies(placement, calibration.costs, node)]
+    ways = [way for way in WAYS if way is present or way in possible]
+    may_mix = "floats" in calibration.steps and bool(target.rates)
+
+    if present.group_size or node.name in placement.graph.kernels:
         if not as_layer(placement.graph, node):
             return []
         if widely:
             return ways
-        may_change = "floats" in calibration.steps
-        return [way for way in ways if way is present or (may_change and (way is not FLOAT or spec.weight_bits == 8))]
+        # Whoever asks for 4 bits wants no layer in float.
+        return [way for way in ways if way is not FLOAT or present.weight_bits != 4] if may_mix else [present]
     if present is FLOAT:
         # TensorRT takes an int8 constant only as a layer's weights.
-        may_store = WEIGHT_ONLY in ways and not _must_stay_exact(calibration, node) and not target.symmetric
-        return [WEIGHT_ONLY, FLOAT] if may_store else []
-    is_settled = node.pin or spec.need or spec.weights or spec.range_method or spec.per_tensor or node.held
-    may_mix = "floats" in calibration.steps and target.on_cpu_kernels and not is_settled
-    if not may_mix:
-        ways = [way for way in ways if way is present or (widely and not way.needs_cpu_kernels)]
+        is_storable = all(claim.can_store_weights for claim in placement.matches.around.get(node, ()))
+        return ways if WEIGHT_ONLY in ways and is_storable and not target.form.symmetric else []
+    if not may_mix or _has_settings(node):
+        ways = [way for way in ways if way is present or (widely and way in PORTABLE)]
     if present is WEIGHT_ONLY and not widely:
         return [way for way in ways if way is not FLOAT]
     return ways
 
 
-def _must_stay_exact(calibration: Calibration, node: Node) -> bool:
-    """Whether the user, a rule or a front end holds the node in float, rather than the guard or a lack of kernels."""
-    unguarded = calibration.unguarded.graph.producer(next(filter(None, node.outputs)))
-    if unguarded and unguarded.held:
-        return True
-    return any(claim.name == "front-end" for claim in calibration.placement.matches.around.get(node, ()))
+def _has_settings(node: Node) -> bool:
+    """Whether the user, a rule or the model itself has said how this node is to be quantized."""
+    spec = node.spec
+    return bool(node.pin or spec.need or spec.weights or spec.range_method or spec.per_tensor) or not node.may_be_static
+
+
+def _errors_without_gradients(
+    calibration: Calibration, evaluator: Evaluator, samples: Samples, ways: Mapping[Node, Sequence[Way]]
+) -> dict[tuple[Node, Way], float]:
+    """Give the errors of the nodes that no gradient reaches, such as tables, subgraphs and large constants."""
+    placement = calibration.placement
+    nodes = [node for node in ways if node not in placement.static and node.name not in placement.graph.kernels]
+    stored = [node for node in nodes if placement.ways[node] in (WEIGHT_ONLY, DYNAMIC)]
+    errors = {(node, WEIGHT_ONLY): _USUAL_STORED_ERROR for node in stored}
+    for way in (WEIGHT_ONLY, DYNAMIC):
+        moved = [node for node in nodes if way in ways[node] and way is not placement.ways[node]]
+        errors |= {(node, way): error for node, error in _measured(calibration, evaluator, samples, moved, way).items()}
+    return errors
 
 
 def _measured(
@@ -93,7 +99,7 @@ def _measured(
     They are tried together, and apart only where that error is not negligible.
     """
     placement = calibration.placement
-    all_float = {node: FLOAT for node in placement.integer | placement.stored if not node.pin}
+    all_float = {node: FLOAT for node in placement.ways if not node.pin}
     reasons = dict.fromkeys(placement.graph.nodes, "it is being measured")
 
     def error_with(chosen: Sequence[Node]) -> float:

@@ -11,6 +11,7 @@ from oxq.allocate.problem import is_layer
 from oxq.config import Config
 from oxq.data.split import Split
 from oxq.facts.parts import Block, BudgetOutcome
+from oxq.graph.ways import WEIGHT_ONLY
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.lower_bounds import Assurance
 from oxq.plan import Plan
@@ -95,6 +96,6 @@ def _floated(candidates: Candidates, start: Point, point: Point) -> list[Block]:
     placement = candidates.calibration.placement
     moved = [node for node, way in point.assignment.items() if way is not start.assignment.get(node)]
     moved = [node for node in moved if not point.assignment[node].multiplies_in_integers]
-    holders = [node for node in moved if is_layer(node) or node in placement.stored] or moved
+    holders = [node for node in moved if is_layer(node) or placement.ways[node] is WEIGHT_ONLY] or moved
     claims = dict.fromkeys(placement.matches.around[node][0] for node in holders if node in placement.matches.around)
     return [block_of(claim) for claim in claims]

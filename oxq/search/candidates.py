@@ -41,11 +41,11 @@ class Candidates:
 
     @cached_property
     def wide_frontier(self) -> Frontier:
-        """For a budget or a race, in which even what the options or the patterns have settled may go back to float."""
+        """That of a budget or a race, where even what the options or the patterns have settled may go back to float."""
         return frontier_of(self.calibration, self.evaluator, self.samples.validation, widely=True)
 
     def built(self, point: Point, reason: str = "") -> Candidate:
-        """`reason` says why nodes leave integers that would not in the default."""
+        """Build a point, once. `reason` says why nodes leave integers that would not in the default."""
         if point not in self._built:
             self._built[point] = self.build(self.calibration, point, reason)
         return self._built[point]
@@ -57,10 +57,10 @@ class Candidates:
             node: usual if default.assignment.get(node) is way else reason or "the point that was asked for has it so"
             for node, way in point.assignment.items()
         }
-        placement, known = calibration.placement, dict(calibration.placement.reasons)
-        for node in placement.dynamic | placement.blockwise:
-            if node in point.assignment and not point.assignment[node].multiplies_in_integers:
-                del known[node]  # That says how it multiplies in integers.
+        placement = calibration.placement
+        known = {
+            node: why for node, why in placement.reasons.items() if not placement.ways[node].multiplies_in_integers
+        }
         return build(calibration, point.assignment, reasons | known)
 
     def errors(self, point: Point) -> Array:
@@ -101,14 +101,14 @@ def candidates_for(
 ) -> Candidates:
     """Calibrate with the accuracy steps, unless the real int8 model shows that plain ranges do better."""
     steps = steps_of(config, generated=samples.calibration.generated)
-    if samples.calibration.generated and any(node.spec.block_size for node in graph.nodes):
+    if samples.calibration.generated and any(node.constraint.ways[0].group_size for node in graph.nodes):
         steps = frozenset()  # Made-up tokens say nothing about the weights.
     must_rank = limits.has_limits(config) or config.tune or config.point is not None
     calls = evaluator.inside(samples.calibration, graph)
     job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, config.fused_blocks, calls.decoder)
     plain = calibrated(graph, job, steps, traced=must_rank)
     if steps:
-        if plain.placement.run_time_layers and not plain.placement.integer:  # There are no ranges to compare.
+        if plain.placement.unrounded_layers and not plain.placement.static:  # There are no ranges to compare.
             return Candidates(with_accuracy_steps(plain, steps), evaluator, samples)
         plain_plan = fit(plain.placement, plain.statistics, job.target)
         came_complete = plain_plan.weights and not plain_plan.calibrated and not refinable_layers(plain_plan)

@@ -30,7 +30,7 @@ class Evaluator:
     target: Target
 
     def inside(self, samples: Samples, graph: Graph) -> Samples:
-        """The samples as a plan's graph takes them, which differs where its inputs are pinned or optional."""
+        """Give the samples as a plan's graph takes them, which differs where its inputs are pinned or optional."""
         if defaults := defaults_in(graph, self.export.original):
             samples = samples.mapped(lambda feed: defaults | feed)
         if codings := read_codings(self.export.original):
@@ -38,21 +38,23 @@ class Evaluator:
         return samples.mapped(partial(as_pinned, graph, self.export.inputs)) if self.export.inputs else samples
 
     def load(self, model: onnx.ModelProto) -> Runnable:
-        """Blocks round their pixels only in the library, so that is how they are judged."""
+        """Load a candidate. Fused blocks round their pixels only in the library, so they are judged with it."""
         fused = has_fused_ops(model) and not library_fault()
         return Runnable(model, "the int8 model", arithmetic=self.target.arithmetic, fused=fused)
 
     def load_as_reported(self, model: onnx.ModelProto) -> Executable:
-        return self.load(model) if self.target.on_cpu_kernels else load_on(self.target.runtime, model, "the int8 model")
+        return (
+            self.load(model) if self.target.runtime.is_host else load_on(self.target.runtime, model, "the int8 model")
+        )
 
     def errors(self, plan: Plan, samples: Samples) -> Array:
-        """Each call's share of the error, by the smooth stand-in for each task's decisions."""
+        """Give each call's share of the error, by the smooth stand-in for each task's decisions."""
         return_freed_memory()
         errors = stand_in_errors(self.judge.tasks, self.judge.reference, self.load(self.export(plan)), samples)
         self.make_room(samples[0])
         return errors
 
     def make_room(self, feed: Feed) -> None:
-        """The float model is idle through calibration and fitting, which need the memory that it holds."""
+        """Free the float model's memory. It is idle through calibration and fitting, which need that."""
         if isinstance(reference := self.judge.reference, Runnable):
             reference.session.empty_pool(reference.encode(feed))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from oxq.allocate.ways import FLOAT_RESULT, STATIC, Way, present_way
+from oxq.allocate.ways import PRICINGS
 from oxq.data.samples import Samples
 from oxq.errors import OxqError
-from oxq.graph import Graph, Node
+from oxq.graph import Graph, Node, Way
 from oxq.graph.large_constants import weight_count
 from oxq.ops import WEIGHT_OPS
 from oxq.plan import Placement
-from oxq.plan.files import Decisions
+from oxq.plan_files import Decisions
 from oxq.rewrites.lower import OPTIONAL
 from oxq.search.evaluator import Evaluator
-from oxq.stages import Candidate, Job, build, calibrated, with_accuracy_steps
+from oxq.stages import Calibration, Candidate, Job, build, calibrated, with_accuracy_steps
 
 
 def refit(
@@ -33,11 +33,8 @@ def refit(
     )
     calibration = with_accuracy_steps(calibrated(graph, job, steps), steps)
     twins = _twins(calibration.placement.graph, before)
-    ways = {node: _way_like(twin, before, node) for node, twin in twins.items()}
-    # What cannot be integer in this model stays float.
-    assignment = {
-        node: way for node, way in ways.items() if node in calibration.placement.integer or not way.reads_codes
-    }
+    ways = {node: before.ways[twin] for node, twin in twins.items()}
+    assignment = {node: way for node, way in ways.items() if _can_take(calibration, node, way)}
     return build(calibration, assignment, {node: before.reasons.get(twin, "") for node, twin in twins.items()})
 
 
@@ -62,10 +59,10 @@ def _twins(graph: Graph, before: Placement) -> dict[Node, Node]:
         return node.label, node.op in WEIGHT_OPS or weight_count(graph, node) > 0
 
     known = {key(before.graph, node): node for node in before.graph.nodes if node in before.reasons}
-    known |= {key(before.graph, node): node for node in before.graph.nodes if node in before.integer}
+    known |= {key(before.graph, node): node for node in before.graph.nodes if node in before.static}
     return {node: twin for node in graph.nodes if not node.pin and (twin := known.get(key(graph, node)))}
 
 
-def _way_like(twin: Node, before: Placement, node: Node) -> Way:
-    way = present_way(before, twin)
-    return FLOAT_RESULT if way is STATIC and (node.op, twin.op) == ("Conv", "Gemm") else way
+def _can_take(calibration: Calibration, node: Node, way: Way) -> bool:
+    """Whether a node can have its twin's way. What cannot be static in this model stays as it is placed."""
+    return not way.reads_codes or PRICINGS[way].applies(calibration.placement, calibration.costs, node)

@@ -8,6 +8,7 @@ from oxq.allocate import Point
 from oxq.config import Config, uses_library
 from oxq.facts.parts import Tuning
 from oxq.graph import Feed
+from oxq.kernels import with_fused_ops
 from oxq.measure.timing import cpu_name, race, speedups
 from oxq.models.runnable import Runnable
 from oxq.noise import error_weight
@@ -39,14 +40,15 @@ def tune(
     candidates: Candidates, start: Point, budget: Budget, feed: Feed, config: Config
 ) -> tuple[Point, Candidate, Tuning]:
     """Race sketches of the alternatives, with unfitted weights. Only the winner is then fitted in full."""
-    calibration, export = candidates.calibration, replace(candidates.evaluator.export, fused_ops=uses_library(config))
+    calibration, export = candidates.calibration, candidates.evaluator.export
 
     def built(alternative: _Alternative, steps: frozenset[str]) -> Candidate:
         job = replace(calibration.job, without=calibration.job.without | alternative.without)
         return candidates.build(replace(calibration, job=job, steps=steps), alternative.point, _REASON)
 
     def loaded(candidate: Candidate) -> Runnable:
-        return Runnable(export(candidate.plan), "an alternative", threads=config.threads, fused=uses_library(config))
+        plan = with_fused_ops(candidate.plan) if uses_library(config) else candidate.plan
+        return Runnable(export(plan), "an alternative", threads=config.threads, fused=uses_library(config))
 
     default, best = candidates.built(start), _Alternative(start)
     champion = loaded(default)
@@ -56,9 +58,9 @@ def tune(
     ]
     for change in track(changes, "Timing alternatives", len(changes)):
         tried = replace(best, without=best.without | {change}) if isinstance(change, str) else _Alternative(change)
-        rival = loaded(built(tried, frozenset()))
-        if all(speedups(race([champion, rival], feed, _HEAT_SECONDS))[1] > _LEAST_WIN for _ in range(2)):
-            best, champion = tried, rival
+        challenger = loaded(built(tried, frozenset()))
+        if all(speedups(race([champion, challenger], feed, _HEAT_SECONDS))[1] > _LEAST_WIN for _ in range(2)):
+            best, champion = tried, challenger
 
     finalists = {_Alternative(start): default}
     if best not in finalists:

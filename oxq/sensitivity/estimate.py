@@ -39,11 +39,11 @@ def estimate_sensitivities(
 
     A tensor is missing if it reaches no output, or never had finite gradients. The `ignored` outputs do not count.
     """
-    if not placement.quantized and not placement.run_time_layers:
+    if not placement.quantized and not placement.unrounded_layers:
         return {}
     graph, groups = placement.graph.copy(), channel_groups(placement)
     graph.outputs = [name for name in graph.outputs if name not in ignored]
-    layers = [*(layer for group in groups for layer in group.readers), *placement.run_time_layers]
+    layers = [*(layer for group in groups for layer in group.readers), *placement.unrounded_layers]
     results = {layer.node.output: 1 for layer in layers}
     axes = results | {name: axis for group in groups for name, axis in group.axes.items()}
 

@@ -1,4 +1,4 @@
-"""The stages from a marked graph to a plan: calibrate it, pose the choice of precisions, and build one of them."""
+"""The stages from a model to a plan: calibrate it, pose the choice of precisions, and build one of them."""
 
 from oxq.stages.building import Candidate, build
 from oxq.stages.calibration import Calibration, Job, calibrated, with_accuracy_steps

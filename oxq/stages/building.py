@@ -1,4 +1,4 @@
-"""Build the plan of one assignment: mark the nodes, lower those that are integer, and fit the scales and weights."""
+"""Build the plan of one assignment: constrain the nodes, lower the static ones, and fit the scales and weights."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from oxq.allocate import Assignment, assigned
-from oxq.allocate.ways import FLOAT, present_way
 from oxq.fit import fit
 from oxq.fit.sequential import refinable_layers, refine
 from oxq.graph import Node
+from oxq.graph.ways import FLOAT
 from oxq.plan import Plan, place
 from oxq.rewrites.suiting import lowered
 from oxq.stages.calibration import Calibration
@@ -28,10 +28,10 @@ class Candidate:
 
 
 def build(calibration: Calibration, assignment: Assignment, reasons: Mapping[Node, str]) -> Candidate:
-    """Nodes that the assignment leaves out stay as they are placed. `reasons` say why the others leave integers."""
+    """Build a plan. Nodes that the assignment leaves out keep their ways, and `reasons` say why others go to float."""
     job, steps = calibration.job, calibration.steps
     graph = assigned(calibration.placement, assignment, reasons)
-    present = {node: present_way(calibration.placement, node) for node in assignment}
+    present = calibration.placement.ways
     if all(way is present[node] or present[node] is FLOAT for node, way in assignment.items()):
         steps -= {"floats"}
     elif calibration.equalization:

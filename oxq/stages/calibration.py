@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from oxq.allocate.blocks import with_fused_blocks
 from oxq.allocate.guard import destroyed, keep_destroyed_in_float
+from oxq.allocate.kernels import with_kernels
 from oxq.calibrate import Statistics, observe
 from oxq.equalize import Equalization, equalize
 from oxq.errors import OxqError
 from oxq.graph import Feed, Graph
+from oxq.kernels.costs import CostsWithKernels
 from oxq.measure.tasks import Task
 from oxq.models.decoder import Decoder
 from oxq.ops.cost import CostModel
@@ -51,7 +52,7 @@ class Calibration:
     job: Job
     #: Before any rewrite for the target, and so as another quantizer would run it.
     source: Graph
-    #: With every node in integers that can be, and the same before the guard against one scale has held any.
+    #: With every node in integers that can be, and the same before the guard against one scale has constrained any.
     placement: Placement
     unguarded: Placement
     statistics: Statistics
@@ -64,19 +65,23 @@ class Calibration:
     untraced: str = ""
 
     @property
+    def _has_layers_in_kernels(self) -> bool:
+        return any(layer.node.name in self.placement.graph.kernels for layer in self.placement.unrounded_layers)
+
+    @property
     def _cpus(self) -> tuple[Rates, ...]:
-        """Without VNNI a block rounds to 12 bits, which costs no fidelity. So the trade is made for the other CPU."""
-        return (WITH_VNNI,) if self.placement.fused_layers else self.job.target.cpus
+        """The rates to weigh time by. Without VNNI a block rounds to 12 bits, which loses nothing, so VNNI decides."""
+        return (WITH_VNNI,) if self._has_layers_in_kernels else self.job.target.rates_or_guess
 
     @cached_property
-    def costs(self) -> CostModel:
+    def costs(self) -> CostsWithKernels:
         job, graph = self.job, self.placement.graph
         faster = (
             lowered(graph, job.target, job.calls[0], job.without).graph
-            if self.sensitivities and self.placement.integer
+            if self.sensitivities and self.placement.static
             else None
         )
-        return CostModel(graph, job.example, self._cpus, faster)
+        return CostsWithKernels(graph, job.example, self._cpus, faster)
 
     @cached_property
     def source_costs(self) -> CostModel:
@@ -87,7 +92,7 @@ def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool =
     """Find the tensors' ranges, and their sensitivities if those accuracy steps need them or `traced` asks for them."""
     graph, rewrites = prepared(source, job.target, job.without)
     if job.fused_blocks:
-        graph = with_fused_blocks(graph, CostModel(graph, job.calls[0], job.target.cpus))
+        graph = with_kernels(graph, CostModel(graph, job.calls[0], job.target.rates_or_guess))
     traced = traced or bool(steps & _NEED_GRADIENTS)
     calibration = _observed(source, graph, job, rewrites, detailed=traced or "range-search" in steps)
     if not traced:
@@ -105,7 +110,7 @@ def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool =
 def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibration:
     """Equalize the channels if that is among the steps, and note the others for `build`."""
     job, placement, later = plain.job, plain.unguarded, steps - _EQUALIZING
-    if not steps & _EQUALIZING or not placement.integer:
+    if not steps & _EQUALIZING or not placement.static:
         return replace(plain, steps=later)
     doomed = destroyed(placement, plain.statistics, job.target).keys()
     slack = _slack_percent(plain)
@@ -122,8 +127,8 @@ def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibratio
 
 def _slack_percent(calibration: Calibration) -> float:
     """Estimate by how much the rewrites make the model faster than a plain int8 one."""
-    plain_time = calibration.source_costs.total(place(calibration.source).integer)
-    time = calibration.costs.total(calibration.unguarded.integer)
+    plain_time = calibration.source_costs.total(place(calibration.source).static)
+    time = calibration.costs.total(calibration.unguarded.static)
     return 100 * float(np.mean(plain_time / np.maximum(time, 1) - 1))
 
 

@@ -20,7 +20,7 @@ from oxq.graph import Feed
 from oxq.graph.integer_io import decoded, encoded, read_codings
 from oxq.models.runnable import Executable
 from oxq.ops import AVERAGES, WEIGHT_OPS
-from oxq.targets.protocol import KernelCensus, Target
+from oxq.targets.protocol import Form, KernelCensus, Target
 from oxq.targets.simulated import Simulated
 
 _LAYERS = ("Convolution", "GroupConvolution", "Deconvolution", "FullyConnected", "MatMul", "RNNSeq", "RNNCell")
@@ -51,10 +51,13 @@ class OpenVino(Simulated):
 
 OPENVINO = Target(
     OpenVino(),
-    pair_safe=True,
-    float_bias=True,
-    rounded_ops=(*WEIGHT_OPS, *AVERAGES, "Add", "Mul", "Concat", "ReduceMax", "ReduceMin", "GlobalMaxPool"),
-    activation_bits=(8,),
+    Form(
+        pair_safe=True,
+        float_bias=True,
+        rounded_ops=(*WEIGHT_OPS, *AVERAGES, "Add", "Mul", "Concat", "ReduceMax", "ReduceMin", "GlobalMaxPool"),
+        activation_bits=(8,),
+        shields_channel_constants=True,
+    ),
 )
 
 

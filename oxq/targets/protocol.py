@@ -8,6 +8,7 @@ from typing import Protocol
 import onnx
 
 from oxq.facts.parts import FloatNode, Kernels
+from oxq.graph.ways import PORTABLE, Way
 from oxq.models.runnable import Executable
 from oxq.ops.rates import WITH_VNNI, Rates
 from oxq.runtime import Arithmetic
@@ -26,6 +27,8 @@ class Runtime(Protocol):
     name: str
     #: Whether the time of a run here says anything about the real hardware.
     can_be_timed: bool
+    #: Whether it is onnxruntime's CPU provider in this process, which also runs the float model and every candidate.
+    is_host: bool
 
     @property
     def runs_here(self) -> bool:
@@ -44,12 +47,11 @@ class Runtime(Protocol):
 
 
 @dataclass(frozen=True)
-class Target:
-    """The form of model that a runtime wants, on one kind of hardware."""
+class Form:
+    """How a runtime wants a quantized model to be spelled."""
 
-    runtime: Runtime
-    #: The graph is shaped for onnxruntime's CPU kernels, rather than written as plain QDQ.
-    on_cpu_kernels: bool = False
+    #: Each op stands between a DQ and a Q. Otherwise the graph is lowered and spelled for onnxruntime's CPU kernels.
+    plain_qdq: bool = True
     #: x86 without VNNI adds two neighbouring products in 16 bits, so each such pair of weights must stay small.
     pair_safe: bool = False
     #: Arm without dot products does so with signed activations, where only weights of -128 can wrap.
@@ -64,12 +66,32 @@ class Target:
     #: Every op runs in integers, on fixed shapes.
     whole_graph: bool = False
     activation_bits: tuple[int, ...] = (8, 16)
-    #: The cost model's rates on each kind of CPU that it may run on.
-    cpus: tuple[Rates, ...] = field(default=(WITH_VNNI,), compare=False)
+    #: On AVX-512, OpenVINO reads the wrong channels of a constant that it fuses into a free batch of one pixel.
+    shields_channel_constants: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    """A runtime on one kind of hardware."""
+
+    #: What can run the result here, or else check and simulate it.
+    runtime: Runtime
+    form: Form
+    #: Those that it has kernels for.
+    ways: tuple[Way, ...] = PORTABLE
+    #: The cost model's rates on each kind of CPU that it may run on. Empty where its kernels' times are unknown.
+    rates: tuple[Rates, ...] = field(default=(), compare=False)
+    #: Whether it can load oxq's library of fused ops.
+    takes_library: bool = False
+
+    @property
+    def rates_or_guess(self) -> tuple[Rates, ...]:
+        """Give its rates. Where those are unknown, onnxruntime's still tell the heavy nodes from the light ones."""
+        return self.rates or (WITH_VNNI,)
 
     @property
     def arithmetic(self) -> Arithmetic:
-        """What gives its numbers on any CPU. A search would otherwise learn this CPU's saturation."""
-        if not self.on_cpu_kernels:
+        """How onnxruntime gives its numbers on any CPU. A search would otherwise learn this CPU's saturation."""
+        if self.form.plain_qdq:
             return "literal"
-        return "native" if self.pair_safe else "exact"
+        return "native" if self.form.pair_safe else "exact"

@@ -12,10 +12,11 @@ import numpy as np
 import onnx
 
 from oxq.graph import Feed, Graph, Grid, Node
+from oxq.graph.ways import FLOAT, STATIC
 from oxq.models.runnable import Executable, Runnable
 from oxq.ops import CLAMPS, WEIGHT_OPS, data_inputs
 from oxq.ops.qdq import DQ, Q, grid_of, parameters
-from oxq.targets.protocol import KernelCensus, Target
+from oxq.targets.protocol import Form, KernelCensus, Target
 from oxq.targets.simulated import Simulated, per_channel_faults
 
 # The simulator crashes if two calls overlap, even in different sessions.
@@ -68,7 +69,8 @@ class OnNpu(Runnable):
             return super().run(feed)
 
 
-QNN = Target(Qnn(), whole_graph=True)
+# It misreads the int8 weights of a float layer.
+QNN = Target(Qnn(), Form(whole_graph=True), ways=(STATIC, FLOAT))
 
 
 _FIXED_GRIDS = {"Sigmoid": Grid(2**-16, 0, 16), "Tanh": Grid(2**-15, 2**15, 16)}

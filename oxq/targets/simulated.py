@@ -17,7 +17,9 @@ from oxq.targets.protocol import KernelCensus
 
 
 class Simulated:
-    name, can_be_timed = "", False
+    name = ""
+    can_be_timed = False
+    is_host = False
 
     @property
     def runs_here(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from oxq.graph import Graph, Node
 from oxq.ops import WEIGHT_OPS, activations, source_of
 from oxq.ops.qdq import DQ, Q, parameters
-from oxq.targets.protocol import Target
+from oxq.targets.protocol import Form, Target
 from oxq.targets.simulated import Simulated, per_channel_faults
 
 
@@ -22,7 +22,8 @@ class TensorRT(Simulated):
 
 
 TENSORRT = Target(
-    TensorRT(), symmetric=True, float_bias=True, rounded_ops=(*WEIGHT_OPS, "Add"), skip_only=True, activation_bits=(8,)
+    TensorRT(),
+    Form(symmetric=True, float_bias=True, rounded_ops=(*WEIGHT_OPS, "Add"), skip_only=True, activation_bits=(8,)),
 )
 
 

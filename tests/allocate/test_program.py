@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from oxq.allocate.program import Condition, Program
-from oxq.allocate.ways import FLOAT, STATIC, WEIGHT_ONLY
+from oxq.graph.ways import FLOAT, STATIC, WEIGHT_ONLY
 
 WAYS = (STATIC, WEIGHT_ONLY, FLOAT)
 NODES = "abcde"

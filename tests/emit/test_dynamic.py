@@ -29,7 +29,7 @@ def test_products_inside_an_if_are_integer_and_share_their_weights(tmp_path):
     assert inner_kernels(result).count("DynamicQuantizeMatMul") == 2
     assert result.model.ByteSize() < 0.45 * s.model(y).ByteSize()
     result.save_plan(tmp_path / "plan.json")
-    assert json.loads((tmp_path / "plan.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "plan.json").read_text())["nodes"][y.removesuffix(":0")]["precision"] == "dynamic"
     assert oxq.quantize(s.model(y), plan=tmp_path / "plan.json").model == result.model
 
 

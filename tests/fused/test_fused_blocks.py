@@ -54,7 +54,7 @@ def test_a_plan_replays_refits_and_takes_edits(fitted, tmp_path):
     integer = result.report.fused.integer_layers
     assert oxq.quantize(source, feeds, plan=path, refit=True).report.fused.integer_layers == integer > 0
     plan = json.loads(path.read_text())
-    next(node for node in plan["nodes"].values() if node["precision"] == "dynamic")["precision"] = "float"
+    next(node for node in plan["nodes"].values() if node["precision"] == "by-pixel")["precision"] = "float"
     path.write_text(json.dumps(plan))
     assert oxq.quantize(source, plan=path).report.fused.integer_layers == integer - 1
 

@@ -5,7 +5,7 @@ import pytest
 from graphs import Sketch, graph_of, run
 
 import oxq
-from oxq.graph import Builder, rewrite
+from oxq.graph import Builder, Constraint, rewrite
 from oxq.graph.builder import bypass
 from oxq.graph.protos import write_model
 
@@ -41,10 +41,10 @@ def test_between_gives_only_what_is_missing_in_an_order_that_runs():
 
 def test_a_new_node_inherits_origins_and_marks_and_has_a_type():
     graph = chain()
-    held = graph.update(graph.specify(graph.producer("double:0"), bits=16), held="why")
+    held = graph.constrain(graph.specify(graph.producer("double:0"), bits=16), Constraint.in_float("why"))
     y = Builder(graph, held, graph.producer("turn:0")).op("Add", "x", 1.0)
     node = graph.producer(y)
-    assert (node.origins, node.held, node.spec.bits) == (("double", "turn"), "why", 16)
+    assert (node.origins, node.constraint.reason, node.spec.bits) == (("double", "turn"), "why", 16)
     assert graph.is_float(y) and graph.shape(y) == ("N", 3)
 
 

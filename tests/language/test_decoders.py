@@ -92,7 +92,7 @@ def test_a_plan_replays_and_refits(bits, source, results, tmp_path):
     refitted = oxq.quantize(source, texts(32, seed=1), plan=path, refit=True).model
     assert kernels(refitted) == kernels(results[bits].model)
     plan = json.loads(path.read_text())
-    next(node for node in plan["nodes"].values() if node["precision"] == "blockwise")["precision"] = "weights"
+    next(node for node in plan["nodes"].values() if "groups" in node["precision"])["precision"] = "weights"
     path.write_text(json.dumps(plan))
     with pytest.raises(oxq.OxqError, match="do not fit the precision weights"):
         oxq.quantize(source, plan=path)
@@ -111,7 +111,7 @@ def test_a_layer_that_leaves_its_blocks_is_not_said_to_multiply_in_integers(sour
 
 @pytest.mark.parametrize("rows", [("N", "T"), (1, 5), (3,)], ids=["free", "fixed", "flat"])
 @pytest.mark.parametrize("nested", [False, True])
-def test_a_blockwise_product_fuses_whatever_reads_it(rows, nested):
+def test_a_groupwise_product_fuses_whatever_reads_it(rows, nested):
     s = Sketch(*rows, 64)
     x = s.x
     for reader in (

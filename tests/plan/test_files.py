@@ -98,7 +98,7 @@ def test_edits_take_effect(edited):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda plan: plan.update(format=5, novelty=1), "format 5.*Upgrade"),
+        (lambda plan: plan.update(format=99, novelty=1), "format 99.*Upgrade"),
         (lambda plan: plan["weights"].update(sha256="0"), "not the file that was saved"),
         (lambda plan: plan["weights"].update(name="gone.onnx"), "Cannot read .*gone.onnx"),
         (lambda plan: plan["tensors"]["x"].update(scale=-1), "not a valid plan.*scale"),

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxq
-from oxq.allocate.ways import FLOAT
 from oxq.config import STEPS as STEP_NAMES
 from oxq.graph.protos import write_model
+from oxq.graph.ways import FLOAT
 from oxq.rewrites.normalize import normalize
 from oxq.rewrites.suiting import suited
 from oxq.stages import Job, build, calibrated, with_accuracy_steps
@@ -146,7 +146,7 @@ def test_every_float_rewrite_keeps_the_outputs(network):
     steps = frozenset(STEP_NAMES) - {"rounding", "bias-correction"}
     calibration = with_accuracy_steps(calibrated(graph, Job(feeds, TARGETS["cpu"], ()), steps), steps)
     placement = calibration.placement
-    some = {node: FLOAT for node in placement.graph.nodes if node in placement.integer and s.rng.random() < 0.3}
+    some = {node: FLOAT for node in placement.graph.nodes if node in placement.static and s.rng.random() < 0.3}
     graph = build(calibration, some, dict.fromkeys(some, "a test")).plan.graph
     assert sqnr(model, write_model(graph), feeds[:1]) > 90
     assert_lineage_holds(graph_of(model), graph, feeds[0])

@@ -59,7 +59,7 @@ def _checker_fault(model: onnx.ModelProto) -> str:
 
 def check_saturation(kernels: Kernels, target: Target) -> None:
     """Raise an error if any kernel could saturate on a target that promises that none can."""
-    if kernels.saturating and target.pair_safe:
+    if kernels.saturating and target.form.pair_safe:
         raise OxqError(f"{kernels.saturating} kernels of the result could saturate. {_PLEASE_REPORT}")
 
 

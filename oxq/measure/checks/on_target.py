@@ -51,7 +51,7 @@ class Prover:
         """Run every check on the model, count its kernels and time it. Raise an error if it must not be written."""
         inherited_fault = check_format(model, self.source.proto)
         warnings = [inherited_fault] if inherited_fault else []
-        if self.target.on_cpu_kernels:
+        if self.target.runtime.is_host:
             return self._on_onnxruntime(model, warnings)
         return self._on_other_runtime(model, warnings)
 
@@ -81,7 +81,7 @@ class Prover:
         return Proof(self.target.runtime.basis, kernels, fused, speed, warnings, token_speed)
 
     def _saturation_warning(self, kernels: Kernels) -> str:
-        advice = "Start from the float model." if self.target.pair_safe else "--target cpu is right on all."
+        advice = "Start from the float model." if self.target.form.pair_safe else "--target cpu is right on all."
         return (
             f"This CPU would saturate in {kernels.saturating} kernels and give wrong results, as any x86 without "
             f"VNNI does. The fidelity figure is that of a CPU that does not. {advice}"

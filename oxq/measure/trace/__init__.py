@@ -116,7 +116,7 @@ def _measure_on_target(
 ) -> tuple[list[StepStatistics], list[str]]:
     """Measure the steps on the target's runtime if it can run them, or else on onnxruntime, with a notice of which."""
     runtime = target.runtime
-    if target.on_cpu_kernels or not runtime.runs_here:
+    if target.runtime.is_host or not runtime.runs_here:
         return measure_steps(pairing, tasks, samples), []
     try:
         statistics = measure_steps(pairing, tasks, samples, runtime)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from oxq.config import Config
 from oxq.graph import Graph
-from oxq.models.front_end import float_graph
 from oxq.models.source import Source
 from oxq.ops import CLAMPS, GATES, WEIGHT_OPS, self_gate
 from oxq.patterns.survey import survey
 from oxq.rewrites.normalize import normalize
+from oxq.targets.importing import imported
 
 # A node with a longer name than this is addressed by that of its block, which is easier to type.
 _MAX_NAME_LENGTH = 24
@@ -18,7 +18,7 @@ class LayerBoundaries:
     """Where each layer of a float model ends, and which blocks its nodes lie in."""
 
     def __init__(self, source: Source) -> None:
-        graph = normalize(float_graph(source, Config()))
+        graph = normalize(imported(source, Config()))
         inner = _inner_tensors(graph)
         tensors = [name for node in graph.nodes for name in node.outputs]
         #: The lineage of each layer's result. The user's other tensors were folded away, or lie inside a layer.

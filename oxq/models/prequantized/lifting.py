@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oxq.graph import Builder, Graph, Grid, Node, Pin
+from oxq.graph import Builder, Constraint, Graph, Grid, Node, Pin
 from oxq.graph.builder import Operand, bypass
 from oxq.graph.operands import along
 from oxq.ops import CLAMPS, ON_CODES, data_inputs, source_of
@@ -70,7 +70,7 @@ def per_channel_pair_as_pin(graph: Graph, node: Node) -> bool:
     gains = along(np.array([grid.scale / widest.scale for grid in grids]), rank, axis)
     y = _pinned(graph, source, Builder(graph, source).op("Mul", source.inputs[0], 1 / gains), widest)
     build = Builder(graph, node)
-    build.held = PER_CHANNEL
+    build.constraint = Constraint.in_float(PER_CHANNEL)
     build.op("Mul", y, gains, out=node.output)
     return True
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.graph import Array, Graph
+from oxq.graph import Array, Constraint, Graph
 from oxq.graph.layers import as_layer
 from oxq.graph.spec import WeightGrid
 from oxq.models.prequantized.lifting import PER_CHANNEL
 from oxq.ops import REARRANGEMENTS, final_readers, source_of
-from oxq.ops.qdq import DQ, Q, grids_of, is_blockwise
+from oxq.ops.qdq import DQ, Q, grids_of, is_groupwise
 
 # In steps. Float32's own rounding stays ten times under it.
 _TOLERANCE = 1e-3
 # The code that a row's largest weight may have, the usual ones first.
 _TOP_CODES = (127, 128, *range(1, 127), *range(129, 256))
 _GLANCE = 16
-_BLOCKWISE = "its weights came in blocks or in 4 bits, and stay as they are"
-_OFF_GRID = "its weights came quantized in a way that no integer kernel takes, and are not rounded twice"
+_GROUPWISE = Constraint.in_float("its weights came in groups or in 4 bits, and stay as they are")
+_OFF_GRID = Constraint.in_float(
+    "its weights came quantized in a way that no integer kernel takes, and are not rounded twice"
+)
 
 
 def note_weight_grids(graph: Graph) -> None:
@@ -25,9 +27,9 @@ def note_weight_grids(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op != DQ or source_of(graph, node.inputs[0], (Q, *REARRANGEMENTS)) not in graph.constants:
             continue
-        if is_blockwise(graph, node):
+        if is_groupwise(graph, node):
             for reader in (node, *final_readers(graph, node.output)):
-                graph.update(reader, held=_BLOCKWISE)
+                graph.constrain(reader, _GROUPWISE)
             continue
         grids, dtype = grids_of(graph, node), graph.type(node.inputs[0]).dtype
         if dtype != np.int32:
@@ -51,9 +53,9 @@ def settle_weight_grids(graph: Graph, *, final: bool) -> None:
         source = graph.producer(source_of(graph, node.inputs[0]))
         node = graph.specify(node, weights=grid if final else grid or given)
         if final and given and not grid:
-            graph.update(node, held=_OFF_GRID)
-        elif final and source and source.held == PER_CHANNEL:
-            graph.update(graph.specify(node, stored=True), held=PER_CHANNEL)
+            graph.constrain(node, _OFF_GRID)
+        elif final and source and source.constraint.reason == PER_CHANNEL:
+            graph.constrain(node, Constraint.weight_only(PER_CHANNEL))
 
 
 def codes_on(rows: Array, grid: WeightGrid) -> Array | None:

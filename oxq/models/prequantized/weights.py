@@ -6,7 +6,7 @@ from oxq.graph import Graph
 from oxq.graph.protos import write_model
 from oxq.models.folding import fold_new_constants
 from oxq.ops import REARRANGEMENTS
-from oxq.ops.qdq import DQ, Q, is_blockwise
+from oxq.ops.qdq import DQ, Q, is_groupwise
 from oxq.runtime import Session
 
 
@@ -25,6 +25,6 @@ def _from_constants(graph: Graph) -> list[str]:
     known = set(graph.constants)
     for node in graph.nodes:
         is_foldable = node.op in (Q, DQ, *REARRANGEMENTS) and node.op not in ("Expand", "Tile")
-        if is_foldable and not is_blockwise(graph, node) and known.issuperset(node.reads):
+        if is_foldable and not is_groupwise(graph, node) and known.issuperset(node.reads):
             known.update(node.outputs)
     return [node.output for node in graph.nodes if node.op == DQ and node.output in known]

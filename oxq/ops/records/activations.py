@@ -7,7 +7,7 @@ import numpy as np
 from oxq.graph import Graph, Need, Node
 from oxq.graph.claims import Claim, pattern
 from oxq.graph.operands import clamp_bounds
-from oxq.ops.record import Form, Op, Trait, always
+from oxq.ops.record import IntegerForm, Op, Trait, always
 
 # Past these, a sigmoid and a tanh are within half an 8-bit step of their limits.
 _SIGMOID_SPAN, _TANH_SPAN = (-6.3, 6.3), (-3.2, 3.2)
@@ -54,11 +54,11 @@ def _corners(node: Node) -> tuple[float, float]:
 _CURVE = Trait.UNARY | Trait.PER_CHANNEL
 
 RECORDS = (
-    Op("Relu", _CURVE, pattern=clamp, form=Form.CLAMP, passes_gains=_starts_at_zero),
-    Op("Clip", _CURVE, pattern=clamp, form=Form.CLAMP, passes_gains=_starts_at_zero),
-    Op("HardSigmoid", _CURVE | Trait.GATES, pattern=hard_sigmoid, form=Form.HARD_SIGMOID, span=_corners),
+    Op("Relu", _CURVE, pattern=clamp, form=IntegerForm.CLAMP, passes_gains=_starts_at_zero),
+    Op("Clip", _CURVE, pattern=clamp, form=IntegerForm.CLAMP, passes_gains=_starts_at_zero),
+    Op("HardSigmoid", _CURVE | Trait.GATES, pattern=hard_sigmoid, form=IntegerForm.HARD_SIGMOID, span=_corners),
     Op("Sigmoid", _CURVE | Trait.GATES | Trait.SQUASHES | Trait.FUSES, pattern=table, span=lambda _: _SIGMOID_SPAN),
-    Op("Tanh", _CURVE, pattern=table, form=Form.TANH, span=lambda _: _TANH_SPAN),
+    Op("Tanh", _CURVE, pattern=table, form=IntegerForm.TANH, span=lambda _: _TANH_SPAN),
     Op("LeakyRelu", _CURVE | Trait.FUSES, pattern=table, passes_gains=always),
     Op("Softmax", Trait.SQUASHES | Trait.PICKS | Trait.FUSES | Trait.FUSES_UNASKED, pattern=softmax),
     Op("Exp", Trait.UNARY | Trait.PICKS),

@@ -8,7 +8,7 @@ from oxq.graph import Graph, Need, Node
 from oxq.graph.claims import Claim, pattern
 from oxq.graph.layers import as_layer
 from oxq.graph.nested import bodies, inner_weights, outer_weights
-from oxq.ops.record import ALL, Form, Op, Trait, always
+from oxq.ops.record import ALL, IntegerForm, Op, Trait, always
 
 
 def _layer(graph: Graph, node: Node) -> Claim | str:
@@ -65,9 +65,9 @@ RECORDS = (
     Op("MatMul", _LAYER | Trait.FLOAT_RESULT, ALL),
     *(Op(name, Trait.NESTS, pattern=recurrent) for name in ("LSTM", "GRU", "RNN")),
     *(Op(name, Trait.NESTS, pattern=subgraph) for name in ("If", "Loop", "Scan")),
-    Op("Mul", _ARITHMETIC | Trait.FUSES, ALL, form=Form.AFFINE, passes_gains=always),
-    Op("Add", _ARITHMETIC | Trait.FUSES, ALL, form=Form.AFFINE, passes_gains=_has_no_constant),
-    Op("Sub", _ARITHMETIC, ALL, form=Form.SUBTRACTION, passes_gains=_has_no_constant),
+    Op("Mul", _ARITHMETIC | Trait.FUSES, ALL, form=IntegerForm.AFFINE, passes_gains=always),
+    Op("Add", _ARITHMETIC | Trait.FUSES, ALL, form=IntegerForm.AFFINE, passes_gains=_has_no_constant),
+    Op("Sub", _ARITHMETIC, ALL, form=IntegerForm.SUBTRACTION, passes_gains=_has_no_constant),
     Op("Concat", Trait.FUSES, ALL, passes_gains=_has_no_constant),
     Op("Where", Trait.FUSES, slice(1, None)),
     *(Op(name, Trait.BINARY, ALL) for name in ("Div", "Max", "Min", "Pow", "PRelu")),

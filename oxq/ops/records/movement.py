@@ -8,7 +8,7 @@ from functools import partial
 from oxq.graph import Graph, Need, Node
 from oxq.graph.claims import Claim, pattern
 from oxq.graph.operands import blends, integers, needs_channels_first, scalar
-from oxq.ops.record import Form, Op, Trait, always
+from oxq.ops.record import IntegerForm, Op, Trait, always
 
 _MOST_PIXELS = 1 << 23
 
@@ -67,7 +67,7 @@ def _cuts_other_axes(graph: Graph, node: Node, axis: int) -> bool:
     return bool(cut) and all(other % rank != axis for other in cut or ())
 
 
-_moving = partial(Op, pattern=layout, form=Form.CODES)
+_moving = partial(Op, pattern=layout, form=IntegerForm.CODES)
 _AVERAGE = Trait.POOLS | Trait.AVERAGES | Trait.PER_CHANNEL | Trait.FUSES | Trait.FUSES_UNASKED
 _MAXIMUM = Trait.SELECTS | Trait.PICKS
 
@@ -87,5 +87,5 @@ RECORDS = (
     _moving("ReduceMax", _MAXIMUM),
     _moving("ReduceMin", Trait.SELECTS),
     _moving("Pad", pattern=pad, passes_gains=always),
-    Op("Resize", pattern=resize, form=Form.RESIZE, passes_gains=always),
+    Op("Resize", pattern=resize, form=IntegerForm.RESIZE, passes_gains=always),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from oxq.graph import Graph, Node
 from oxq.patterns import Claim, Matches, Miss
 from oxq.patterns.blocks import bottlenecks, segmentation
-from oxq.patterns.blocks.stages import Stages
+from oxq.patterns.blocks.units import Units
 
 # Where two fit, the one that covers more nodes wins, and then the earlier one here.
 _FINDERS = {
@@ -22,14 +22,14 @@ KINDS = (*_FINDERS, "conv-bn")
 
 def find_blocks(graph: Graph, matches: Matches) -> tuple[list[Claim], list[Miss]]:
     """Each finder starts at a block's last Conv, and gives every extent that fits, or why none does."""
-    stages = Stages(graph, matches)
+    units = Units(graph, matches)
     order = {node: index for index, node in enumerate(graph.nodes)}
     candidates, misses = [], []
-    for stage in stages.all:
+    for unit in units.all:
         for kind, find in _FINDERS.items():
-            for found in find(stages, stage):
+            for found in find(units, unit):
                 if isinstance(found, str):
-                    misses.append(Miss(kind, stage.layer.node, found))
+                    misses.append(Miss(kind, unit.layer.node, found))
                 else:
                     candidates.append(Claim(sorted(set(found), key=order.__getitem__), name=kind, is_block=True))
     blocks: list[Claim] = []
@@ -38,9 +38,9 @@ def find_blocks(graph: Graph, matches: Matches) -> tuple[list[Claim], list[Miss]
         if taken.isdisjoint(claim.nodes):
             blocks.append(claim)
             taken.update(claim.nodes)
-    units = [Claim(stage.nodes, name="conv-bn") for stage in stages.all]
+    single = [Claim(unit.nodes, name="conv-bn") for unit in units.all]
     first_misses: dict[Node, Miss] = {}
     for miss in misses:
         if miss.node not in taken:
             first_misses.setdefault(miss.node, miss)
-    return blocks + units, list(first_misses.values())
+    return blocks + single, list(first_misses.values())

@@ -1,4 +1,4 @@
-"""Exact rewrites that suit a float graph to onnxruntime's integer kernels. They leave held nodes alone."""
+"""Exact rewrites that suit a float graph to onnxruntime's integer kernels. They leave float nodes alone."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from oxq.graph import Feed, Graph, Node, Rule, rewrite
+from oxq.graph import Constraint, Feed, Graph, Node, Rule, rewrite
 from oxq.graph.operands import blends
 from oxq.graph.shapes import element_counts
-from oxq.plan import hold, place
+from oxq.plan import place
+from oxq.plan.constraints.edits import narrowed
 from oxq.rewrites.lower.broadcast import scale_and_shift_as_conv, spread_constants, spread_gate
 from oxq.rewrites.lower.channel_padding import pad_channels
 from oxq.rewrites.lower.conv_transpose import conv_transpose_as_conv
@@ -27,7 +28,9 @@ Known = TypeVar("Known")
 OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate))
 _OTHERS = (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
 LOWERINGS = (*OPTIONAL, *(rule.__name__ for rule in _OTHERS))
-_UNROUNDED = "onnxruntime's 8-bit kernel for it rounds down, which the model that it came in does not"
+_UNROUNDED = Constraint.in_float(
+    "onnxruntime's 8-bit kernel for it rounds down, which the model that it came in does not"
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def as_layers(source: Graph, without: Collection[str] = ()) -> tuple[Graph, Coun
     if _came_quantized(graph):
         applied = rewrite(graph, [conv_transpose_as_conv])
         rewrite(graph, [merge_transposes, merge_reshapes])
-        return hold(graph, filter(blends, graph.nodes), _UNROUNDED), applied
+        return narrowed(graph, filter(blends, graph.nodes), _UNROUNDED), applied
     applied = rewrite(graph, _allowed(without, conv_transpose_as_conv, conv_before_resize))
     if scale_and_shift_as_conv.__name__ not in without:
         applied += _on_nodes(graph, scale_and_shift_as_conv, _integer_nodes(graph))
@@ -93,7 +96,7 @@ def _on_nodes(graph: Graph, rule: Rule, nodes: Collection[Node]) -> Counter[str]
 
 
 def _integer_nodes(graph: Graph) -> set[Node]:
-    integer = {node for node in place(graph).integer if node.spec.bits == 8}
+    integer = {node for node in place(graph).static if node.spec.bits == 8}
     # As Gathers, a blend of codes runs on them whatever comes after it.
     return integer | {node for node in graph.nodes if blends(node) and graph.producer(node.inputs[0]) in integer}
 
@@ -102,6 +105,7 @@ def _near_integers(graph: Graph) -> list[Node]:
     """The nodes that run channels-last as the integer Convs do: all but those that follow a float Conv."""
     planar: set[str] = set()
     for node in graph.nodes:
-        if node.held if node.op == "Conv" else not planar.isdisjoint(node.inputs):
+        is_planar = not node.may_be_static if node.op == "Conv" else not planar.isdisjoint(node.inputs)
+        if is_planar:
             planar.update(node.outputs)
-    return [node for node in graph.nodes if not (node.held and node.output in planar)]
+    return [node for node in graph.nodes if node.may_be_static or node.output not in planar]

@@ -95,7 +95,7 @@ def scale_and_shift_as_conv(graph: Graph, node: Node) -> bool:
     nodes, offsets = [node], None
     if shifted := with_constant(graph, after := graph.sole_reader(node.output), "Add"):
         offsets = per_channel(shifted[1], rank, 1, channels)
-    if after and offsets is not None and not after.held:
+    if after and offsets is not None and after.may_be_static:
         nodes.append(after)
     elif np.abs(factors).max() <= _WIDEST_FACTORS * np.abs(factors[factors != 0]).min(initial=np.inf):
         return False

@@ -12,7 +12,7 @@ _END = np.iinfo(np.int32).max
 
 
 def conv_transpose_as_conv(graph: Graph, node: Node) -> bool:
-    if node.op != "ConvTranspose" or node.held or not graph.is_float(node.output):
+    if node.op != "ConvTranspose" or not node.may_be_static or not graph.is_float(node.output):
         return False
     if not all(name in graph.constants for name in node.inputs[1:] if name):
         return False

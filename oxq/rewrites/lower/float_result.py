@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from oxq.graph import Builder, Graph, Node
 from oxq.graph.layers import as_layer
+from oxq.graph.ways import FLOAT_RESULT
 from oxq.rewrites.normalize.reshapes import fixed_target
 
 
@@ -14,7 +15,7 @@ def can_be_gemm(graph: Graph, node: Node) -> bool:
 
 def conv_as_gemm(graph: Graph, node: Node) -> bool:
     layer, shape = as_layer(graph, node), fixed_target(graph, node.output)
-    if not node.spec.float_result or not layer or not layer.kernel or not shape:
+    if node.constraint.ways[0] is not FLOAT_RESULT or not layer or not layer.kernel or not shape:
         return False
     build = Builder(graph, node)
     rows = build.op("Reshape", build.channels_last(layer.x), [-1, layer.in_channels])

@@ -13,6 +13,7 @@ import numpy as np
 
 from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.layers import Layer, as_layer
+from oxq.graph.ways import FLOAT_RESULT
 from oxq.ops.cost import TILE, is_fast, pixel_cost
 
 # The cost model is rough, so a rewrite must promise more than its error, and more than two Reshapes' overhead.
@@ -31,7 +32,7 @@ class _Packing:
 
 
 def pack_pixels(graph: Graph, node: Node) -> bool:
-    layer = None if node.spec.float_result else as_layer(graph, node)
+    layer = None if node.constraint.ways[0] is FLOAT_RESULT else as_layer(graph, node)
     if not layer or not (costs := packing_costs(graph, layer)):
         return False
     best, pads = min(costs, key=costs.__getitem__), layer.pads or []

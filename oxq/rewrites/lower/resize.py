@@ -12,7 +12,12 @@ from oxq.runtime import Session
 
 def _spatial_setting(graph: Graph, node: Node | None) -> tuple[int, Array] | None:
     """Which input holds the scales or sizes of a Resize that enlarges only spatial axes, and its value."""
-    if node is None or node.op != "Resize" or node.held or {"axes", "keep_aspect_ratio_policy"} & node.attrs.keys():
+    if (
+        node is None
+        or node.op != "Resize"
+        or not node.may_be_static
+        or {"axes", "keep_aspect_ratio_policy"} & node.attrs.keys()
+    ):
         return None
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return None
@@ -26,7 +31,7 @@ def _spatial_setting(graph: Graph, node: Node | None) -> tuple[int, Array] | Non
 def conv_before_resize(graph: Graph, node: Node) -> bool:
     """A 1×1 Conv commutes with enlarging. It has fewer pixels to do first, and leaves fewer channels to enlarge."""
     layer = as_layer(graph, node)
-    if not layer or node.held or not layer.is_pointwise or layer.out_channels > layer.in_channels:
+    if not layer or not node.may_be_static or not layer.is_pointwise or layer.out_channels > layer.in_channels:
         return False
     resize = graph.producer(layer.x)
     if not resize or not (setting := _spatial_setting(graph, resize)) or graph.readers(layer.x) != (node,):

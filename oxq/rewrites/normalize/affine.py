@@ -117,7 +117,7 @@ def fold_into_readers(graph: Graph, node: Node) -> bool:
         graph.lineage[tensor] = graph.lineage[tensor].rescaled(*factors)
     for output, (layer, values) in layers.items():
         build = Builder(graph, graph.producer(output) or layer.node, node)
-        build.held = layer.node.held
+        build.constraint = layer.node.constraint
         if node.op == "Mul":
             layer.rebuild(build, layer.weights * layer.by_input(values), layer.bias)
         else:

@@ -1,0 +1,61 @@
+"""What each way means to fitting: how a node's weights are rounded, without samples and with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from oxq.fit.refitting import LayerInputs, refitted_by_group, refitted_by_row
+from oxq.fit.rounding import float_weights, limits_of, nearest_by_group, nearest_by_row
+from oxq.graph import Array, Node, Way
+from oxq.graph.layers import Layer
+from oxq.graph.ways import (
+    BY_PIXEL,
+    DYNAMIC,
+    FLOAT,
+    FLOAT_RESULT,
+    GROUPWISE,
+    HALF_WEIGHTS,
+    SMOOTHED_DYNAMIC,
+    SMOOTHED_WEIGHT_ONLY,
+    STATIC,
+    WEIGHT_ONLY,
+)
+from oxq.plan import Placement, Weights
+from oxq.plan.codes import Limits
+from oxq.targets import Target
+
+
+@dataclass(frozen=True)
+class Rounding:
+    #: Takes the float weights and their bias.
+    nearest: Callable[[Array, Array, Node, Way, Limits, Target], Weights]
+    #: By GPTQ, on the inputs that the layer will get.
+    refitted: Callable[[Layer, LayerInputs, Way, Limits], Weights]
+
+
+_BY_ROW = Rounding(nearest_by_row, refitted_by_row)
+
+#: None where the weights stay float.
+ROUNDINGS: dict[Way, Rounding | None] = {
+    STATIC: _BY_ROW,
+    FLOAT_RESULT: _BY_ROW,
+    DYNAMIC: _BY_ROW,
+    BY_PIXEL: _BY_ROW,
+    SMOOTHED_DYNAMIC: _BY_ROW,
+    **dict.fromkeys(GROUPWISE, Rounding(nearest_by_group, refitted_by_group)),
+    WEIGHT_ONLY: _BY_ROW,
+    SMOOTHED_WEIGHT_ONLY: _BY_ROW,
+    HALF_WEIGHTS: None,
+    FLOAT: None,
+}
+
+
+def nearest_weights(placement: Placement, target: Target) -> dict[str, Weights]:
+    """Round the weights of every layer and table to nearest, by the output of its node."""
+    found = {}
+    for node, way in placement.ways.items():
+        rounding = ROUNDINGS[way]
+        if rounding and (floats := float_weights(placement, node)):
+            found[node.output] = rounding.nearest(*floats, node, way, limits_of(placement, node, target), target)
+    return found

@@ -1,0 +1,53 @@
+"""The kernels of oxq's library, with one record for each kind. Their C is in `oxq/fused`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from oxq.graph import Kernel, Node
+from oxq.graph.ways import FLOAT
+from oxq.kernels.block import BLOCK
+from oxq.kernels.kind import Kind, Scope
+from oxq.kernels.on_codes.blend import BLEND
+from oxq.kernels.on_codes.curves import SELF_GATE, TABLE
+from oxq.kernels.on_codes.gate import GATE
+from oxq.plan import Plan
+
+__all__ = ["KINDS", "Kind", "Scope", "kernels_on_codes", "kernels_on_floats", "with_fused_ops"]
+
+KINDS = {kind.op: kind for kind in (BLOCK, TABLE, SELF_GATE, GATE, BLEND)}
+_RANKS = range(2, 6)
+
+
+def kernels_on_floats(scope: Scope) -> list[Kernel]:
+    """Match the kernels that take floats. Where two kinds want a node, the earlier one has it."""
+    free = {node for node in scope.placement.ways if node in scope.nodes}
+    kernels: list[Kernel] = []
+    for kind in KINDS.values():
+        if not kind.on_codes:
+            kernels += kind.match(replace(scope, nodes=free))
+            free -= {scope.placement.by_name[name] for kernel in kernels for name in kernel.nodes}
+    return kernels
+
+
+def kernels_on_codes(plan: Plan) -> list[Kernel]:
+    """Match the kernels that can stand for a finished plan's static nodes."""
+    tensors = [name for name in plan.placement.quantized if plan.grids[name].bits == 8]
+    scope = Scope(plan.placement, coded={name for name in tensors if plan.graph.rank(name) in _RANKS})
+    return [kernel for kind in KINDS.values() if kind.on_codes for kernel in kind.match(scope)]
+
+
+def with_fused_ops(plan: Plan) -> Plan:
+    """Add the kernels that change no decision. A model that computes in float has no codes, so it gets blocks."""
+    kernels = list(plan.kernels)
+    if not kernels and not plan.placement.integer_layers:
+        nodes = {node for node in plan.placement.ways if _is_plain_float(plan, node)}
+        kernels = kernels_on_floats(Scope(plan.placement, nodes))
+    return replace(plan, kernels=(*kernels, *kernels_on_codes(plan)))
+
+
+def _is_plain_float(plan: Plan, node: Node) -> bool:
+    """Whether the node computes in float, on constants that are float32 or signed 8-bit weights."""
+    if weights := plan.weights.get(node.output):
+        return weights.zero_points is None
+    return node in plan.placement.reasons and plan.placement.ways[node] is FLOAT
