@@ -29,10 +29,13 @@ def test_utf_8_is_never_taken_for_another_encoding(tmp_path, encoding):
         ("gbk", "这家餐厅的服务非常好。\n我们今天晚上和朋友一起来吃饭。\n快递很快。包装完好。"),
         (
             "shift_jis",
-            "この映画はとても面白かったです。\n配送が遅くて困りました。\n明日は雨が降るそうです。\n料理は美味しいが、値段が高い。",
+            "この映画はとても面白かったです。\n配送が遅くて困りました。",
         ),
         ("cp1251", "Фильм оказался очень скучным и длинным.\nДоставка быстрая, упаковка целая."),  # noqa: RUF001
         ("cp1252", "Die Größe passt überhaupt nicht.\nSchöne Grüße aus München!"),
+        ("cp1252", "Le café était très bon, mais le service était lent."),
+        ("cp1252", '# modèle\ndata = "données.npy"'),
+        ("gbk", "电影很无聊"),
         ("utf-16", "label\n0\n1"),
     ],
 )
