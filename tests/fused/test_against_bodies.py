@@ -143,13 +143,15 @@ class RandomBlock:
             feed["skip"] = normal(s, samples, channels["skip"], *map(beside, middle.shape[2:]))
         return feed
 
+    def small_feed(self, batch):
+        """Make inputs of a small size that every window fits."""
+        return next(feed for side in (25, 49, 97) if (feed := self.feed(batch, side, side, broadcasts=False)))
+
 
 @pytest.fixture(scope="module")
 def random_blocks():
     blocks = [RandomBlock(seed) for seed in SEEDS]
-    return [
-        (each, in_blocks(each.sketch, each.output, [each.feed(1, 49, 49, False) for _ in range(3)])) for each in blocks
-    ]
+    return [(each, in_blocks(each.sketch, each.output, [each.small_feed(1) for _ in range(3)])) for each in blocks]
 
 
 def test_random_blocks_at_random_sizes(random_blocks):
@@ -174,7 +176,7 @@ def test_random_blocks_hide_no_nan_and_keep_it_to_its_sample(loops, random_block
         body, library = session(model, **AS_WRITTEN), session(model, fused=True)
         # Both signs, and one with every bit set.
         for bits, name in itertools.product((0x7FC00000, 0xFFC00000, 0xFFFFFFFF), block.sketch.inputs):
-            feed = block.feed(2, 25, 25, False)
+            feed = block.small_feed(2)
             first = feed[name][0].reshape(-1).view(np.uint32)
             first[block.sketch.rng.integers(first.size, size=2)] = bits
             want, got = body.run(None, feed)[0], library.run(None, feed)[0]

@@ -15,8 +15,7 @@ static Window with_same_padding(Window window, PaddingKind padding, FilterKind k
     return window;
 }
 
-// Pads the end of an axis that is less than a stride shorter than the window. onnxruntime's MaxPool gives a pixel
-// there.
+// Pads the end of an axis that is less than a stride shorter than the window. onnxruntime's MaxPool allows that.
 static Window with_overhang(Window window, size_t size) {
     size_t missing = excess(span_of(window), window.before + size + window.after);
     if (missing < window.stride) {
