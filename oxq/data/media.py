@@ -20,14 +20,19 @@ from oxq.models.source import Source
 def media_items(
     data: Any, listing: Listing, source: Source, inputs: Inputs, config: Config, notice: Callable[[str], None]
 ) -> Iterator[Item] | None:
-    """None if the data is neither sound nor text for a model that takes tokens."""
+    """Give sounds or texts as feeds. None if the data is neither sound nor text for a model that takes tokens."""
     if listing.sounds:
         return (Item(feed, str(file)) for feed, file in sound_feeds(listing.sounds, source, inputs, config, notice))
     if not token_input(inputs):
         if listing.texts:
             raise OxqError(f"{name_of(data)} holds text files, but no input takes token ids: {list(inputs)}.")
         return None
-    is_decoder = decoder_of(source) is not None
+    decoder = decoder_of(source)
+    is_decoder = decoder is not None
+    if decoder:
+        # A tokenizer gives one row for a text. The decoder derives its inputs of other shapes itself.
+        derived = [name for name in decoder.derived if name in inputs and len(inputs[name].shape or (0, 0)) != 2]
+        inputs = {name: kind for name, kind in inputs.items() if name not in derived}
     # A model that gives a few scores for a whole text may compare two.
     takes_pairs = not is_decoder and all(len(kind.shape or ()) <= 2 for kind in source.outputs.values())
     if (texts := texts_in(data, listing, config.text_column, notice, takes_pairs=takes_pairs)) is None:

@@ -40,8 +40,11 @@ from oxq.targets.importing import kept_defaults
 
 # Feeding an output back has been a wrong guess if it makes a state this large.
 _DIVERGED = 1e6
-_SMOKE_CALLS, _MOST_TEXTS = 2, 96
-_SCANNED_BYTES, _MOST_SCANNED, _USUAL_SIZE = 1 << 29, 20_000, 256
+_SMOKE_CALLS = 2
+_MOST_TEXTS = 96
+_SCANNED_BYTES = 1 << 29
+_MOST_SCANNED = 20_000
+_USUAL_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -60,28 +63,26 @@ class DataReader:
     most_calls: int = MOST_CALLS
 
     def given_or_generated(self, data: DataLike | None, *, capped: bool, anything: bool = False) -> Samples:
-        """`anything` lets inputs be made up even where they would mean nothing."""
+        """Read the data, or make some up. `anything` lets inputs be made up even where they would mean nothing."""
         if data is not None:
             return self.read(data, capped=capped)
-        fixed, states = fixed_values(self.source, self.config), named_states(self.source, self.config)
+        fixed = fixed_values(self.source, self.config)
+        states = named_states(self.source, self.config)
         if decoder := decoder_of(self.source):
             without = {*fixed, *decoder.derived}
             samples = generate_samples(self.source, self.config, anything=True, count=_SMOKE_CALLS, without=without)
             return replace(samples.mapped(lambda feed: decoder.completed(feed | fixed)), decoder=decoder)
+        without = {*fixed, *states}
         if self.config.weight_bits:  # The weights are rounded without any samples.
-            return self._completed(
-                generate_samples(
-                    self.source, self.config, anything=True, count=_SMOKE_CALLS, without={*fixed, *states}
-                ),
-                fixed,
-                states,
-            )
-        samples = generate_samples(self.source, self.config, anything=anything, without={*fixed, *states})
+            samples = generate_samples(self.source, self.config, anything=True, count=_SMOKE_CALLS, without=without)
+        else:
+            samples = generate_samples(self.source, self.config, anything=anything, without=without)
         return self._completed(samples, fixed, states)
 
     def read(self, data: DataLike, *, capped: bool) -> Samples:
-        """`capped` limits their number even if the user has not."""
-        fixed, states = fixed_values(self.source, self.config), named_states(self.source, self.config)
+        """Read the samples. `capped` limits their number even if the user has not."""
+        fixed = fixed_values(self.source, self.config)
+        states = named_states(self.source, self.config)
         listing = listing_of(data, self.labels)
         notices: list[str] = []
         free = {name: kind for name, kind in self.source.inputs.items() if name not in fixed}
@@ -122,16 +123,22 @@ class DataReader:
     def _of_decoder(
         self, decoder: Decoder, items: Iterator[Item], data: Any, listing: Listing, fixed: Feed, *, capped: bool
     ) -> Samples:
-        """Each call stands alone, with the cache that it brings or an empty one."""
+        """Read a decoder's calls. Each stands alone, with the cache that it brings or an empty one."""
+
+        def completed(feed: Feed) -> Feed:
+            return decoder.completed(feed | fixed)
+
         inputs = {name: kind for name, kind in self.source.inputs.items() if name not in fixed}
-        splitter = RowSplitter(inputs, lambda feed: self.run(feed | fixed), None, ignored=fixed)
-        given = ((item, item.data if isinstance(item.data, Mapping) else {decoder.tokens: item.data}) for item in items)
-        whole = (replace(item, data=decoder.completed(feed)) for item, feed in given)
-        rows = self._rows(whole, Listing(), splitter)
+        splitter = RowSplitter(inputs, lambda feed: self.run(completed(feed)), None, fixed, optional=decoder.derived)
+        keyed = (
+            item if isinstance(item.data, Mapping) else replace(item, data={decoder.tokens: item.data})
+            for item in items
+        )
+        rows = self._rows(keyed, Listing(), splitter)
         # Every token is evidence, so fewer texts will do.
         reader = replace(self, scans=False, most_calls=_MOST_TEXTS)
         samples = reader._kept(rows, data, listing, splitter, capped=capped, is_stream=False, is_rereadable=False)
-        return replace(samples.mapped(lambda feed: feed | fixed), decoder=decoder)
+        return replace(samples.mapped(completed), decoder=decoder)
 
     def _optional_in(self, first: object) -> dict[str, TensorType]:
         """Give the optional inputs that the samples have values for."""
@@ -139,7 +146,7 @@ class DataReader:
         return {value.name: read_type(value.type) for value in self.source.proto.graph.input if value.name in names}
 
     def _left_out_states(self, first: object, names: list[str], named: Mapping[str, str]) -> dict[str, str]:
-        """Only if that leaves the samples exactly the inputs that they do have."""
+        """Match the inputs that the samples lack with outputs, unless they are more likely forgotten operands."""
         if len(names) < 2:
             return {}
         if isinstance(first, Mapping) and list(first) != ["arr_0"]:
@@ -154,7 +161,7 @@ class DataReader:
         return states if given and not is_operand else {}
 
     def _zero_states(self, samples: Samples, inputs: Inputs, taken: Mapping[str, str]) -> dict[str, str]:
-        """Only a stream's first step has such a state, so scales that were fitted to it would suit no other."""
+        """Match the inputs that are always zero with outputs. Scales fitted to a first step would suit no other."""
         zeros = [name for name, kind in inputs.items() if np.dtype(kind.dtype).kind == "f"]
         for feed in samples:
             if not (zeros := [name for name in zeros if not feed[name].any()]):
@@ -173,7 +180,7 @@ class DataReader:
         )
 
     def _affordable_samples(self, inputs: Inputs) -> int:
-        """A call's time goes with the size of its inputs, or with that of the model. A free size is taken as usual."""
+        """Count the samples that can be scanned. A call's time goes with the size of its inputs, or of the model."""
         shapes = [
             [size if isinstance(size, int) else _USUAL_SIZE for size in (k.shape or ())[1:]] for k in inputs.values()
         ]
@@ -198,7 +205,8 @@ class DataReader:
         is_stream: bool,
         is_rereadable: bool,
     ) -> Samples:
-        config, batch = self.config, batch_size(splitter.inputs) or 1
+        config = self.config
+        batch = batch_size(splitter.inputs) or 1
         enough = config.samples or (MOST_FRAMES if is_stream else self.most_calls) * batch
         most = enough if capped or config.samples else None
         if capped and self.scans and not is_stream:

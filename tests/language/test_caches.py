@@ -70,7 +70,7 @@ def saved(model, folder):
 EXPORTS = {
     "free width": {"head": "kv_cache_dim"},
     "state": {"state": "{}_conv.1", "keeps": "num_logits_to_keep"},
-    "state with a window": {"state": "{}.1.conv", "window": True},
+    "state with a window": {"state": "{}.1.conv", "window": True, "places": True},
     "states alone": {"attends": False, "state": "{}_ssm.0", "keeps": "logits_to_keep"},
     "listed places": {"keeps": "places"},
 }
@@ -92,6 +92,14 @@ def test_each_export_is_quantized_from_texts(how, tmp_path):
     assert [output.name for output in report.outputs] == ["logits"]
     assert report.sqnr_db > 25
     assert report.token_speed
+
+
+def test_a_stack_of_token_ids_is_cut_into_texts():
+    model, _ = hybrid(**EXPORTS["state"])
+    ids = np.random.default_rng(0).integers(4, VOCABULARY, (6, 10))
+    stacked, apart = (oxq.quantize(model, data, fast=True) for data in (ids, [row[None] for row in ids]))
+    assert stacked.report.samples == apart.report.samples
+    assert stacked.model.graph == apart.model.graph
 
 
 def test_a_state_that_is_handed_on_wrongly_is_degraded():
