@@ -148,4 +148,4 @@ def test_any_model_can_have_blockwise_weights_without_data():
     result = oxq.quantize(encoder(), weight_bits=8)
     assert kernels(result.model)["MatMulNBits"] == 2 and result.report.verdict == "unproven"
     with pytest.raises(oxq.OxqError, match="weight_bits"):
-        oxq.Config(weight_bits=4, target="openvino")
+        oxq.quantize(encoder(), weight_bits=4, target="openvino")
