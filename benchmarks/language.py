@@ -1,7 +1,7 @@
 """A language model or an embedder by oxq and by onnxruntime's own quantizers, on texts that shaped none of them.
 
     python benchmarks/language.py FOLDER     an export with model.onnx and its tokenizer
-    python benchmarks/language.py rates      the cost model's two rates for blockwise products, on this CPU
+    python benchmarks/language.py rates      the cost model's two rates for groupwise products, on this CPU
 
 The texts are from Python's own documentation. Needs the `language` and `bench` extras.
 """
@@ -79,7 +79,7 @@ def rates(rows=128, inputs=1024, outputs=2048):
 
     times = race([loaded(32), loaded(64)], {"x": np.ones((rows, inputs), np.float32)}, 3).min(axis=0)
     product, total = np.linalg.solve([[1, 1 / 32], [1, 1 / 64]], 1e9 * times / (rows * inputs * outputs))
-    print(f'"blockwise product": {product:.2g}\n"blockwise sum": {total:.2g}')
+    print(f'"groupwise product": {product:.2g}\n"groupwise sum": {total:.2g}')
 
 
 if __name__ == "__main__":

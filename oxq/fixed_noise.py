@@ -21,23 +21,23 @@ _LEAST_OPSET = 11
 def with_fixed_noise(model: onnx.ModelProto) -> onnx.ModelProto:
     """Give the model itself if it has no such op, and otherwise a copy."""
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
-    if opset < _LEAST_OPSET or not any(node.op_type in _OPS for graph in _graphs(model.graph) for node in graph.node):
+    if opset < _LEAST_OPSET or not any(node.op_type in _OPS for graph in graphs_in(model.graph) for node in graph.node):
         return model
     fixed = onnx.ModelProto()
     fixed.CopyFrom(model)
-    for graph in reversed(list(_graphs(fixed.graph))):
+    for graph in reversed(list(graphs_in(fixed.graph))):
         nodes = [new for node in graph.node for new in (_looked_up(node, opset) if node.op_type in _OPS else [node])]
         graph.ClearField("node")
         graph.node.extend(nodes)
     return fixed
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
+                yield from graphs_in(attribute.g)
 
 
 def _looked_up(node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto]:

@@ -27,7 +27,7 @@ from oxq import bulk
 from oxq.bulk.tensors import is_light, read_light
 from oxq.errors import OxqError, cause
 from oxq.files import silenced
-from oxq.fixed_noise import with_fixed_noise
+from oxq.fixed_noise import graphs_in, with_fixed_noise
 from oxq.fused import fused_ops_library
 
 VERSION: str = ort.__version__
@@ -77,9 +77,9 @@ class Session:
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.x64quantprecision", str(int(arithmetic != "native")))
+        if unwanted := _unwanted_optimizers(model, arithmetic):
+            options.add_session_config_entry("optimization.disable_specified_optimizers", ",".join(unwanted))
         if arithmetic == "literal":
-            # It would otherwise quantize float weights and biases that lie between a DQ and a Q.
-            options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             options.add_session_config_entry("session.disable_double_qdq_remover", "1")
         if fused:
@@ -143,6 +143,16 @@ class Session:
             _check_memory(error)
             shapes = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in feed.items())
             raise OxqError(f"onnxruntime cannot run {self.what} on {shapes or 'no input'}: {cause(error)}") from error
+
+
+def _unwanted_optimizers(model: onnx.ModelProto, arithmetic: Arithmetic) -> list[str]:
+    if arithmetic == "literal":
+        return ["WeightBiasQuantization"]  # It quantizes float weights and biases that lie between a DQ and a Q.
+    attributes = (each for graph in graphs_in(model.graph) for node in graph.node for each in node.attribute)
+    if arithmetic == "exact" and any(attribute.name == "block_size" for attribute in attributes):
+        # It gives a blocked DQ a zero point of the wrong shape. The fused kernels' weights are made unsigned anyway.
+        return ["QDQS8ToU8Transformer"]
+    return []
 
 
 def _check_memory(error: Exception) -> None:

@@ -19,7 +19,7 @@ from oxq.facts.layers import Culprit, Layers, Trial
 from oxq.facts.parts import Speed
 from oxq.graph.protos import metadata
 from oxq.measure.sqnr import decibels
-from oxq.measure.tasks.outputs import stand_in_errors
+from oxq.measure.tasks.outputs import proxy_errors
 from oxq.models.runnable import Runnable
 from oxq.models.source import Source
 from oxq.targets import Target
@@ -91,7 +91,7 @@ def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list
 
     def closeness(model: Runnable) -> float:
         return decibels(
-            1, max(float(stand_in_errors(setup.judge.tasks, setup.judge.reference, model, judged).sum()), 1e-12)
+            1, max(float(proxy_errors(setup.judge.tasks, setup.judge.reference, model, judged).sum()), 1e-12)
         )
 
     def loaded(model: onnx.ModelProto) -> Runnable:

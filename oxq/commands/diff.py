@@ -31,7 +31,7 @@ from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judge, Judgement
 from oxq.measure.verdict.labels import LabelScorer
-from oxq.measure.verdict.with_library import both_ways
+from oxq.measure.verdict.with_library import judge_with_library
 from oxq.models.exports import export_in
 from oxq.models.runnable import Executable, Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
@@ -100,7 +100,7 @@ def _compared(
     def judged(loaded: Executable) -> Judgement:
         return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.tasks))
 
-    ways = both_ways(second.proto, first.proto, judged(model), judged, watch, target.arithmetic)
+    ways = judge_with_library(second.proto, first.proto, judged(model), judged, watch, target.arithmetic)
     judgement = ways.judgement
     exact = unrounded(first.proto) if first.is_quantized else reference
     gap = runtime_gap(runtime.name, exact, second.proto, load, model, samples) if runtime.runs_here else ""

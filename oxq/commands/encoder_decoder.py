@@ -57,10 +57,10 @@ def quantized_together(
 
     is_in_sample = setup.samples.test_source == "in-sample"
     test = fitted if is_in_sample else reference.with_replies(setup.samples.test[:_MOST_REPLIES])
-    doubt = "the samples that shaped the model cannot also judge it. Give more" if is_in_sample else ""
+    caveat = "the samples that shaped the model cannot also judge it. Give more" if is_in_sample else ""
     announce("Verifying the whole")
     int8 = {name: Source(bulk.lightened(result.model), name, 0) for name, result in results.items()}
-    judgement = reference.judge(int8, test, config, doubt)
+    judgement = reference.judge(int8, test, config, caveat)
     reports = {name: result.report for name, result in results.items()}
     first = routes[0].first
     report = _report(reports, first, judgement, reference.speed(int8, setup.watch, test[0]), test)

@@ -16,7 +16,7 @@ from oxq.graph import Array, Feed
 from oxq.measure.tasks.recognition import tasks_of
 from oxq.measure.timing import Stopwatch
 from oxq.measure.verdict.judge import Judge, Judgement
-from oxq.measure.verdict.ruling import RANKS
+from oxq.measure.verdict.ruling import VERDICTS
 from oxq.models.encoder_decoder import REPLY, EncoderDecoder, Route, routes_through
 from oxq.models.exports import Export
 from oxq.models.generation import Generation
@@ -72,7 +72,7 @@ class Reference:
             calls.append(replace(call, read=partial(_with_reply, call, reply)))
         return replace(samples, calls=tuple(calls))
 
-    def judge(self, others: Mapping[str, Source], test: Samples, config: Config, doubt: str = "") -> Judgement:
+    def judge(self, others: Mapping[str, Source], test: Samples, config: Config, caveat: str = "") -> Judgement:
         """Judge other models of the same kind, by the worst route that a loader may take through them."""
         arithmetic = target_of(config).arithmetic
         models = {name: Runnable(source.proto, source.name, arithmetic=arithmetic) for name, source in others.items()}
@@ -81,7 +81,9 @@ class Reference:
             reference = self.whole(route)
             decoder = self.sources[self.route_like(route).first]
             judge = Judge(reference, tasks_of(decoder, reference, test, replace(config, task="classes")))
-            judgements.append(judge.judge(EncoderDecoder.of(others, models, route, self.generation), test, doubt=doubt))
+            judgements.append(
+                judge.judge(EncoderDecoder.of(others, models, route, self.generation), test, caveat=caveat)
+            )
         return max(judgements, key=_severity)
 
     def speed(self, others: Mapping[str, Source], watch: Stopwatch, call: Feed) -> Speed:
@@ -102,4 +104,4 @@ def _with_reply(call: Call, reply: Array) -> Feed:
 
 
 def _severity(judgement: Judgement) -> tuple[int, float]:
-    return RANKS.index(judgement.worst.verdict or ""), -(judgement.worst.agreement or 0)
+    return VERDICTS.index(judgement.worst.verdict or ""), -(judgement.worst.agreement or 0)

@@ -63,6 +63,8 @@ def prepare(
     given = reader.given_or_generated(data, capped=True, anything=replays(config) or source.is_quantized)
     if replays(config) and given.generated:
         given = given[:_SMOKE_CALLS]
+    if given.decoder and config.io != "float":
+        raise OxqError("A decoder takes tokens, and no one scale can hold its cache or its logits. Leave out --io.")
     # The calls come in an order whose every start is spread over the whole.
     given, others = (given[:MOST_CALLS], given[MOST_CALLS:]) if scans and not given.stream else (given, given[:0])
     evaluation = None if eval_data is None else reader.read(eval_data, capped=False)

@@ -22,11 +22,11 @@ from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
 from oxq.graph.ways import STATIC
 from oxq.kernels import KINDS, kernels_on_codes
-from oxq.measure.checks.on_target import Proof, Prover
+from oxq.measure.checks.on_target import TargetCheck, TargetChecker
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judgement
 from oxq.measure.verdict.labels import LabelScorer
-from oxq.measure.verdict.with_library import both_ways
+from oxq.measure.verdict.with_library import judge_with_library
 from oxq.models.optional_inputs import listed_initializers
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
@@ -47,9 +47,11 @@ _WORTH_FUSING = 6
 def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
     announce("Verifying")
     plan, samples, config = decisions.plan, setup.samples, setup.config
-    prover = Prover(setup.source, setup.judge.reference, setup.target, samples.test, setup.watch)
-    proof, judge = prover.prove(model), partial(_judged, setup, decisions, outcome.budget)
-    ways = both_ways(model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic)
+    checker = TargetChecker(setup.source, setup.judge.reference, setup.target, samples.test, setup.watch)
+    proof, judge = checker.check(model), partial(_judged, setup, decisions, outcome.budget)
+    ways = judge_with_library(
+        model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic
+    )
     judgement = ways.judgement
     mend = mend_for(config, judgement, outcome.frontier)
     use = SampleUse(
@@ -104,7 +106,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
             *_import_notices(setup),
             *_optional_notices(setup.source, model),
             *_fusing_notices(setup, plan, model),
-            *_weight_notices(plan, exporter_of(setup, decisions), model, prover),
+            *_weight_notices(plan, exporter_of(setup, decisions), model, checker),
         ],
     )
     if not config.layers:
@@ -122,10 +124,10 @@ def _judged(setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, mo
     is_shaped = decisions.plan.calibrated or _has_fitted_weights(setup, decisions)
     if not is_shaped and setup.samples.test_source == "in-sample":
         return setup.judge.judge(model, setup.samples.test, scorer=scorer)  # No sample shaped it.
-    doubt = ""
+    caveat = ""
     if budget and budget.used_report_samples:
-        doubt = "the budget was searched on these samples too. Give new ones to oxq diff"
-    return setup.judge.judge_held_out(model, setup.samples, doubt, scorer)
+        caveat = "the budget was searched on these samples too. Give new ones to oxq diff"
+    return setup.judge.judge_held_out(model, setup.samples, caveat, scorer)
 
 
 def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto) -> BudgetOutcome | None:
@@ -149,7 +151,7 @@ def _wide_layers(plan: Plan) -> list[FloatNode]:
 def _warnings(
     setup: Setup,
     decisions: Decisions,
-    proof: Proof,
+    proof: TargetCheck,
     judgement: Judgement,
     use: SampleUse,
     mend: str,
@@ -185,7 +187,7 @@ def _warnings(
         yield from limits.saturation_warnings(proof.kernels)
 
 
-def _deployed(proof: Proof, fused: FusedRun | None) -> Speed | None:
+def _deployed(proof: TargetCheck, fused: FusedRun | None) -> Speed | None:
     """Blocks are written for the library, and a decoder spends its time on single tokens."""
     return fused.speed if fused and fused.blocks else proof.token_speed or proof.speed
 
@@ -258,7 +260,7 @@ def _percent_saved_by_fused_ops(plan: Plan, setup: Setup) -> float:
     return costs.percent(stock, total) - costs.percent(fused, total)
 
 
-def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover: Prover) -> Iterator[str]:
+def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, checker: TargetChecker) -> Iterator[str]:
     """What it costs to keep imported weights exact."""
     unsigned = {name: weights.zero_points for name, weights in plan.weights.items() if weights.zero_points is not None}
     unsigned = {name: points for name, points in unsigned.items() if points.ndim == 1}  # Group-wise ones are oxq's own.
@@ -269,7 +271,7 @@ def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, prover
     as_given = nearest_weights(plan.placement, TARGETS["vnni"])
     if changed := {name: as_given[name] for name in unsigned if as_given[name].zero_points is None}:
         other = export(replace(plan, weights={**plan.weights, **changed}))
-        cost = prover.watch.speed(*prover.timed(model, other)).speedup
+        cost = checker.watch.speed(*checker.timed(model, other)).speedup
         yield (
             f"The weights of {len(changed)} of the layers could saturate without VNNI, so they are stored as uint8, "
             f"with the same values. That takes {cost:.2f}× the time on this CPU. --target vnni keeps them as int8."

@@ -18,6 +18,8 @@ from oxq.plan import Plan
 from oxq.plan.edges import rounded_tensors
 
 _NEARLY_INFINITE = 3e38
+# An NPU computes its float ops in float16.
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 class Writer:
@@ -105,6 +107,8 @@ class Writer:
             self.real(name)
         if needs_channels_first(node) and self._is_for_cpu_kernels:
             node = self._behind_reshape(node)
+        if self.plan.target.form.whole_graph and self.plan.graph.is_float(node.output):
+            node = replace(node, inputs=tuple(self._out_of_codes(node, name) for name in node.inputs))
         node = self.kept_apart(node)
         bounds = clamp_bounds(self.plan.graph, node)
         if bounds and self._is_unrounded_result(node.inputs[0]):
@@ -115,6 +119,13 @@ class Writer:
             build.op("Max", capped, low, out=node.output)
         else:
             self.graph.add(node)
+
+    def _out_of_codes(self, reader: Node, tensor: str) -> str:
+        """Put a Clip that changes nothing between a DQ and a float op. QNN's simulator fuses the two wrongly."""
+        if not self.is_coded(tensor):
+            return tensor
+        bound = max(_LARGEST_HALF, *map(abs, self.plan.grids[tensor].range))
+        return self.builder(reader).op("Clip", tensor, -bound, bound)
 
     def _behind_reshape(self, node: Node) -> Node:
         """Put a Reshape before a Resize that has only one layout. onnxruntime moves no Transpose through that."""

@@ -27,10 +27,16 @@ def rounded_tensors(graph: Graph, placement: Placement, target: Target, grids: M
 
 
 def _is_absorbed(graph: Graph, placement: Placement, tensor: str, grids: Mapping[str, Grid]) -> bool:
-    """A Relu or a Clip belongs to the op before it, if the grid after it does its work. A missing grid does."""
+    """Whether a Relu or a Clip belongs to the op before it, so that nothing is rounded between the two.
+
+    After a static op it does if the grid after it does its work, which a missing grid is taken to do.
+    """
     clamp = graph.sole_reader(tensor, *CLAMPS)
-    if not clamp or clamp not in placement.static or graph.producer(tensor) not in placement.static:
+    producer = graph.producer(tensor)
+    if not clamp or clamp not in placement.static or not producer:
         return False
+    if producer not in placement.static:
+        return True  # Between float ops, QNN's simulator misreads a clamp that has a rounding on both sides.
     grid, bounds = grids.get(clamp.output), clamp_bounds(graph, clamp)
     if not grid or not bounds:
         return not grid

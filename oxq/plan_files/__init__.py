@@ -113,7 +113,6 @@ def _one_entry_a_line(file: PlanFile) -> str:
 class SavedPlan:
     decisions: Decisions
     config: Config
-    files: list[Path]
     warnings: list[str]
 
 
@@ -138,7 +137,7 @@ def read_plan(path: str | os.PathLike[str], source: Source, config: Config, stat
     plan = applied(stored.plan, file, os.fspath(path))
     if uses_library(config):
         plan = with_fused_ops(plan)
-    return SavedPlan(replace(stored, plan=plan), config, files, warnings)
+    return SavedPlan(replace(stored, plan=plan), config, warnings)
 
 
 def _parsed(path: str | os.PathLike[str]) -> tuple[_Header, dict[str, Any]]:

@@ -28,7 +28,7 @@ def with_integer_inputs(source: Graph, calls: Sequence[Feed], pixels: Pixels | N
             raise OxqError(f"Input {name!r} is also an output, or is read inside a subgraph, so it must stay float.")
     if pixels is None:
         for name in names:
-            extremes = np.array([(feed[name].min(), feed[name].max()) for feed in calls])
+            extremes = np.array([(feed[name].min(initial=0), feed[name].max(initial=0)) for feed in calls])
             if not np.isfinite(extremes).all():
                 raise OxqError(f"Input {name!r} holds minus infinity, which no code can stand for. Leave out --io.")
             graph.pins[name] = Grid.covering(extremes.min(), extremes.max())

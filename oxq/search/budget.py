@@ -13,7 +13,7 @@ from oxq.data.split import Split
 from oxq.facts.parts import Block, BudgetOutcome
 from oxq.graph.ways import WEIGHT_ONLY
 from oxq.measure.verdict import limits
-from oxq.measure.verdict.lower_bounds import Assurance
+from oxq.measure.verdict.lower_bounds import LimitChecker
 from oxq.plan import Plan
 from oxq.plan.listing import block_of
 from oxq.progress import announce
@@ -38,8 +38,8 @@ class Budget:
         return limits.has_limits(self.config)
 
     @cached_property
-    def assurance(self) -> Assurance:
-        return Assurance(self.evaluator.judge, self.samples, self.config)
+    def limit_checker(self) -> LimitChecker:
+        return LimitChecker(self.evaluator.judge, self.samples, self.config)
 
     def shortfalls(self, plan: Plan) -> list[str]:
         announce("Checking the budget")
@@ -49,7 +49,7 @@ class Budget:
             if self.uses_test:
                 reported = self.evaluator.judge.judge_held_out(loaded, self.samples)
                 missed = limits.fidelity_shortfalls(reported.outputs, config)
-            missed = missed or self.assurance.shortfalls(loaded, cautious=self.is_cautious)
+            missed = missed or self.limit_checker.shortfalls(loaded, cautious=self.is_cautious)
         if config.metric and not missed:
             return limits.metric_shortfalls(config, self._float_score, model)
         return missed
@@ -77,11 +77,25 @@ def meet(budget: Budget, candidates: Candidates, start: Point) -> tuple[Point, B
     if not missed and limits.has_fidelity_limits(budget.config):
         # The figure that is reported must meet the limits too.
         point, missed = first_to_meet(replace(budget, uses_test=True), point)
+    if missed and point is not start and not _is_closer(budget, candidates, point, start):
+        point = validated = start
+        missed = budget.shortfalls(candidates.built(start).plan) or missed
     outcome = BudgetOutcome(not missed, _floated(candidates, start, point), missed, point is not validated)
     if missed or not limits.has_fidelity_limits(budget.config):
         return point, outcome, ()
     loaded = budget.evaluator.load_as_reported(budget.evaluator.export(candidates.built(point).plan))
-    return point, outcome, tuple(budget.assurance.warnings(loaded))
+    return point, outcome, tuple(budget.limit_checker.warnings(loaded))
+
+
+def _is_closer(budget: Budget, candidates: Candidates, point: Point, start: Point) -> bool:
+    """Whether a point has less error than the start on the target's own runtime, which may get some graphs wrong."""
+    evaluator = budget.evaluator
+
+    def error_of(each: Point) -> float:
+        loaded = evaluator.load_as_reported(evaluator.export(candidates.built(each, _REASON).plan))
+        return float(evaluator.errors_of(loaded, budget.samples.validation).sum())
+
+    return error_of(point) < error_of(start)
 
 
 def _points_ahead(candidates: Candidates, start: Point) -> list[Point]:

@@ -12,7 +12,7 @@ from oxq.emit.export import Exporter
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.integer_io import encoded, read_codings
 from oxq.measure.checks.divergence import load_on
-from oxq.measure.tasks.outputs import stand_in_errors
+from oxq.measure.tasks.outputs import proxy_errors
 from oxq.measure.verdict.judge import Judge
 from oxq.measure.verdict.with_library import has_fused_ops, library_fault
 from oxq.models.optional_inputs import defaults_in
@@ -50,9 +50,12 @@ class Evaluator:
     def errors(self, plan: Plan, samples: Samples) -> Array:
         """Give each call's share of the error, by the smooth stand-in for each task's decisions."""
         return_freed_memory()
-        errors = stand_in_errors(self.judge.tasks, self.judge.reference, self.load(self.export(plan)), samples)
+        errors = self.errors_of(self.load(self.export(plan)), samples)
         self.make_room(samples[0])
         return errors
+
+    def errors_of(self, model: Executable, samples: Samples) -> Array:
+        return proxy_errors(self.judge.tasks, self.judge.reference, model, samples)
 
     def make_room(self, feed: Feed) -> None:
         """Free the float model's memory. It is idle through calibration and fitting, which need that."""

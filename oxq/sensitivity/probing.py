@@ -13,7 +13,7 @@ from oxq.calibrate.stretches import Runner, cut
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.protos import write_model
 from oxq.measure.tasks import Task
-from oxq.measure.tasks.outputs import as_tensor, finite, viewed
+from oxq.measure.tasks.outputs import as_tensor, filtered_outputs, finite
 from oxq.measure.tasks.task import noise_like, power, with_rank
 from oxq.ops.sizes import measured_counts
 from oxq.progress import track
@@ -130,8 +130,8 @@ def _signals(graph: Graph, tasks: Sequence[Task], calls: Sequence[Feed]) -> dict
     for call, outputs in zip(calls, in_parallel(session.run, calls), strict=True):
         for task in tasks:
             if (want := _outputs_of(task, graph.constants | call | outputs)) is not None:
-                want = viewed(task, call, want)
-                sums[task] += task.stand_in(want, want)[1] / len(calls)
+                want = filtered_outputs(task, call, want)
+                sums[task] += task.proxy_loss(want, want)[1] / len(calls)
     return {task: signal for task, signal in sums.items() if signal > 0}
 
 

@@ -1,4 +1,4 @@
-"""Decoders with a KV cache, from text, on blockwise weights."""
+"""Decoders with a KV cache, from text, on group-wise weights."""
 
 import json
 
@@ -144,8 +144,22 @@ def in_a_branch(model):
     return model
 
 
-def test_any_model_can_have_blockwise_weights_without_data():
+def test_any_model_can_have_groupwise_weights_without_data():
     result = oxq.quantize(encoder(), weight_bits=8)
     assert kernels(result.model)["MatMulNBits"] == 2 and result.report.verdict == "unproven"
     with pytest.raises(oxq.OxqError, match="weight_bits"):
         oxq.quantize(encoder(), weight_bits=4, target="openvino")
+
+        oxq.Config(weight_bits=4, target="openvino")
+
+
+@pytest.mark.parametrize("target", ["vnni", "arm64"])
+def test_a_decoder_can_be_made_for_a_cpu_that_takes_full_range_weights(source, target):
+    result = oxq.quantize(source, texts(8), target=target)
+    assert kernels(result.model)["MatMulNBits"] and result.report.sqnr_db > 28
+    assert oxq.diff(source, result.model, texts(4), target=target).sqnr_db > 28
+
+
+def test_integer_io_is_refused_for_a_decoder(source):
+    with pytest.raises(oxq.OxqError, match="Leave out --io"):
+        oxq.quantize(source, texts(4), io="uint8")

@@ -20,7 +20,7 @@ def first_scores(folder, name):
     return run(model, {value.name: given.get(value.name, empty) for value in model.graph.input})[:1]
 
 
-# A decoder that takes no cache gets no blockwise weights. It gives 29.2 to 30.2 dB, by the texts it was fitted to.
+# A decoder that takes no cache gets no group-wise weights. It gives 29.2 to 30.2 dB, by the texts it was fitted to.
 @pytest.mark.parametrize(("name", "least_db"), [("decoder_model.onnx", 28), ("decoder_model_merged.onnx", 30)])
 def test_an_encoder_and_its_decoders(name, least_db, tmp_path):
     write_translator(source := tmp_path / "float", is_merged="merged" in name)

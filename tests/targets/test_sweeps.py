@@ -47,6 +47,17 @@ def test_the_runtime_gives_what_the_graph_means(kind, target, bits):
         assert result.report.kernels.on_npu >= 2 and result.report.speed is None
 
 
+@pytest.mark.parametrize(
+    "kind", ["Relu", "Relu6", "two-sided Clip", "depthwise", "MaxPool", "Concat", "LayerNormalization"]
+)
+def test_the_npu_is_right_between_layers_that_stay_float(kind):
+    """A budget leaves such layers. Spelled plainly, each of these came out at under 7 dB."""
+    model, fit, fresh = around(kind)
+    first, *_, last = (node.name for node in model.graph.node if node.op_type == "Conv")
+    result = oxq.quantize(model, fit[:4], eval_data=fresh[:2], target="qnn", fast=True, keep_float=[first, last])
+    assert result.report.sqnr_db > 26
+
+
 @pytest.mark.parametrize(("op", "bits"), REFUSED)
 def test_a_node_that_the_npu_refuses_is_named(op, bits):
     with pytest.raises(oxq.OxqError, match=f"QNN refuses {op} '{op.lower()}"):

@@ -166,6 +166,12 @@ def test_a_budget_holds_for_the_figure_that_is_reported(target):
     assert len(inspection.float_nodes) == inspection.kernels.total - inspection.kernels.integer
 
 
+def test_a_budget_that_floats_most_layers_holds_on_the_npu():
+    model, samples = mixed()
+    report = oxq.quantize(model, samples, target="qnn", fast=True, min_sqnr=41).report
+    assert report.sqnr_db >= 41 and "conv0" in [node.name for node in report.float_nodes]
+
+
 def test_qnn_takes_its_batch_from_the_input_shape():
     result = oxq.quantize(FIXTURE, IMAGES, target="qnn", fast=True, input_shape={"image": [4, 28, 28, 1]})
     assert oxq.inspect(result.model, target="qnn").outputs == {"logits": "float32 [4, 10]"}

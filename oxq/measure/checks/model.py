@@ -21,8 +21,8 @@ from oxq.runtime import in_parallel
 from oxq.targets import Target
 
 _MAX_GAP_DB = 3.0
-# The fused kernel of blockwise weights rounds its input too, which the nodes do not.
-_MAX_BLOCKWISE_GAP_DB = 20.0
+# The fused kernel of group-wise weights rounds its input too, which the nodes do not.
+_MAX_GROUPWISE_GAP_DB = 20.0
 # Closer to float than this, a gap is float's own rounding.
 _SQNR_CEILING_DB = 60.0
 _TRIALS = 12
@@ -79,7 +79,7 @@ def runtime_gap(
 
     The result is empty unless it is clearly worse, which is the sign of a wrong fusion or kernel.
     """
-    max_gap_db = _MAX_BLOCKWISE_GAP_DB if _has_blockwise_weights(model) else _MAX_GAP_DB
+    max_gap_db = _MAX_GROUPWISE_GAP_DB if _has_groupwise_weights(model) else _MAX_GAP_DB
     unfused = Runnable(model, "the int8 model", level="none", pooled=False)
     gap = _consistent_gap(reference, loaded, unfused, samples, max_gap_db)
     if not gap:
@@ -92,7 +92,7 @@ def runtime_gap(
     return f"{figures} {where}".strip()
 
 
-def _has_blockwise_weights(model: onnx.ModelProto) -> bool:
+def _has_groupwise_weights(model: onnx.ModelProto) -> bool:
     return any(attribute.name == "block_size" for node in all_nodes(model) for attribute in node.attribute)
 
 

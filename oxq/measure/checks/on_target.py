@@ -23,7 +23,7 @@ _NAME = "the int8 model"
 
 
 @dataclass(frozen=True)
-class Proof:
+class TargetCheck:
     """What was found by running a finished model on its target."""
 
     #: Where the kernels and figures come from, such as "run on OpenVINO".
@@ -38,7 +38,7 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class Prover:
+class TargetChecker:
     """Checks and times the quantized forms of one source model on its target."""
 
     source: Source
@@ -47,7 +47,7 @@ class Prover:
     samples: Samples
     watch: Stopwatch
 
-    def prove(self, model: onnx.ModelProto) -> Proof:
+    def check(self, model: onnx.ModelProto) -> TargetCheck:
         """Run every check on the model, count its kernels and time it. Raise an error if it must not be written."""
         inherited_fault = check_format(model, self.source.proto)
         warnings = [inherited_fault] if inherited_fault else []
@@ -63,7 +63,7 @@ class Prover:
     def _unrounded_reference(self) -> Executable:
         return unrounded(self.source.proto) if self.source.is_quantized else self.reference
 
-    def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
+    def _on_onnxruntime(self, model: onnx.ModelProto, warnings: list[str]) -> TargetCheck:
         kernels = count_kernels(optimized(model, _NAME))
         if not self.source.is_quantized:  # Otherwise the weights are not oxq's choice.
             check_saturation(kernels, self.target)
@@ -78,7 +78,7 @@ class Prover:
         pair = [self.reference, fused] if is_loaded_as_deployed else self.timed(self.source.proto, model)
         speed = self.watch.speed(*pair)
         token_speed = self.watch.token_speed(self.samples.decoder, *pair)
-        return Proof(self.target.runtime.basis, kernels, fused, speed, warnings, token_speed)
+        return TargetCheck(self.target.runtime.basis, kernels, fused, speed, warnings, token_speed)
 
     def _saturation_warning(self, kernels: Kernels) -> str:
         advice = "Start from the float model." if self.target.form.pair_safe else "--target cpu is right on all."
@@ -87,7 +87,7 @@ class Prover:
             f"VNNI does. The fidelity figure is that of a CPU that does not. {advice}"
         )
 
-    def _on_other_runtime(self, model: onnx.ModelProto, warnings: list[str]) -> Proof:
+    def _on_other_runtime(self, model: onnx.ModelProto, warnings: list[str]) -> TargetCheck:
         runtime = self.target.runtime
         loaded = load_on(runtime, model, _NAME, self.watch.threads)
         census = runtime.census(model, _NAME)
@@ -99,4 +99,4 @@ class Prover:
         if runtime.runs_here and runtime.can_be_timed:
             original = runtime.load(self.source.proto, "the model", self.watch.threads)
             speed = self.watch.speed(original, loaded)
-        return Proof(runtime.basis, census.kernels, loaded, speed, warnings + census.faults)
+        return TargetCheck(runtime.basis, census.kernels, loaded, speed, warnings + census.faults)

@@ -152,7 +152,7 @@ class Boxes(Task):
         squares = np.square(boxes).sum(axis=1)
         return np.asarray(squares.clip(min=squares.mean() + TINY))
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Compare the scores near the threshold, and the places and classes of the confident boxes."""
         want_anchors, got_anchors = self._anchors(want, got)
         if self.layout.is_list:

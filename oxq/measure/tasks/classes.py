@@ -146,7 +146,7 @@ class Classes(Task):
         want_choices, got_choices = self.both_choices(want, got)
         return losses_by_label(np.asarray(want_choices), np.asarray(want_choices != got_choices))
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Compare the margins by which float's choice leads its runners-up. Labels can only be counted."""
         if not self.has_scores:
             return self.losses(want, got)[0]

@@ -61,7 +61,7 @@ class Embedding(Task):
         direction_loss = float(distances[has_direction].sum()), float(has_direction.sum())
         return [direction_loss, centred_loss(want_centred, got_centred, mean=0)]
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Double the cosine distance. For a small angle, that is the noise-to-signal ratio."""
         distance, count = self.losses(want, got)[0]
         return 2 * distance, count

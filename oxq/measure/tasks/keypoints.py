@@ -76,7 +76,7 @@ class Keypoints(Task):
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         statuses = self._statuses(want, got)
         changed = count_true(np.isin(statuses, (LOST, NEW)))
-        return [(changed, count_true(statuses != ABSENT)), self.stand_in(want, got)]
+        return [(changed, count_true(statuses != ABSENT)), self.proxy_loss(want, got)]
 
     def part_losses(self, want: Outputs, got: Outputs) -> Array:
         batch = len(want[self.outputs[0]])
@@ -88,7 +88,7 @@ class Keypoints(Task):
     def part_name(self, index: int) -> str:
         return f"the peaks of map {index}"
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Compare the maps, with a weight that falls off away from either model's peaks."""
         want_y, got_y = self.pair(want, got)
         weights = (np.maximum(want_y, got_y) / self.threshold).clip(0, 1)

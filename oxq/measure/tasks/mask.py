@@ -96,7 +96,7 @@ class Mask(Task):
     def score_margins(self, outputs: Outputs) -> Array:
         return self._margins(outputs[self.outputs[0]]).ravel()
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         return margin_loss(self.score_margins(want), self.score_margins(got))
 
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:

@@ -135,7 +135,7 @@ def _can_compare(task: Task, want: Array, got: Array) -> bool:
     return not is_broken.any()
 
 
-def viewed(task: Task, feed: Feed, outputs: Feed) -> Feed:
+def filtered_outputs(task: Task, feed: Feed, outputs: Feed) -> Feed:
     """Apply the task's output filter to its outputs. `feed` has the inputs that they came from."""
     if not task.output_filter:
         return outputs
@@ -164,7 +164,7 @@ def proxy_losses(tasks: Sequence[Task], call: Call, expected: Feed, actual: Feed
     inputs = call.read() if needs_inputs else {}
     for feed, want, got in single_samples(call, inputs, expected, actual):
         for index, task in enumerate(tasks):
-            sums[index] += _proxy_loss_of(task, viewed(task, feed, want), viewed(task, feed, got))
+            sums[index] += _proxy_loss_of(task, filtered_outputs(task, feed, want), filtered_outputs(task, feed, got))
     return sums
 
 
@@ -173,12 +173,12 @@ def _proxy_loss_of(task: Task, want: Feed, got: Feed) -> Loss:
     if _has_nothing_to_lose(task, want):
         return 0, 0
     if usable_got is None:
-        _, signal = task.stand_in(want, want)
+        _, signal = task.proxy_loss(want, want)
         return signal + 1, signal  # Worse than losing all, even where there is no signal.
-    return task.stand_in(want, usable_got)
+    return task.proxy_loss(want, usable_got)
 
 
-def stand_in_errors(tasks: Sequence[Task], reference: Executable, model: Executable, samples: Samples) -> Array:
+def proxy_errors(tasks: Sequence[Task], reference: Executable, model: Executable, samples: Samples) -> Array:
     """Run both models, and return each call's share of the proxy loss, as `error_shares` gives it."""
     results = paired_outputs(reference, model, samples)
     losses = [proxy_losses(tasks, call, expected, actual) for call, expected, actual in results]

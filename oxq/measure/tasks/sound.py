@@ -53,9 +53,9 @@ class Sound(Task):
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         want_rms, got_rms = map(_rms, self.pair(want, got))
         loudness_loss = (want_rms - got_rms) ** 2, want_rms**2
-        return [self.stand_in(want, got), loudness_loss]
+        return [self.proxy_loss(want, got), loudness_loss]
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Compare the log spectra, aligned in time."""
         want_powers, got_powers = (_band_powers(_stft(y)) for y in self.pair(want, got))
         floor = _audible_floor(want_powers)

@@ -85,7 +85,7 @@ class Task(ABC):
         """Return what int8 lost on this sample, for each criterion."""
 
     @abstractmethod
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Return the proxy loss: the noise and the signal of the values that the decisions rest on.
 
         Unlike a count of decisions it is smooth, so searches compare models by it.

@@ -136,7 +136,7 @@ class Values(Task):
             what = "the lowest values"
         return f"{what} of channel {channel}" if self.std.size > 1 else what
 
-    def stand_in(self, want: Outputs, got: Outputs) -> Loss:
+    def proxy_loss(self, want: Outputs, got: Outputs) -> Loss:
         """Average the groups' losses, each over its usual signal, so that a small group counts as much as a large."""
         group_losses = np.array(self.losses(want, got)[: len(self.groups)])
         usual_signals = np.array([group.signal for group in self.groups])

@@ -7,7 +7,7 @@ import numpy as np
 from oxq.graph import Array, Feed
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.embedding import Embedding, cosines
-from oxq.measure.tasks.outputs import comparable, losses_of, viewed
+from oxq.measure.tasks.outputs import comparable, filtered_outputs, losses_of
 from oxq.measure.tasks.task import Loss
 from oxq.measure.verdict.intervals import Estimate, estimate_loss
 from oxq.measure.verdict.margins import ClassMargins, margins_for
@@ -48,8 +48,8 @@ class Evidence:
         """
         for alternative in self.alternatives:
             alternative.add(feed, want, got, distinct_samples)
-        want = viewed(self.task, feed, want)
-        got = viewed(self.task, feed, got)
+        want = filtered_outputs(self.task, feed, want)
+        got = filtered_outputs(self.task, feed, got)
         losses = losses_of(self.task, want, got)
         if not distinct_samples and self._losses:
             self._losses[-1] = np.add(self._losses[-1], losses).tolist()
@@ -73,8 +73,8 @@ class Evidence:
         """Add a sample that was picked for being rare. It would skew the totals, so it counts only for its parts."""
         for alternative in self.alternatives:
             alternative.add_rare(feed, want, got)
-        want = viewed(self.task, feed, want)
-        got = viewed(self.task, feed, got)
+        want = filtered_outputs(self.task, feed, want)
+        got = filtered_outputs(self.task, feed, got)
         self._add_parts(*comparable(self.task, want, got))
 
     def add_fitted(self, feed: Feed, want: Feed) -> None:
@@ -82,7 +82,7 @@ class Evidence:
         for alternative in self.alternatives:
             alternative.add_fitted(feed, want)
         if self._margins:
-            want = viewed(self.task, feed, want)
+            want = filtered_outputs(self.task, feed, want)
             usable_want, _ = comparable(self.task, want, want)
             self._margins.add_fitted(usable_want)
 

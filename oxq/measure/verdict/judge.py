@@ -64,13 +64,13 @@ class Judge:
         fitted: Samples | None = None,
         rare: Samples | None = None,
         margins: bool = False,
-        doubt: str = "",
+        caveat: str = "",
         scorer: LabelScorer | None = None,
     ) -> Judgement:
         """Compare a model with the reference on `samples`, and give each output its verdict.
 
         `fitted` are the samples that shaped the model. Their duplicates are no evidence, but with `margins`, float's
-        margins on them are. `rare` samples count only for the classes and tails. `doubt` is any reason that the caller
+        margins on them are. `rare` samples count only for the classes and tails. `caveat` is any reason that the caller
         knows why these samples cannot show a model to be faithful. `scorer` compares both models with labels.
         """
         gatherer = Gatherer(self.reference, self.tasks)
@@ -90,7 +90,7 @@ class Judge:
                 token_scorer.add(call.read(), expected, actual)
             gatherer.add_held_out(samples, call, expected, actual)
 
-        outputs = _with_verdicts(comparison.outputs, gatherer, samples, gatherer.sample_caveat(samples) or doubt)
+        outputs = _with_verdicts(comparison.outputs, gatherer, samples, gatherer.sample_caveat(samples) or caveat)
         if token_scorer and samples.decoder:
             logits = samples.decoder.logits
             outputs[logits] = token_scorer.with_figures(outputs[logits])
@@ -99,19 +99,19 @@ class Judge:
         return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None)
 
     def judge_held_out(
-        self, model: Executable, samples: Split, doubt: str = "", scorer: LabelScorer | None = None
+        self, model: Executable, samples: Split, caveat: str = "", scorer: LabelScorer | None = None
     ) -> Judgement:
         """Judge a model on the test samples of the split that shaped it, as `quantize` reports it."""
         if samples.test_source == "in-sample":
-            doubt = (
+            caveat = (
                 f"the samples that shaped the model cannot also judge it. Give {LEAST_TO_SPLIT} or more, or --eval-data"
             )
-            return self.judge(model, samples.test, doubt=doubt, scorer=scorer)
+            return self.judge(model, samples.test, caveat=caveat, scorer=scorer)
         # Rounded probabilities do not show how far their margins moved.
         has_integer_io = isinstance(model, Runnable) and bool(model.codings)
         margins = samples.test_source == "held-out" and not samples.test.stream and not has_integer_io
         return self.judge(
-            model, samples.test, fitted=samples.used, rare=samples.rare, margins=margins, doubt=doubt, scorer=scorer
+            model, samples.test, fitted=samples.used, rare=samples.rare, margins=margins, caveat=caveat, scorer=scorer
         )
 
 

@@ -25,7 +25,7 @@ _GROWTH = 1.25
 
 
 @dataclass(frozen=True)
-class Assurance:
+class LimitChecker:
     """Checks a search's candidates against the user's limits, on the validation samples."""
 
     judge: Judge

@@ -14,7 +14,7 @@ FAITHFUL = "faithful"
 UNPROVEN = "unproven"
 DEGRADED = "degraded"
 #: From the best to the worst.
-RANKS = (FAITHFUL, UNPROVEN, DEGRADED)
+VERDICTS = (FAITHFUL, UNPROVEN, DEGRADED)
 
 #: With fewer, no interval can speak for the samples that were not seen.
 MIN_SAMPLES_TO_PASS = 8
@@ -42,7 +42,7 @@ class Ruling:
 
 def severity(verdict: str | None) -> int:
     """Return a key by which worse verdicts sort later."""
-    return RANKS.index(verdict or "")
+    return VERDICTS.index(verdict or "")
 
 
 def rule(evidence: Evidence, run_length: int, caveat: str) -> Ruling:

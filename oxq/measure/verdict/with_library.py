@@ -71,7 +71,7 @@ def timed_with_library(model: onnx.ModelProto, what: str, watch: Stopwatch) -> t
     return run, []
 
 
-def both_ways(
+def judge_with_library(
     model: onnx.ModelProto,
     original: onnx.ModelProto,
     stock: Judgement,

@@ -45,14 +45,14 @@ def count_kernels(optimized: onnx.ModelProto) -> Kernels:
     integer = sum(ops[op] for op in (*_INTEGER, _INTEGER_RECURRENT))
     products = _products(optimized)
     # At this level, it rounds its input to 8 bits.
-    blockwise = sum(
+    groupwise = sum(
         a.name == "accuracy_level" and a.i == 4
         for n in all_nodes(optimized)
         if n.op_type == "MatMulNBits"
         for a in n.attribute
     )
     return Kernels(
-        integer=integer + blockwise,
+        integer=integer + groupwise,
         total=integer + sum(ops[op] for op in (*_FLOAT, *_RECURRENT)),
         recurrent=sum(ops[op] for op in (*_RECURRENT, _INTEGER_RECURRENT)),
         products=len(products),
