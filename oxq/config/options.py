@@ -142,7 +142,7 @@ class Config:
     mean: Sequence[float] | float | None = _option(None, MEANS, _WITH_DATA, decides=True)
     std: Sequence[float] | float | None = _option(None, DEVIATIONS, _WITH_DATA, decides=True)
     bgr: bool = _option(False, FLAG, _WITH_DATA, decides=True)
-    resize: str = _option("crop", ("crop", "stretch"), _WITH_DATA, decides=True)
+    resize: str | None = _option(None, ("crop", "stretch"), _WITH_DATA, decides=True)
     tokenizer: PathLike | None = _option(None, PATH, _WITH_DATA)
     text_column: Sequence[str] = _option((), NAMES, _WITH_DATA)
     sample_rate: int | None = _option(None, _RATE, _WITH_DATA)

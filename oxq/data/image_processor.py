@@ -34,7 +34,7 @@ class ImageProcessor:
         self._kind = kind
         self._notice = notice
         self._processor = pretrained("AutoImageProcessor", folder, "Preparing photos as preprocessor_config.json says")
-        self._resize = None if config.resize == Config().resize else config.resize
+        self._resize = config.resize
         shape = kind.shape or ()
         self._is_channels_last = channel_axis(name, kind) == len(shape) - 1
         colours, *self._size = _picture_sizes(shape, is_channels_last=self._is_channels_last)

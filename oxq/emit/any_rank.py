@@ -23,7 +23,7 @@ def drop_reshapes(writer: Writer) -> None:
         sources = {_unflattened_input(planned, rows, layer) for layer in layers}
         if len(sources) != 1 or not (x := sources.pop()):
             continue
-        graph.redirect(rows, x, graph.readers(rows))
+        graph.redirect(rows, writer.real(x), graph.readers(rows))
         for layer in layers:
             (restoring,), last = graph.readers(layer.output), graph.producer(layer.output)
             assert last is not None

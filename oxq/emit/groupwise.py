@@ -13,7 +13,7 @@ from oxq.emit.layers import add_steps, bias_of, float_constants, smoothed_input
 from oxq.emit.subgraphs import InnerProduct, write_with_integer_products
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Node, Way
-from oxq.ops import CLAMPS, final_readers
+from oxq.ops import CLAMPS, final_readers, source_of
 from oxq.plan import Plan, Weights
 from oxq.plan.groupwise import group_grids
 
@@ -32,6 +32,9 @@ def write(writer: Writer, node: Node) -> None:
     weights = [names[key] for key in _KEYS if key in names]
     readers = [reader.op for reader in final_readers(writer.plan.graph, node.output, ("Reshape",))]
     x = smoothed_input(writer, node)
+    if "gains" not in names and writer.is_coded(source_of(writer.plan.graph, node.inputs[0], ("Reshape",))):
+        # onnxruntime fuses a product of two DQs into a kernel that can saturate, so a copy comes between.
+        x = writer.builder(node).op("Sum", x)
     steps = groupwise_product(x, weights, way.group_size, bias_of(writer, node), node.output, readers, fresh)
     add_steps(writer, node, steps)
 

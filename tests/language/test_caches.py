@@ -163,3 +163,13 @@ def test_a_result_is_not_taken_for_a_cache(name):
 
 def test_the_words_of_a_name():
     assert words_of("pastKeyValues.10.KVCache_in:0") == ["past", "key", "values", "10", "kv", "cache", "in", "0"]
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_a_product_may_read_the_codes_of_an_integer_conv(is_flat):
+    s = Sketch("N", WIDTH, 6)
+    x = s.Transpose(s.Conv(s.x, s.filters(WIDTH, WIDTH, 3)), perm=[0, 2, 1])
+    x = s.Reshape(x, [-1, WIDTH]) if is_flat else x
+    report = oxq.quantize(s.model(s.MatMul(x, s.filters(WIDTH, WIDTH))), s.feeds(4), weight_bits=8, fast=True).report
+    assert report.kernels.integer == report.kernels.total == 2
+    assert report.sqnr_db > 25
