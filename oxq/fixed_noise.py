@@ -42,7 +42,8 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 def _looked_up(node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto]:
     """Write the node as a lookup in a table of its distribution."""
-    attrs, rng = {each.name: helper.get_attribute_value(each) for each in node.attribute}, np.random.default_rng(0)
+    attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    rng = np.random.default_rng(0)
     nodes: list[onnx.NodeProto] = []
 
     def add(op: str, *inputs: str, **attributes: Any) -> str:

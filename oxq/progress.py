@@ -21,7 +21,10 @@ class StageTimer:
     """Follows the stages, and estimates how long the present one will still take."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._stage, self._done, self._start = clock, "", 0, clock()
+        self._clock = clock
+        self._stage = ""
+        self._done = 0
+        self._start = clock()
 
     def time_left(self, stage: str, done: int, total: int) -> str:
         """Give a phrase such as "about 40 s left", or nothing until the stage has run for a second."""
@@ -37,14 +40,17 @@ class StageTimer:
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
     """Log each stage as it starts, and a long one's time left now and then."""
-    timer, last_stage, last_time = StageTimer(), "", time.monotonic()
+    timer = StageTimer()
+    last_stage = ""
+    last_time = time.monotonic()
 
     def hear(stage: str, done: int, total: int) -> None:
         nonlocal last_stage, last_time
         left = timer.time_left(stage, done, total)
         if stage != last_stage or (left and time.monotonic() > last_time + _SECONDS_BETWEEN_LINES):
             log.info(f"{stage}: {done} of {total}, {left}" if left else stage)
-            last_stage, last_time = stage, time.monotonic()
+            last_stage = stage
+            last_time = time.monotonic()
         if listener:
             listener(stage, done, total)
 

@@ -87,14 +87,16 @@ class Session:
         if qnn:
             _add_qnn(options)
         if profile:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile)
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile)
         if dump:
             options.optimized_model_filepath = str(dump)
         if dump and is_light(model):
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         if not (dump or qnn or profile):
             model = with_fixed_noise(model)
-        self.what, self.arithmetic = what, arithmetic
+        self.what = what
+        self.arithmetic = arithmetic
         nodes = (*model.graph.node, *(node for function in model.functions for node in function.node))
         self._may_not_end = any(node.op_type in ("Loop", "If", "Scan") for node in nodes)
         self.outputs = [value.name for value in model.graph.output]
@@ -239,7 +241,8 @@ def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Itera
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _most_workers.get())
-    options, pending = ort.RunOptions(), deque[Future[Outcome]]()
+    options = ort.RunOptions()
+    pending = deque[Future[Outcome]]()
     options.log_severity_level = 4
     with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "options", options)) as pool:
         try:

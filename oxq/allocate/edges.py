@@ -22,7 +22,8 @@ class Consequence:
 
 def consequences(errors: ErrorModel, costs: CostModel, ways: Mapping[Node, Sequence[Way]]) -> Iterator[Consequence]:
     """List each rounding, and each conversion from floats to codes or back, that some assignment needs."""
-    placement, graph = errors.placement, errors.placement.graph
+    placement = errors.placement
+    graph = errors.placement.graph
 
     def reading(node: Node) -> list[Choice[Way]]:
         return [(node, way) for way in ways.get(node, ()) if way.reads_codes]
@@ -31,7 +32,8 @@ def consequences(errors: ErrorModel, costs: CostModel, ways: Mapping[Node, Seque
     first_rounded: dict[str, str] = {}
     tokens = set()
     for tensor in placement.quantized:
-        writer, readers = graph.producer(tensor), graph.value_readers(tensor)
+        writer = graph.producer(tensor)
+        readers = graph.value_readers(tensor)
         gives = [(writer, way) for way in ways.get(writer, ()) if way.gives_codes] if writer else []
         forces = [] if writer and Trait.FLOAT_RESULT in op_of(writer).traits else gives
         to_codes = [Condition(reading(reader), gives) for reader in readers]

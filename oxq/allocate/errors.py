@@ -126,7 +126,8 @@ class ErrorModel:
     def _rounded_to(self, tensor: str, step: float) -> float:
         if tensor not in self.sensitivities:
             return 0.0 if self.sensitivities else _UNKNOWN
-        by_channel, (low, high) = self.sensitivities[tensor].by_channel, self.statistics[tensor].channel_ranges
+        by_channel = self.sensitivities[tensor].by_channel
+        (low, high) = self.statistics[tensor].channel_ranges
         return activation_error(by_channel, step, high - low if len(low) == len(by_channel) else np.inf)
 
 

@@ -11,7 +11,8 @@ from oxq.noise import NEGLIGIBLE, loss
 from oxq.ops.rates import SHORTEST_CALL, USUAL_ERROR
 
 # Each point weighs the error this many times more than the one before.
-_STRIDE, _MOST_POINTS = 1.6, 28
+_STRIDE = 1.6
+_MOST_POINTS = 28
 
 
 @dataclass(frozen=True)

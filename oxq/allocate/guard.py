@@ -32,7 +32,8 @@ _MOST_NOISE = 10**-1.5
 # A channel's range is taken to span this many standard deviations.
 _DEVIATIONS = 6
 # Where no layer shows which channels matter, a few quiet ones are taken as inactive: fewer of them in an output.
-_MOST_QUIET_IN_OUTPUT, _MOST_QUIET_INSIDE = 0.1, 0.4
+_MOST_QUIET_IN_OUTPUT = 0.1
+_MOST_QUIET_INSIDE = 0.4
 _PICKING = having(Trait.PICKS)
 
 
@@ -79,9 +80,11 @@ def destroyed(placement: Placement, statistics: Statistics, target: Target) -> d
 def _small_parts(graph: Graph, node: Node, statistics: Statistics) -> Iterator[tuple[str, str]]:
     """Find an operand that is lost in a sum or a Concat, or a slice that is lost in the tensor that it is cut from."""
     if node.op in ("Slice", "Split", "Gather"):
-        whole, parts = node.inputs[0], list(node.outputs)
+        whole = node.inputs[0]
+        parts = list(node.outputs)
     elif node.op in ("Concat", "Where", "Add", "Sub"):
-        whole, parts = node.output, activations(graph, node)
+        whole = node.output
+        parts = activations(graph, node)
     else:
         return
     if whole not in statistics:

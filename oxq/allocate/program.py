@@ -39,7 +39,10 @@ class Program(Generic[Option]):
         rationed: Sequence[Choice[Option]],
         allowance: int,
     ) -> None:
-        self._choices, self._consequences, self._rationed, self._allowance = choices, consequences, rationed, allowance
+        self._choices = choices
+        self._consequences = consequences
+        self._rationed = rationed
+        self._allowance = allowance
         self._columns = {choice: column for column, choice in enumerate(choices)}
         self._by_node: dict[Node, dict[Option, int]] = {}
         for (node, way), column in self._columns.items():

@@ -16,9 +16,11 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
-LARGE_MODEL, LARGE_TENSOR = 128 << 20, 256 << 10
+LARGE_MODEL = 128 << 20
+LARGE_TENSOR = 256 << 10
 #: Every file's name starts so. Each takes a descriptor, so each holds many arrays.
-PREFIX, _FILE_BYTES = "oxq-bulk-", 256 << 20
+PREFIX = "oxq-bulk-"
+_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ class Store:
             with open(self.folder / self._free.file, "w+b") as file:
                 file.truncate(self._free.length)
                 self._maps[self._free.file] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        free, taken = self._free, padded(len(data))
+        free = self._free
+        taken = padded(len(data))
         with open(self.folder / free.file, "r+b") as file:
             file.seek(free.offset)
             file.write(data.data)
@@ -86,7 +89,8 @@ def padded(length: int) -> int:
 
 # One for the process, since a proto cannot say which store it means.
 _store: Store | None = None
-_users, _lock = 0, RLock()
+_users = 0
+_lock = RLock()
 
 
 @contextmanager

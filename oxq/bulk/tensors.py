@@ -167,7 +167,8 @@ def size_of(model: onnx.ModelProto) -> int:
 def loadable(model: onnx.ModelProto) -> Iterator[bytes | Path]:
     """Give the model as bytes or as a file, for a runtime or the checker to read."""
     store.let_go()
-    content, opened = model.SerializeToString(), store.current()
+    content = model.SerializeToString()
+    opened = store.current()
     if not opened and len(content) < _MOST_BYTES_IN_MEMORY:
         yield content
         return

@@ -15,13 +15,15 @@ from oxq.bulk.tensors import bytes_at, copy_without, place_of, referring, restor
 
 #: Protobuf's limit for one message, less room for the nodes that oxq adds.
 MOST_BYTES = 2000 << 20
-_GRAPH, _INITIALIZER = onnx.ModelProto.GRAPH_FIELD_NUMBER, onnx.GraphProto.INITIALIZER_FIELD_NUMBER
+_GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
+_INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 
 
 def serialized(model: onnx.ModelProto, load: Callable[[TensorProto], TensorProto] = restored) -> Iterator[bytes]:
     """The bytes that protobuf would give for the whole model. It would need three times their size to do so."""
     bare = whole(onnx.ModelProto(graph=copy_without(model.graph, "initializer"))).graph
-    (head, tail), (graph_head, graph_tail) = _around(model, _GRAPH), _around(bare, _INITIALIZER)
+    (head, tail) = _around(model, _GRAPH)
+    (graph_head, graph_tail) = _around(bare, _INITIALIZER)
     sizes = [load(tensor).ByteSize() for tensor in model.graph.initializer]
     length = len(graph_head) + sum(len(_tag(_INITIALIZER, size)) + size for size in sizes) + len(graph_tail)
     yield head + _tag(_GRAPH, length) + graph_head
@@ -54,7 +56,9 @@ def _tag(number: int, length: int) -> bytes:
 
 def with_external_data(light: onnx.ModelProto, file: str) -> tuple[bytes, Callable[[], Iterator[bytes]]]:
     """The model's own bytes, and a function that gives those of the `file` beside it."""
-    model, places, offset = onnx.ModelProto(), [], 0
+    model = onnx.ModelProto()
+    places = []
+    offset = 0
     model.CopyFrom(light)
     for tensor in tensors(model):
         if place := place_of(tensor):

@@ -22,7 +22,8 @@ from oxq.progress import track
 from oxq.runtime import in_parallel, return_freed_memory
 
 # Tensors are summarised and dropped about this many elements at a time.
-_ELEMENTS_AT_ONCE, _ELEMENTS_TOGETHER = 4 << 20, 12 << 20
+_ELEMENTS_AT_ONCE = 4 << 20
+_ELEMENTS_TOGETHER = 12 << 20
 # Sessions that keep their memory between calls are faster, but a large model would keep too much.
 _MOST_POOLED = 8
 # For each tensor's histogram, over all calls.
@@ -55,12 +56,14 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     sampled = _VALUES_SAMPLED // len(starts) if detailed else 0
 
     def summarise(feeds: list[Feed]) -> dict[str, Stats]:
-        lives, found = [dict(feed) for feed in feeds], {}
+        lives = [dict(feed) for feed in feeds]
+        found = {}
         for runner, stop in zip(runners, stops, strict=True):
             for live in lives:
                 runner.advance(live)
             for name in stop:
-                axis, window = axes.get(name), limits.get(name, EVERYTHING)
+                axis = axes.get(name)
+                window = limits.get(name, EVERYTHING)
                 parts = _stacked([live[name] for live in lives], axis, window)
                 found[name] = reduce(
                     or_, (Stats.of(part, axis, window, sampled // len(parts) + detailed) for part in parts)

@@ -53,9 +53,11 @@ class Stats:
         if wild or not table.size:
             table = np.clip(table, *bounds)
             tame = np.abs(table) < _LARGEST_VALUE
-            lows, highs = table.min(2, where=tame, initial=np.inf), table.max(2, where=tame, initial=-np.inf)
+            lows = table.min(2, where=tame, initial=np.inf)
+            highs = table.max(2, where=tame, initial=-np.inf)
             table = np.where(tame, table, 0)
-        low, high = lows.min(0, initial=np.inf), highs.max(0, initial=-np.inf)
+        low = lows.min(0, initial=np.inf)
+        high = highs.max(0, initial=-np.inf)
         detail = _detail(table, lows, highs, bounds, window, sampled) if sampled else None
         return Stats(low, high, table.shape[0] * table.shape[2], len(table), wild, detail)
 
@@ -68,7 +70,8 @@ class Stats:
                 np.maximum(np.minimum(self.high, other.high), np.maximum(a.next_high, b.next_high)),
                 a.moments + b.moments,
             )
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        low = np.minimum(self.low, other.low)
+        high = np.maximum(self.high, other.high)
         return Stats(low, high, self.values + other.values, self.rows + other.rows, self.wild or other.wild, detail)
 
     @property
@@ -78,7 +81,8 @@ class Stats:
 
     @property
     def range(self) -> tuple[float, float]:
-        low, high = float(self.low.min()), float(self.high.max())
+        low = float(self.low.min())
+        high = float(self.high.max())
         return (low, high) if low <= high else (0.0, 0.0)
 
     @property
@@ -94,7 +98,8 @@ class Stats:
     @property
     def runners_up(self) -> tuple[Array, Array]:
         """Each channel's range without its most extreme row. After a single row, half its range is assumed."""
-        next_low, next_high = self._detail.next_low, self._detail.next_high
+        next_low = self._detail.next_low
+        next_high = self._detail.next_high
         low, high = self.channel_ranges
         return np.where(np.isfinite(next_low), next_low, low / 2), np.where(np.isfinite(next_high), next_high, high / 2)
 
@@ -125,7 +130,8 @@ Statistics = Mapping[str, Stats]
 def _by_row_and_channel(tensor: Array, axis: int | None) -> Array:
     """`(rows, channels, values)`"""
     if axis is None:
-        tensor, axis = np.expand_dims(np.atleast_1d(tensor), 1), 1
+        tensor = np.expand_dims(np.atleast_1d(tensor), 1)
+        axis = 1
     moved = tensor if axis == 1 else np.moveaxis(tensor, axis, 1) if axis else np.expand_dims(tensor, 0)
     return moved.reshape(*moved.shape[:2], math.prod(moved.shape[2:]))
 
@@ -158,7 +164,9 @@ def _detail(
     count = np.full(len(active), picked.shape[0] * picked.shape[2])
     moments = np.array([count, active, wide.sum((0, 2)), np.einsum("rcv,rcv->c", wide, wide)])
     if len(table) > 1:
-        next_low, next_high = np.partition(lows, 1, axis=0)[1], np.partition(highs, -2, axis=0)[-2]
+        next_low = np.partition(lows, 1, axis=0)[1]
+        next_high = np.partition(highs, -2, axis=0)[-2]
     else:
-        next_low, next_high = np.full(len(active), np.inf), np.full(len(active), -np.inf)
+        next_low = np.full(len(active), np.inf)
+        next_high = np.full(len(active), -np.inf)
     return Detail(Tails.of(_sample(table, sampled, bounds)), next_low, next_high, moments)

@@ -61,7 +61,9 @@ class Runner:
         pooled: bool = False,
         fixed_shapes: bool = False,
     ) -> None:
-        self._graph, self._stretch, self._fixed_shapes = graph, stretch, fixed_shapes
+        self._graph = graph
+        self._stretch = stretch
+        self._fixed_shapes = fixed_shapes
         self._load = partial(Session, arithmetic=arithmetic, pooled=pooled)
         self._session: Session | None = None
         self._loading = threading.Lock()

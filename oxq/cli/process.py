@@ -14,7 +14,8 @@ from typing import NoReturn
 from oxq.errors import OxqError, cause, printable
 from oxq.progress import log
 
-_BAD_INPUT, _OWN_FAULT = 2, 3
+_BAD_INPUT = 2
+_OWN_FAULT = 3
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 

@@ -30,7 +30,8 @@ def progress_bar() -> Iterator[Listener | None]:
         progress.TextColumn("{task.fields[left]}"),
     )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task, timer = bar.add_task("Starting", total=None, left=""), StageTimer()
+        task = bar.add_task("Starting", total=None, left="")
+        timer = StageTimer()
 
         def show(stage: str, done: int, total: int) -> None:
             left = timer.time_left(stage, done, total)

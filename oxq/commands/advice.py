@@ -27,7 +27,9 @@ from oxq.targets import Target
 Compared = TypeVar("Compared", bound=ComparisonFacts)
 
 # Each trial quantizes the model again, on a third of these calls. The rest judge it.
-_MOST_TRIALS, _MOST_CALLS, _LEAST_CALLS = 3, 48, 6
+_MOST_TRIALS = 3
+_MOST_CALLS = 48
+_LEAST_CALLS = 6
 _TIMING_SECONDS = 0.3
 # Two equally good fits differ by less than this.
 _LEAST_GAIN_DB = 1.0
@@ -76,7 +78,8 @@ def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list
         raise OxqError(f"that takes {_LEAST_CALLS} or more real samples.")
     if setup.source.is_quantized:
         raise OxqError("the first model is quantized too.")
-    fit, judged = pool[::3], pool[1::3] + pool[2::3]
+    fit = pool[::3]
+    judged = pool[1::3] + pool[2::3]
     unlimited: dict[str, Any] = dict.fromkeys(("min_sqnr", "min_agreement", "metric", "max_drop", "plan", "point"))
     config = replace(setup.config, **unlimited, tune=False, io="float")
 
@@ -99,7 +102,8 @@ def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list
 
     plain = loaded(quantized())
     watch = replace(setup.watch, threads=1, seconds=_TIMING_SECONDS)
-    before, tried = closeness(plain), list(culprits)
+    before = closeness(plain)
+    tried = list(culprits)
     for index, culprit in enumerate(culprits[:_MOST_TRIALS]):
         if culprit.share < _LEAST_SHARE:
             break

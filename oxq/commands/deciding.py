@@ -34,7 +34,8 @@ from oxq.targets.importing import groupwise_bits, imported
 
 def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, Outcome]:
     """Decide everything about a model. With `earlier` decisions, about one of its structure, nothing is searched."""
-    config, samples = setup.config, setup.samples
+    config = setup.config
+    samples = setup.samples
     announce("Normalizing")
     graph = imported(setup.source, config)
     defaults = defaults_in(graph, setup.source.proto)
@@ -56,7 +57,8 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
         raise OxqError(
             f"The plan was made with the patterns {sorted(lacking)}. Give them to --refit too, with --plugin."
         )
-    graph, outcome = _with_states(recognised.graph, setup), Outcome()
+    graph = _with_states(recognised.graph, setup)
+    outcome = Outcome()
     bits = groupwise_bits(setup.source, config)
     # A refit gives a layer only a way that its plan has.
     if bits and (not earlier or any(way.smoothed for way in earlier.plan.placement.ways.values())):
@@ -85,7 +87,8 @@ def _float_outputs(setup: Setup) -> tuple[str, ...]:
 
 def _with_states(graph: Graph, setup: Setup) -> Graph:
     """Constrain what a stream carries. Samples may bring their own states, and the model still be run as a stream."""
-    source, samples = setup.source, setup.samples.calibration
+    source = setup.source
+    samples = setup.samples.calibration
     if setup.target.form.whole_graph or source.is_quantized or samples.decoder:
         return graph
     if samples.stream:
@@ -98,7 +101,8 @@ def _with_states(graph: Graph, setup: Setup) -> Graph:
 def _provenance(
     setup: Setup, recognised: Recognised, candidate: Candidate, export: Exporter, faulty: frozenset[str]
 ) -> Provenance:
-    options, example = deciding_options(setup.config), setup.samples.calibration[0]
+    options = deciding_options(setup.config)
+    example = setup.samples.calibration[0]
     if recognised.patterns:
         options["patterns"] = recognised.patterns
     if faulty:

@@ -81,7 +81,8 @@ def _inspected(source: Source, config: Config) -> Inspection:
 
 def _of_quantized(ends: Inspection, source: Source, config: Config) -> Inspection:
     runtime = target_of(config).runtime
-    float_nodes, census = runtime.float_nodes(source.proto, source.name), runtime.census(source.proto, source.name)
+    float_nodes = runtime.float_nodes(source.proto, source.name)
+    census = runtime.census(source.proto, source.name)
     notices = [] if runtime.runs_here else [f"Checked against {runtime.name}'s documented rules, and not run on it."]
     warnings = [*census.faults, *limits.saturation_warnings(census.kernels)]
     return replace(

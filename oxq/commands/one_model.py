@@ -19,7 +19,8 @@ from oxq.version import __version__
 def quantized(source: Source, setup: Setup, saved: SavedPlan | None = None) -> Result:
     """`source` is the model as it was given. That of the setup may have had its sizes fixed for the target."""
     if saved and not setup.config.refit:
-        decisions, outcome = saved.decisions, Outcome()
+        decisions = saved.decisions
+        outcome = Outcome()
     else:
         decisions, outcome = decide(setup, saved.decisions if saved else None)
     decisions = replace(decisions, warnings=(*(saved.warnings if saved else ()), *decisions.warnings))

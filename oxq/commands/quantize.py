@@ -70,7 +70,8 @@ def _quantized(
 
 
 def _hold_to_limits(result: Result, config: Config) -> None:
-    budget, verdict = result.report.budget, result.report.verdict
+    budget = result.report.budget
+    verdict = result.report.verdict
     if budget and not budget.met:
         missed = "; ".join(budget.shortfalls)
         if config.plan:

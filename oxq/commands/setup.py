@@ -72,7 +72,8 @@ def prepare(
     notices = [*check_conversion(source, reference, given), *given.notices, *(evaluation.notices if evaluation else ())]
     if target.form.whole_graph:
         source, fixed = with_static_shapes(source, given, reference.run)
-        reference, notices = reference_of(source), [*notices, *fixed]
+        reference = reference_of(source)
+        notices = [*notices, *fixed]
     if replays(config):
         samples = Split(given, given, evaluation or given, "eval-data")
     else:

@@ -46,9 +46,12 @@ _WORTH_FUSING = 6
 
 def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
     announce("Verifying")
-    plan, samples, config = decisions.plan, setup.samples, setup.config
+    plan = decisions.plan
+    samples = setup.samples
+    config = setup.config
     checker = TargetChecker(setup.source, setup.judge.reference, setup.target, samples.test, setup.watch)
-    proof, judge = checker.check(model), partial(_judged, setup, decisions, outcome.budget)
+    proof = checker.check(model)
+    judge = partial(_judged, setup, decisions, outcome.budget)
     ways = judge_with_library(
         model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic
     )
@@ -131,9 +134,12 @@ def _judged(setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, mo
 
 
 def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto) -> BudgetOutcome | None:
-    config, checked, missed = setup.config, False, []
+    config = setup.config
+    checked = False
+    missed = []
     if limits.has_fidelity_limits(config) and not setup.samples.test.generated:
-        checked, missed = True, limits.fidelity_shortfalls(judgement.outputs, config)
+        checked = True
+        missed = limits.fidelity_shortfalls(judgement.outputs, config)
     if config.metric:
         checked = True
         missed += limits.metric_shortfalls(config, limits.metric_score(config, setup.source.proto), model)
@@ -141,7 +147,8 @@ def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto)
 
 
 def _wide_layers(plan: Plan) -> list[FloatNode]:
-    graph, placement = plan.graph, plan.placement
+    graph = plan.graph
+    placement = plan.placement
     layers = [node for node in graph.nodes if node in placement.static and node.op in WEIGHT_OPS]
     wide = [node for node in layers if not has_cpu_kernel(graph, placement, node, plan.grids, plan.target)]
     reason = "onnxruntime has no CPU kernel for it at this width, so it computes in float on rounded values"
@@ -157,7 +164,8 @@ def _warnings(
     mend: str,
     fused: FusedRun | None,
 ) -> Iterator[str]:
-    config, plan = setup.config, decisions.plan
+    config = setup.config
+    plan = decisions.plan
     yield from _generated_warnings(use, decisions.provenance.from_generated_data)
     if not plan.graph.kernels and not any(way.has_integer_weights for way in plan.placement.ways.values()):
         yield "Nothing in this model could be quantized, so the result is " + (
@@ -213,7 +221,8 @@ def _generated_warnings(use: SampleUse, from_generated: bool) -> Iterator[str]:
 
 def _import_notices(setup: Setup) -> Iterator[str]:
     """Which options could not have their usual effect."""
-    config, ends = setup.config, (*setup.source.inputs.values(), *setup.source.outputs.values())
+    config = setup.config
+    ends = (*setup.source.inputs.values(), *setup.source.outputs.values())
     if replays(config) and not setup.samples.test.generated:
         yield "These samples are taken as new. If the plan was made from them, the figures are optimistic."
     if config.io != "float" and any(kind.dtype in ("uint8", "int8") and kind.dtype != config.io for kind in ends):
@@ -234,7 +243,8 @@ def _optional_notices(source: Source, model: onnx.ModelProto) -> Iterator[str]:
 
 
 def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterator[str]:
-    config, graph = setup.config, plan.graph
+    config = setup.config
+    graph = plan.graph
     if config.fused_blocks and not any(function.name == "Block" for function in model.functions):
         yield "--fused-blocks made no block: this model has none that would be faster than onnxruntime's own kernels."
     elif config.fused_ops and not model.functions:

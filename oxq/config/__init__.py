@@ -74,7 +74,8 @@ def steps_of(config: Config, *, generated: bool = False) -> frozenset[str]:
 
 def deciding_options(config: Config) -> dict[str, Any]:
     """The target, and each other option that shapes the result and is not at its default, as plain data."""
-    values, usual = _as_plain_data(config), _as_plain_data(Config())
+    values = _as_plain_data(config)
+    usual = _as_plain_data(Config())
     return {name: value for name, value in values.items() if name == "target" or value != usual[name]}
 
 

@@ -54,8 +54,11 @@ PRESETS = {
 PathLike = str | os.PathLike[str]
 
 # Which commands take an option.
-_QUANTIZE, _DIFF, _ALL = ("quantize",), ("diff",), ("quantize", "diff", "inspect")
-_WITH_DATA, _WITH_PATTERNS = ("quantize", "diff"), ("quantize", "inspect")
+_QUANTIZE = ("quantize",)
+_DIFF = ("diff",)
+_ALL = ("quantize", "diff", "inspect")
+_WITH_DATA = ("quantize", "diff")
+_WITH_PATTERNS = ("quantize", "inspect")
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,8 @@ def _option(default: Any, expected: Any, commands: tuple[str, ...] = (), *, deci
 
 def _check_fields(options: Any) -> None:
     for option in fields(options):
-        value, expected = getattr(options, option.name), about(option).expected
+        value = getattr(options, option.name)
+        expected = about(option).expected
         is_unset = value is None and option.default is None
         if expected is not None and not is_unset:
             check(option.name, value, expected)

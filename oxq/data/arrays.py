@@ -57,7 +57,8 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     def keep(self, feed: Feed) -> Callable[[], Feed]:
-        start, names = self._file.seek(0, os.SEEK_END), list(feed)
+        start = self._file.seek(0, os.SEEK_END)
+        names = list(feed)
         for value in feed.values():
             np.save(self._file, value.astype(str) if value.dtype.hasobject else value, allow_pickle=False)
 

@@ -28,10 +28,8 @@ def generate_samples(
 ) -> Samples:
     """`anything` also makes up token ids and free sizes, for a model that only has to be seen to run."""
     inputs = {name: kind for name, kind in source.inputs.items() if name not in without}
-    graph, given_shapes = (
-        read_graph(source.proto),
-        {name: shape for name, shape in config.input_shape.items() if name in inputs},
-    )
+    graph = read_graph(source.proto)
+    given_shapes = {name: shape for name, shape in config.input_shape.items() if name in inputs}
     indices = [name for name in inputs if takes_indices(graph, name, inputs[name])]
     if indices and not anything:
         raise OxqError(
@@ -54,7 +52,8 @@ def generate_samples(
         rng = np.random.default_rng(index)
         return {name: _draw(rng, shapes[name], kind, ranges.get(name), pixels) for name, kind in inputs.items()}
 
-    spool, count = Spool(), min(count, config.samples or count)
+    spool = Spool()
+    count = min(count, config.samples or count)
     size = max((shape[0] for shape in shapes.values() if len(shape) > 1), default=1)
     calls = tuple(Call(spool.keep(draw(i)), tuple(range(i * size, (i + 1) * size))) for i in range(count))
     return Samples(calls, count * size, generated=True, ranges=ranges)
@@ -110,10 +109,14 @@ def _pictures(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     side = max(height, width)
     pictures = np.empty(shape, np.float32)
     for picture in pictures:
-        tint, contrast, saturation = rng.normal(0.45, 0.08, colours), rng.uniform(0.12, 0.35), rng.uniform(0.02, 0.15)
+        tint = rng.normal(0.45, 0.08, colours)
+        contrast = rng.uniform(0.12, 0.35)
+        saturation = rng.uniform(0.02, 0.15)
         picture[:] = tint[:, None, None]
         for radius in np.sort(side * 0.012 / np.sqrt(rng.uniform(0.0005, 1, 250)) * rng.uniform(0.5, 3))[::-1] + 0.5:
-            y, x, aspect = rng.uniform(0, height), rng.uniform(0, width), np.exp(rng.normal(0, 0.6))
+            y = rng.uniform(0, height)
+            x = rng.uniform(0, width)
+            aspect = np.exp(rng.normal(0, 0.6))
             ys = slice(max(0, int(y - radius * aspect)), int(y + radius * aspect) + 1)
             xs = slice(max(0, int(x - radius / aspect)), int(x + radius / aspect) + 1)
             inside = ((rows[ys] - y) / aspect) ** 2 + ((columns[:, xs] - x) * aspect) ** 2 <= radius**2

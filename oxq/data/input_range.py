@@ -24,7 +24,9 @@ def takes_indices(graph: Graph, name: str, kind: TensorType) -> bool:
 def shown_range(graph: Graph, name: str, kind: TensorType) -> tuple[float, float] | None:
     if kind.dtype is not None and kind.dtype.kind in "iu":
         return float(np.iinfo(kind.dtype).min), float(np.iinfo(kind.dtype).max)
-    factor, offset, tensor = 1.0, 0.0, name
+    factor = 1.0
+    offset = 0.0
+    tensor = name
     while len(readers := final_readers(graph, tensor, (*_LAYOUT, "Cast", "Resize", "Pad"))) == 1:
         node = readers[0]
         values = [graph.constants[x].astype(float) for x in node.inputs if x in graph.constants]
@@ -33,7 +35,8 @@ def shown_range(graph: Graph, name: str, kind: TensorType) -> tuple[float, float
             return low, high
         if node.op == "BatchNormalization" and len(values) == 4:
             # Its statistics are those of the training data. Pixels lie within about two deviations of their mean.
-            mean, reach = values[2].mean(), 2 * np.sqrt(np.abs(values[3]).mean())
+            mean = values[2].mean()
+            reach = 2 * np.sqrt(np.abs(values[3]).mean())
             low, high = sorted(float(bound - offset) / factor for bound in (mean - reach, mean + reach))
             return (low, high) if low < high else None
         value = float(values[0].mean()) if len(values) == 1 and values[0].size else 0
@@ -53,5 +56,6 @@ def shown_range(graph: Graph, name: str, kind: TensorType) -> tuple[float, float
 
 def _is_usual(low: float, high: float) -> bool:
     """Whether a normalization would be written to give this range: 0 to 1, or centred at unit or pixel size."""
-    span, centre = high - low, abs(high + low) / 2
+    span = high - low
+    centre = abs(high + low) / 2
     return (low == 0 and 0.99 < high < 1.01) or (centre < span / 8 and (0.9 < span < 6 or 200 < span < 300))

@@ -159,7 +159,8 @@ class RowSplitter:
             if value.dtype != np.uint8 or np.dtype(inputs[name].dtype).kind != "f" or value.ndim < 3:
                 continue
             if self._pixels:
-                feed[name], self.mapped = self._pixels.apply(value, channel_axis(name, inputs[name])), True
+                feed[name] = self._pixels.apply(value, channel_axis(name, inputs[name]))
+                self.mapped = True
             else:
                 self.notice(
                     f"The uint8 samples for {name!r} were cast to float, not rescaled. --preprocess rescales them."

@@ -45,7 +45,8 @@ def split(samples: Samples, evaluation: Samples | None, *, validating: bool) -> 
     """Set an eighth of the calls aside for the test, unless `evaluation` serves, and an eighth for validation."""
     share = len(samples) // 8 if len(samples) >= LEAST_TO_SPLIT else 0
     test_share = 2 * share if samples.decoder and not validating else share  # Its texts are few, and long.
-    calibration, test = samples, evaluation
+    calibration = samples
+    test = evaluation
     if test is None and share:
         calibration, test = calibration[:-test_share], calibration[-test_share:]
     validation = calibration

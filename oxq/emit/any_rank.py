@@ -15,7 +15,8 @@ _AT_ANY_RANK = (Scaling.BY_CALL, Scaling.BY_GROUP)
 
 
 def drop_reshapes(writer: Writer) -> None:
-    graph, planned = writer.graph, writer.plan.graph
+    graph = writer.graph
+    planned = writer.plan.graph
     for rows in (node.output for node in planned.nodes if node.op == "Reshape"):
         layers = _readers_past_gains(planned, rows)
         if not all(writer.plan.placement.ways[layer].activations in _AT_ANY_RANK for layer in layers):
@@ -25,7 +26,8 @@ def drop_reshapes(writer: Writer) -> None:
             continue
         graph.redirect(rows, writer.real(x), graph.readers(rows))
         for layer in layers:
-            (restoring,), last = graph.readers(layer.output), graph.producer(layer.output)
+            (restoring,) = graph.readers(layer.output)
+            last = graph.producer(layer.output)
             assert last is not None
             graph.update(last, outputs=restoring.outputs)
 
@@ -50,7 +52,8 @@ def _unflattened_input(graph: Graph, rows: str, layer: Node) -> str:
     shape = graph.producer(leading.inputs[0], "Shape") if leading else None
     if not (joined and leading and shape) or shape.attrs:
         return ""
-    x, outputs = shape.inputs[0], len(graph.constants[layer.inputs[1]])
+    x = shape.inputs[0]
+    outputs = len(graph.constants[layer.inputs[1]])
     settings = [graph.constants.get(name) for name in (*leading.inputs[1:], *joined.inputs[1:])]
     restores = [None if each is None else each.tolist() for each in settings] == [[0], [-1], [outputs]]
     has_same_values = source_of(graph, x, ("Reshape",)) == source_of(graph, rows, ("Reshape",))

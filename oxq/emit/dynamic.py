@@ -69,7 +69,9 @@ def dynamic_product(
 
 def _write_lstm(writer: Writer, node: Node) -> None:
     """Write onnxruntime's own op. It takes both matrices transposed, and their scales after all the usual inputs."""
-    build, matrices, grids = writer.builder(node), [], []
+    build = writer.builder(node)
+    matrices = []
+    grids = []
     for name in node.inputs[1:3]:
         directions = [_by_column(writer.plan, matrix.T) for matrix in writer.plan.graph.constants[name]]
         codes, scales = map(np.stack, zip(*directions, strict=True))

@@ -60,13 +60,15 @@ class Exporter:
 
 def _lineages(writer: Writer, coded_ends: Container[str]) -> dict[str, lineage.Lineage]:
     """Give each tensor's lineage, by the name of its values, or of its codes where the model has only those."""
-    plan, found = writer.plan, {}
+    plan = writer.plan
+    found = {}
     written = {name for node in writer.graph.nodes for name in node.outputs}
     swishes = filter(None, (self_gate(plan.graph, node) for node in plan.graph.nodes))
     inner = {node.output for gated in swishes for node in gated.nodes[:-1]}
     for node in plan.graph.nodes:
         for name in node.outputs:
-            known, codes = plan.graph.lineage.get(name), writer.coded.get(name, "")
+            known = plan.graph.lineage.get(name)
+            codes = writer.coded.get(name, "")
             if not known or not plan.graph.is_float(name) or name in inner or plan.graph.sole_reader(name, *CLAMPS):
                 continue
             if name in written and name not in coded_ends:
@@ -121,7 +123,8 @@ def _copy_description(original: onnx.ModelProto, model: onnx.ModelProto) -> None
         if original.HasField(name):
             setattr(model, name, getattr(original, name))
     graph = model.graph
-    graph.name, graph.doc_string = original.graph.name or graph.name, original.graph.doc_string
+    graph.name = original.graph.name or graph.name
+    graph.doc_string = original.graph.doc_string
     graph.metadata_props.extend(original.graph.metadata_props)
     taken = {value.name for value in (*graph.input, *fed_inputs(original))}
     del graph.input[:], graph.output[:]

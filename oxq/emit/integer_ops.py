@@ -31,7 +31,8 @@ def _keeps_its_grid(writer: Writer, node: Node) -> bool:
 
 
 def _as_clamp(writer: Writer, build: Builder, node: Node) -> bool:
-    x, bounds = node.inputs[0], clamp_bounds(writer.plan.graph, node)
+    x = node.inputs[0]
+    bounds = clamp_bounds(writer.plan.graph, node)
     if not bounds or not _keeps_its_grid(writer, node):
         return False
     writer.define(node.output, _clipped(build, writer.codes(x), writer.plan.grids[x], bounds))
@@ -39,7 +40,8 @@ def _as_clamp(writer: Writer, build: Builder, node: Node) -> bool:
 
 
 def _as_same_codes(writer: Writer, build: Builder, node: Node, bounds: tuple[float, float]) -> bool:
-    graph, grids = writer.plan.graph, writer.plan.grids
+    graph = writer.plan.graph
+    grids = writer.plan.grids
     if relabelled(graph, node, grids) != grids[node.output]:
         return False
     codes = writer.codes(activations(graph, node)[0])
@@ -64,7 +66,8 @@ def _as_hard_sigmoid(writer: Writer, build: Builder, node: Node) -> bool:
 
 
 def _as_sigmoid_of_double(writer: Writer, build: Builder, node: Node) -> bool:
-    x, grids = node.inputs[0], writer.plan.grids
+    x = node.inputs[0]
+    grids = writer.plan.grids
     if grids[node.output] != TANH_GRID:
         return False
     doubled = writer.dequantize(build, writer.codes(x), replace(grids[x], scale=2 * grids[x].scale))
@@ -79,12 +82,14 @@ def _as_sum(writer: Writer, build: Builder, node: Node) -> bool:
 
 
 def _along_free_row(writer: Writer, build: Builder, node: Node) -> bool:
-    graph, grids = writer.plan.graph, writer.plan.grids
+    graph = writer.plan.graph
+    grids = writer.plan.grids
     if node.spec.weights or not (operands := free_row_operands(graph, node)):
         return False
     large, small = operands
     if (value := graph.constants.get(small)) is None:
-        codes, grid = writer.codes(small), grids[small]
+        codes = writer.codes(small)
+        grid = grids[small]
     else:
         grid = Grid.covering(value.min(), value.max())
         codes = build.constant(grid.codes(value))
@@ -104,15 +109,19 @@ def _clipped(build: Builder, codes: str, grid: Grid, bounds: tuple[float, float]
 def _on_codes(writer: Writer, build: Builder, node: Node) -> bool:
     if not _keeps_its_grid(writer, node):
         return False
-    graph, x = writer.plan.graph, node.inputs[0]
-    op, attrs, rest = node.op, node.attrs, [writer.real(name) for name in node.inputs[1:]]
+    graph = writer.plan.graph
+    x = node.inputs[0]
+    op = node.op
+    attrs = node.attrs
+    rest = [writer.real(name) for name in node.inputs[1:]]
     if op == "SpaceToDepth":
         writer.define(node.output, _space_to_depth(build, writer.codes(x), attrs["blocksize"]))
         return True
     if op == "Pad":
         rest[1:2] = [build.constant(np.uint8(writer.plan.grids[x].zero_point))]
     elif op == "GlobalMaxPool":
-        op, axes = "ReduceMax", list(range(2, graph.rank(x) or 0))
+        op = "ReduceMax"
+        axes = list(range(2, graph.rank(x) or 0))
         attrs, rest = ({"axes": axes}, []) if graph.opset < 18 else ({}, [build.constant(axes)])
     outputs = tuple(writer.graph.fresh(f"{build.stem}/codes") for _ in node.outputs)
     writer.graph.add(replace(node, op=op, attrs=attrs, inputs=(writer.codes(x), *rest), outputs=outputs))

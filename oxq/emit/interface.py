@@ -17,7 +17,8 @@ def make_interface_integer(
     writer: Writer, dtype: str, inputs: Mapping[str, Coding], float_outputs: Container[str]
 ) -> dict[str, Coding]:
     """Make the ends codes of that type, and say what the codes of each stand for."""
-    graph, plan = writer.graph, writer.plan
+    graph = writer.graph
+    plan = writer.plan
     signed = dtype == "int8"
     codings = dict(inputs)
     outputs = {
@@ -42,7 +43,8 @@ def make_interface_integer(
             build.op("Identity", codes, out=name)
         codings[name] = Coding.of(plan.grids[name])
     for name in inputs:
-        readers, build = graph.readers(name), Builder(graph)
+        readers = graph.readers(name)
+        build = Builder(graph)
         quantizer = graph.producer(writer.coded.get(name, ""))
         graph.types.pop(name)
         codes = as_unsigned(build, name) if signed else name

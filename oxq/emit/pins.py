@@ -24,8 +24,10 @@ def as_unsigned(build: Builder, codes: str) -> str:
 
 
 def write_pin(writer: Writer, node: Node) -> None:
-    plan, x = writer.plan, node.inputs[0]
-    build, grid = Builder(writer.graph, node), plan.grids[node.output]
+    plan = writer.plan
+    x = node.inputs[0]
+    build = Builder(writer.graph, node)
+    grid = plan.grids[node.output]
     entry = plan.graph.producer(x, DQ)
     if entry and grid == grid_of(plan.graph, entry) and (signed := _signedness(writer, entry.inputs[0])) is not None:
         codes = as_unsigned(build, entry.inputs[0]) if signed else entry.inputs[0]
@@ -43,7 +45,9 @@ def write_pin(writer: Writer, node: Node) -> None:
 
 def write_exit(writer: Writer, node: Node) -> None:
     """Write the Q of an integer output, whose codes may be at hand already."""
-    x, grid, signed = node.inputs[0], grid_of(writer.plan.graph, node), _signedness(writer, node.output)
+    x = node.inputs[0]
+    grid = grid_of(writer.plan.graph, node)
+    signed = _signedness(writer, node.output)
     if signed is None or not grid or not writer.is_coded(x) or not writer.plan.grids[x].matches(grid):
         writer.copy(node)
     elif signed:
@@ -54,7 +58,8 @@ def write_exit(writer: Writer, node: Node) -> None:
 
 def _signedness(writer: Writer, codes: str) -> bool | None:
     """Say whether an integer input or output is signed. None where the body cannot share its codes."""
-    dtype, target = writer.plan.graph.type(codes).dtype, writer.plan.target
+    dtype = writer.plan.graph.type(codes).dtype
+    target = writer.plan.target
     if dtype == np.int8 and not target.form.plain_qdq and writer.graph.opset >= 14:
         return True
     return False if dtype == np.uint8 and not target.form.symmetric else None

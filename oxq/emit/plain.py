@@ -53,14 +53,16 @@ def write_rounding(writer: Writer, build: Builder, node: Node) -> None:
 
 def write_comparison(writer: Writer, node: Node) -> None:
     """Write a comparison of codes with codes, as an NPU needs. A constant's grid spans the other side too."""
-    plan, build = writer.plan, Builder(writer.graph, node)
+    plan = writer.plan
+    build = Builder(writer.graph, node)
     grid = next((plan.grids[name] for name in node.inputs if writer.is_coded(name)), None)
     inputs = []
     for name in node.inputs:
         if not grid or (value := plan.graph.constants.get(name)) is None:
             inputs.append(writer.real(name))
             continue
-        low, high = min(grid.range[0], value.min()), max(grid.range[1], value.max())
+        low = min(grid.range[0], value.min())
+        high = max(grid.range[1], value.max())
         inputs.append(writer.constant(build, value, Grid.covering(low, high, grid.bits)))
     writer.graph.add(replace(node, inputs=tuple(inputs)))
 
@@ -90,5 +92,6 @@ def _norm_operands(writer: Writer, build: Builder, node: Node) -> list[str]:
     grid = Grid.covering(gamma.min(), gamma.max())
     step = np.float32(writer.plan.grids[node.inputs[0]].scale) * np.float32(grid.scale)
     biases = [np.rint(beta / np.float64(step)).clip(-(2**31), 2**31 - 1).astype(np.int32) for beta in betas]
-    x, weights = operand(writer, build, node, node.inputs[0]), writer.constant(build, gamma, grid)
+    x = operand(writer, build, node, node.inputs[0])
+    weights = writer.constant(build, gamma, grid)
     return [x, weights, *(build.op("DequantizeLinear", bias, step) for bias in biases)]

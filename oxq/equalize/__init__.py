@@ -80,7 +80,9 @@ def equalize(
 
     Where weights take up the factors they are free. At a gate, a fork or a float edge they cost a kernel.
     """
-    graph, free, paid = placement.graph, "equalize" in steps, "gains" in steps
+    graph = placement.graph
+    free = "equalize" in steps
+    paid = "gains" in steps
     groups = [group for group in channel_groups(placement) if group.readers or doomed & group.axes.keys()]
     groups = [group for group in groups if (free if group.is_free else paid)]
     if target.form.whole_graph:  # It has no float Mul for an edge.

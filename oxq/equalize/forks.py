@@ -33,8 +33,10 @@ def helpful_forks(
 ) -> Iterator[Fork]:
     for joint in rescalings:
         for source, branch in _skips(graph, joint.group):
-            tensor, trial = source.output, graph.copy()
-            count, rank = len(joint.group.channels[tensor]), graph.rank(tensor) or 0
+            tensor = source.output
+            trial = graph.copy()
+            count = len(joint.group.channels[tensor])
+            rank = graph.rank(tensor) or 0
             copy = Builder(trial, source).op("Conv", tensor, np.ones((count, *[1] * (rank - 1))), group=count)
             trial.redirect(tensor, copy, branch)
             known = {**statistics, copy: statistics[tensor]}

@@ -19,7 +19,8 @@ from oxq.sensitivity import Sensitivities
 _LEAST_GAIN = 1e-6
 _SHARPNESS = np.geomspace(2, 32, 30)
 # Milder forms of the full gains: raised to a power, then multiplied and capped at 1.
-_STRENGTHS, _HEADROOMS = (1, 0.85, 0.7, 0.5, 0.3), (1, 1.25, 1.6, 2.5)
+_STRENGTHS = (1, 0.85, 0.7, 0.5, 0.3)
+_HEADROOMS = (1, 1.25, 1.6, 2.5)
 # A channel that was active this seldom has shown nothing of its range.
 _FEW_SIGHTINGS = 8
 # A shift may cost an Add, so it has to be clearly better.
@@ -68,7 +69,8 @@ def _can_shift(group: Group) -> bool:
 
 
 def _centres(group: Group, statistics: Statistics) -> Array:
-    lowest, highest = np.full(group.count, np.inf), np.full(group.count, -np.inf)
+    lowest = np.full(group.count, np.inf)
+    highest = np.full(group.count, -np.inf)
     for tensor, channels in group.channels.items():
         low, high = statistics[tensor].channel_ranges
         np.minimum.at(lowest, channels, low)
@@ -90,7 +92,8 @@ def _full_gains(model: GroupError) -> Array:
         return np.ones(count)
     gains = np.maximum(gains, _LEAST_GAIN)
     for sharpness in _SHARPNESS:
-        finer, wider = np.full(count, 1e-300), np.zeros(count)
+        finer = np.full(count, 1e-300)
+        wider = np.zeros(count)
         for tensor in model.tensors:
             g = gains[tensor.channels]
             ends = (tensor.reach / g).max(axis=1, keepdims=True)
@@ -110,7 +113,8 @@ def _full_gains(model: GroupError) -> Array:
 def _least_gains(model: GroupError, typical: float) -> Array:
     """A channel that was mostly silent may be loud in the next sample, so it keeps much of the grid."""
     # Room costs it little, since zeros are exact. With much more, its weights would set the next layer's scales.
-    roomy, floor = min(2 * typical, 1), np.zeros(model.group.count)
+    roomy = min(2 * typical, 1)
+    floor = np.zeros(model.group.count)
     for tensor in model.tensors:
         stats = tensor.stats
         sightings = stats.active_share * stats.independent_values

@@ -49,12 +49,14 @@ class GroupError:
         for tensor, channels in group.channels.items():
             if tensor not in group.entries and graph.producer(tensor, *ON_CODES):
                 continue
-            stats, shift = statistics[tensor], 0 if shifts is None else shifts[channels]
+            stats = statistics[tensor]
+            shift = 0 if shifts is None else shifts[channels]
             reach, next_reach = (
                 np.maximum([shift - low, high - shift], 0) for low, high in (stats.channel_ranges, stats.runners_up)
             )
             importance = _with_floor(_importance(sensitivities, tensor, len(channels)), stats)
-            next_reach, spans = np.minimum(next_reach, reach), np.subtract(*stats.channel_ranges)
+            next_reach = np.minimum(next_reach, reach)
+            spans = np.subtract(*stats.channel_ranges)
             self.tensors.append(RoundedTensor(channels, reach, next_reach, importance, spans, stats))
         self._readers = [
             (layer, *_sampled_rows(layer, sensitivities), statistics[layer.x].variance)

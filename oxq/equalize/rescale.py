@@ -17,7 +17,8 @@ _REASON = "it rescales channels at the edge of an integer stretch, so that each 
 
 def rescale(source: Graph, rescalings: Sequence[Rescaling]) -> tuple[Graph, dict[str, str]]:
     """Give the rescaled graph, and for each tensor of the groups the name that its scaled values have there."""
-    graph, scaled = source.copy(), dict[str, str]()
+    graph = source.copy()
+    scaled = dict[str, str]()
     for rescaling in rescalings:
         group = rescaling.group
         inside = {node.name for node in (*group.links, *group.gates, *(layer.node for layer in group.readers))}
@@ -34,7 +35,8 @@ def rescale(source: Graph, rescalings: Sequence[Rescaling]) -> tuple[Graph, dict
 
 def drop_unit_gain(graph: Graph, node: Node) -> bool:
     """Remove a Mul by ones, or a depthwise Conv that copies its input."""
-    scaled, layer = with_constant(graph, node, "Mul"), as_layer(graph, node)
+    scaled = with_constant(graph, node, "Mul")
+    layer = as_layer(graph, node)
     if (
         scaled
         and not node.may_be_static
@@ -50,7 +52,8 @@ def drop_unit_gain(graph: Graph, node: Node) -> bool:
 
 def _vectors(graph: Graph, rescaling: Rescaling, tensor: str) -> tuple[Array, Array | None]:
     """The tensor's gains and shifts, shaped to broadcast against it."""
-    group, rank = rescaling.group, graph.rank(tensor) or 2
+    group = rescaling.group
+    rank = graph.rank(tensor) or 2
     gains, shifts = (
         None if values is None else along(values[group.channels[tensor]], rank, group.axes[tensor])
         for values in (rescaling.gains, rescaling.shifts)
@@ -115,7 +118,8 @@ def _absorb(graph: Graph, rescalings: Sequence[Rescaling]) -> None:
     for node in graph.nodes:
         if (node.name not in reads and node.name not in writes) or not (layer := as_layer(graph, node)):
             continue
-        weights, bias = layer.weights, layer.bias.astype(np.float64)
+        weights = layer.weights
+        bias = layer.bias.astype(np.float64)
         if node.name in reads:
             gains, shifts = _vectors(graph, *reads[node.name])
             weights = weights * layer.by_input(gains.astype(np.float32))

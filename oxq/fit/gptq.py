@@ -23,7 +23,9 @@ _REFIT = np.float32(0.45)
 # Making up for errors moves weights a little, and clipping a row's largest one costs far more than coarser steps.
 _ROOM = 1.03
 # Added to each input's power: shares of its own and of the mean, for each weight per position, and a floor.
-_OWN_DAMPING, _SHARED_DAMPING, _LEAST_DAMPING = 1.5, 0.1, 0.003
+_OWN_DAMPING = 1.5
+_SHARED_DAMPING = 0.1
+_LEAST_DAMPING = 0.003
 
 
 def gptq(weights: Array, inputs: Array, drift: Array, evidence: float, limits: Limits) -> tuple[Array, Array]:
@@ -128,7 +130,8 @@ def _round_in_turn(
 
     The step and the two bounds of the codes are given once, or for each weight.
     """
-    order, length = factor.order, weights.shape[2]
+    order = factor.order
+    length = weights.shape[2]
     turn = np.argsort(order)
     feedback = factor.lower / np.einsum("gii->gi", factor.lower)[:, None, :]
 
@@ -140,7 +143,8 @@ def _round_in_turn(
         )
 
     wanted, steps, lows, highs = map(in_turn, (weights, step, low, high))
-    codes, errors = np.zeros(wanted.shape, np.int16), np.zeros_like(wanted)
+    codes = np.zeros(wanted.shape, np.int16)
+    errors = np.zeros_like(wanted)
     for end in range(length, 0, -_PANEL):
         start = max(end - _PANEL, 0)
         aimed = wanted[:, start:end] + feedback[:, end:, start:end].transpose(0, 2, 1) @ errors[:, end:]

@@ -119,7 +119,8 @@ def _aligned(graph: Graph, placement: Placement, tensor: str, low: float, high: 
     gate = next((r for r in graph.readers(tensor) if r.op == "HardSigmoid" and r in placement.static), None)
     if gate is None or (span := gate_span(gate))[0] >= 0:
         return plain
-    shut, low = -span[0], min(low, span[0])
+    shut = -span[0]
+    low = min(low, span[0])
     steps = math.floor(shut / Grid.covering(low, span[1] if graph.sole_reader(tensor) else high).scale + 1e-3)
     for count in range(min(steps, TOP_CODE), 0, -1):
         grid = Grid(shut / count, round(-low * count / shut))

@@ -30,7 +30,8 @@ class Patches:
 
     def of(self, x: Array, padding: float) -> Array:
         """`(groups, positions, row length)`, each row in the order of `to_rows`."""
-        groups, (positions, taps) = self.layer.groups, self.pixel.shape
+        groups = self.layer.groups
+        (positions, taps) = self.pixel.shape
         pixels = x.reshape(*x.shape[:2], int(np.prod(x.shape[2:]))).transpose(0, 2, 1)
         if self.pixel.size > pixels.shape[0] * pixels.shape[1] // 2:
             pixels = np.ascontiguousarray(pixels)

@@ -36,7 +36,8 @@ def least_error_range(stats: Stats, window: tuple[float, float]) -> tuple[float,
     if _independent_values(stats) < _WELL_SEEN:
         return low, high
     values, counts = stats.distribution()
-    lows, highs = min(low, 0) * _CLIPPED_AT, max(high, 0) * _CLIPPED_AT
+    lows = min(low, 0) * _CLIPPED_AT
+    highs = max(high, 0) * _CLIPPED_AT
     clipped = np.stack([np.maximum(lows[:, None] - values, 0), np.maximum(values - highs[:, None], 0)]) ** 2 @ counts
     clipped /= counts.sum() * stats.active_share.mean()
     steps = (highs[None, :] - lows[:, None]) / TOP_CODE

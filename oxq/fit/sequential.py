@@ -24,8 +24,10 @@ from oxq.runtime import in_parallel, return_freed_memory
 from oxq.targets import Target
 
 # Only as many calls are carried from layer to layer as fit in this.
-_CARRIED_BYTES, _MOST_CARRIED = 330 << 20, 256
-_POSITIONS_PER_WEIGHT, _MOST_PATCH_ELEMENTS = 8, 12 << 20
+_CARRIED_BYTES = 330 << 20
+_MOST_CARRIED = 256
+_POSITIONS_PER_WEIGHT = 8
+_MOST_PATCH_ELEMENTS = 12 << 20
 # The positions of one sample are far from independent. However many are taken, they count as this many.
 _POSITIONS_PER_SAMPLE = 12
 
@@ -33,7 +35,10 @@ _POSITIONS_PER_SAMPLE = 12
 def refine(plan: Plan, calls: Sequence[Feed], *, rounding: bool, bias: bool) -> Plan:
     """Fit the layers in order. `rounding` refits their weights, and `bias` matches their mean outputs to float's."""
     plan = _with_unit_gains(plan) if rounding else plan
-    graph, target, writer, seen = plan.graph, plan.target, write(plan), windows(plan.graph)
+    graph = plan.graph
+    target = plan.target
+    writer = write(plan)
+    seen = windows(plan.graph)
     layers = refinable_layers(plan)
     names = [writer.coded.get(layer.x, layer.x) for layer in layers]
     exact_stretches = cut(graph, [[layer.x] for layer in layers])
@@ -100,7 +105,8 @@ def _sample(layer: Layer, pairs: list[tuple[Array, Array]], grid: Grid | None) -
     pairs = [(exact, rough) for exact, rough in pairs if exact.shape == rough.shape and exact.size]
     if not pairs:
         return None
-    length, rng = layer.weights[0].size, np.random.default_rng(0)
+    length = layer.weights[0].size
+    rng = np.random.default_rng(0)
     wanted = min(max(_POSITIONS_PER_WEIGHT * length, LEAST_POSITIONS), _MOST_PATCH_ELEMENTS // (length * layer.groups))
     patches = [Patches(layer, exact.shape, wanted // len(pairs) + 1, rng) for exact, _ in pairs]
     drift, rough = (

@@ -11,7 +11,8 @@ import numpy.typing as npt
 
 TOP_CODE = 255
 #: Scales stay within these, so that the product or quotient of two is still a normal float32.
-LEAST_SCALE, MOST_SCALE = 1e-15, 1e15
+LEAST_SCALE = 1e-15
+MOST_SCALE = 1e15
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Grid:
     def covering(low: float, high: float, bits: int = 8, *, symmetric: bool = False) -> Grid:
         """The finest grid that spans the range and holds zero exactly."""
         top = 2**bits - 1
-        low, high = min(float(low), 0.0), max(float(high), 0.0)
+        low = min(float(low), 0.0)
+        high = max(float(high), 0.0)
         high = 1.0 if high == low else high
         step = max(high, -low) / (top // 2) if symmetric else (high - low) / top
         scale = float(np.clip(step, LEAST_SCALE, MOST_SCALE))

@@ -102,14 +102,18 @@ class Graph:
 
     def copy(self) -> Graph:
         twin = self.blank()
-        twin._producers, twin._readers = dict(self._producers), dict(self._readers)
+        twin._producers = dict(self._producers)
+        twin._readers = dict(self._readers)
         return twin
 
     def blank(self) -> Graph:
         """The same interface, constants and taken names, with no nodes."""
         twin = Graph(self.inputs, self.outputs, self.opsets)
-        twin.constants, twin.types, twin.names = dict(self.constants), dict(self.types), set(self.names)
-        twin.pins, twin.lineage = dict(self.pins), dict(self.lineage)
+        twin.constants = dict(self.constants)
+        twin.types = dict(self.types)
+        twin.names = set(self.names)
+        twin.pins = dict(self.pins)
+        twin.lineage = dict(self.lineage)
         twin.kernels = dict(self.kernels)
         return twin
 
@@ -185,7 +189,8 @@ class Graph:
 
     def fresh(self, stem: str) -> str:
         """A name that no tensor or node has, here or in a subgraph."""
-        name, count = stem, 1
+        name = stem
+        count = 1
         while name in self.names:
             count += 1
             name = f"{stem}_{count}"

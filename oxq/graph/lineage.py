@@ -44,7 +44,8 @@ class Lineage:
     def rescaled(self, gain: npt.ArrayLike, shift: npt.ArrayLike = 0.0) -> Lineage:
         """Once the tensor has become `(value - shift) / gain`."""
         gain, shift = (_turned(np.asarray(values, np.float32), self.perm) for values in (gain, shift))
-        old_gain, old_shift = _fitted(self.gain, gain.shape, 1), _fitted(self.shift, gain.shape, 0)
+        old_gain = _fitted(self.gain, gain.shape, 1)
+        old_shift = _fitted(self.shift, gain.shape, 0)
         return replace(self, gain=old_gain * gain, shift=old_shift + old_gain * shift if shift.any() else old_shift)
 
     def restore(self, value: _Array, shape: Sequence[int]) -> _Array | None:
@@ -77,7 +78,8 @@ def _turned(values: _Array, perm: Sequence[int]) -> _Array:
 def _fitted(values: _Array, shape: Sequence[int], fill: float, *, crop: bool = False) -> _Array:
     """Factors from before or after channels were added, made to broadcast against `shape`."""
     for axis in range(-min(values.ndim, len(shape)), 0):
-        have, want = values.shape[axis], shape[axis]
+        have = values.shape[axis]
+        want = shape[axis]
         if 1 < have < want:
             extra = [(0, want - have if other == axis else 0) for other in range(-values.ndim, 0)]
             values = np.pad(values, extra, constant_values=fill)

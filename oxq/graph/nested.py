@@ -12,7 +12,8 @@ from oxq.graph.ir import Array, Graph, Node
 from oxq.graph.protos import all_graphs
 
 # Fewer save too few bytes to be worth any error. A larger value is a mask's.
-LEAST_WEIGHTS, _LARGEST_WEIGHT = 1024, 1e6
+LEAST_WEIGHTS = 1024
+_LARGEST_WEIGHT = 1e6
 
 
 def bodies(node: Node) -> list[onnx.GraphProto]:

@@ -16,7 +16,8 @@ from oxq.runtime import Session
 
 # A constant longer than this is data, never a shape, so inference need not see its values.
 _LONGEST_SHAPE = 64
-_WINDOWS, _ANY_SIZE = ("MaxPool", "AveragePool", "LpPool", "ConvTranspose"), 64
+_WINDOWS = ("MaxPool", "AveragePool", "LpPool", "ConvTranspose")
+_ANY_SIZE = 64
 
 
 def infer_all(graph: Graph) -> None:
@@ -54,7 +55,8 @@ def _as_it_runs(graph: Graph, node: Node) -> TensorType:
 
 def _resized(graph: Graph, node: Node) -> dict[int, int]:
     """onnxruntime scales a size in float32."""
-    scales, rank = graph.constants.get(node.input(2), ()), graph.rank(node.inputs[0]) or 1
+    scales = graph.constants.get(node.input(2), ())
+    rank = graph.rank(node.inputs[0]) or 1
     by_axis = {axis % rank: scale for axis, scale in zip(node.attrs.get("axes", range(rank)), scales, strict=False)}
     sizes = {axis: graph.size(node.inputs[0], axis) for axis in by_axis}
     return {axis: int(np.float32(size) * by_axis[axis]) for axis, size in sizes.items() if size is not None}

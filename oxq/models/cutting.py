@@ -35,8 +35,10 @@ def cut(model: onnx.ModelProto, what: str, inputs: Sequence[str], outputs: Seque
         tensors = graph.tensors()
         for name in (*starts, *ends):
             if (dtype := typed.type(name).dtype) is not None and isinstance(tensors[name], gs.Variable):
-                tensors[name].dtype, tensors[name].shape = dtype, typed.shape(name)
-        graph.inputs, graph.outputs = [tensors[name] for name in starts], [tensors[name] for name in ends]
+                tensors[name].dtype = dtype
+                tensors[name].shape = typed.shape(name)
+        graph.inputs = [tensors[name] for name in starts]
+        graph.outputs = [tensors[name] for name in ends]
 
     return edited(flat, set_ends)
 

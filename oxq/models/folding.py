@@ -26,7 +26,8 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 # Loops and branches may hold random ops. graphsurgeon leaves Q and DQ alone, and `prequantized` reads them first.
 _KEPT = ("If", "Loop", "Scan", Q, DQ, "DynamicQuantizeLinear")
 # A tensor stays described if it has over this many elements, and over this many times those of what describes it.
-_SMALL, _MOST_SWELLING = 1 << 16, 4
+_SMALL = 1 << 16
+_MOST_SWELLING = 4
 
 
 def folded(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -38,7 +39,8 @@ def folded(model: onnx.ModelProto) -> onnx.ModelProto:
         branches = {node.output for node in graph.nodes if _is_settled_if(graph, node)}
         if not (shapes or wanted or branches):
             return model
-        before, model = model, edited(model, partial(_fold, shapes=shapes, wanted=wanted, branches=branches))
+        before = model
+        model = edited(model, partial(_fold, shapes=shapes, wanted=wanted, branches=branches))
         if model.graph.node == before.graph.node:
             return model
 

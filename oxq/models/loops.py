@@ -9,7 +9,8 @@ from oxq.graph.protos import all_nodes
 from oxq.models.surgery import edited
 
 # Before its carried values, a Loop and its body take a count and a condition, and the body gives a condition.
-_FIRST_INPUT, _FIRST_RESULT = 2, 1
+_FIRST_INPUT = 2
+_FIRST_RESULT = 1
 
 
 def without_carried_constants(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -26,7 +27,8 @@ def _in_all_loops(graph: gs.Graph) -> None:
 
 
 def _is_carried_constant(graph: gs.Graph, loop: gs.Node, index: int) -> bool:
-    body, final = loop.attrs["body"], loop.outputs[index]
+    body = loop.attrs["body"]
+    final = loop.outputs[index]
     result = body.outputs[_FIRST_RESULT + index]
     while result.inputs and result.inputs[0].op == "Identity":
         result = result.inputs[0].inputs[0]
@@ -45,7 +47,8 @@ def _is_carried_constant(graph: gs.Graph, loop: gs.Node, index: int) -> bool:
 
 def _stop_carrying(loop: gs.Node, index: int) -> None:
     body = loop.attrs["body"]
-    constant, carried = loop.inputs.pop(_FIRST_INPUT + index), body.inputs.pop(_FIRST_INPUT + index)
+    constant = loop.inputs.pop(_FIRST_INPUT + index)
+    carried = body.inputs.pop(_FIRST_INPUT + index)
     del loop.outputs[index], body.outputs[_FIRST_RESULT + index]
     for node in (node for graph in (body, *body.subgraphs(recursive=True)) for node in graph.nodes):
         for place, tensor in enumerate(node.inputs):

@@ -54,7 +54,8 @@ def _convert(top: gs.Graph, kind: int) -> None:
             node.attrs.update({key: TensorProto.FLOAT for key in ("to", "dtype") if node.attrs.get(key) == kind})
     # Each end gets a new tensor under its name, and the old one lives on inside.
     for inner in (*inputs, *(tensor for tensor in outputs if tensor not in inputs)):
-        name, inner.name = inner.name, f"{inner.name}/float32"
+        name = inner.name
+        inner.name = f"{inner.name}/float32"
         end = gs.Variable(name, dtype, inner.shape)
         if inner in inputs:
             top.nodes.append(gs.Node("Cast", attrs={"to": TensorProto.FLOAT}, inputs=[end], outputs=[inner]))

@@ -42,7 +42,8 @@ def pixel_work(inputs: int, outputs: int, taps: int, *, depthwise: bool = False)
     if depthwise:
         path = "depthwise" if outputs % TILE == 0 else "slow depthwise"
         return {f"{path} output": outputs, f"{path} product": outputs * taps, f"{path} tap": taps}
-    path, lanes = "conv" if is_fast(inputs, outputs) else "slow conv", round_up(outputs, TILE)
+    path = "conv" if is_fast(inputs, outputs) else "slow conv"
+    lanes = round_up(outputs, TILE)
     return {f"{path} output": lanes, f"{path} product": lanes * inputs * taps, f"{path} tap": taps}
 
 
@@ -57,10 +58,12 @@ class CostModel:
     """
 
     def __init__(self, graph: Graph, example: Feed, cpus: Sequence[Rates], lowered: Graph | None = None) -> None:
-        self.graph, self._cpus = as_called(graph, example), tuple(cpus)
+        self.graph = as_called(graph, example)
+        self._cpus = tuple(cpus)
         self._lowered_work: dict[tuple[str, ...], Work] = {}
         if lowered:
-            costs, convs = CostModel(lowered, example, cpus), _convs_by_origin(lowered)
+            costs = CostModel(lowered, example, cpus)
+            convs = _convs_by_origin(lowered)
             shared = convs.keys() & _convs_by_origin(graph).keys()
             self._lowered_work = {origins: costs.in_integers(convs[origins]) for origins in shared}
 
@@ -92,7 +95,8 @@ class CostModel:
             return self._simple_work(node, "")
         if node.origins in self._lowered_work:
             return self._lowered_work[node.origins]
-        inputs, outputs = layer.weights.shape[1], layer.out_channels
+        inputs = layer.weights.shape[1]
+        outputs = layer.out_channels
         pixels = self.elements(node.output) / outputs
         work = pixel_work(inputs, outputs, math.prod(layer.kernel), depthwise=layer.is_depthwise)
         return {"kernel": 1, "weight": layer.weights.size} | {kind: pixels * each for kind, each in work.items()}
@@ -110,7 +114,8 @@ class CostModel:
 
     def as_gemm(self, node: Node) -> Work:
         """Count a pointwise Conv that runs as an integer Gemm, whose float result is then laid out as a picture."""
-        outputs, inputs = self.elements(node.output), self.graph.size(node.inputs[0], 1) or 1
+        outputs = self.elements(node.output)
+        inputs = self.graph.size(node.inputs[0], 1) or 1
         work = {"kernel": 1, "gemm output": outputs, "gemm product": outputs * inputs}
         return work | dict.fromkeys(("reorder", "float transpose"), self._reordered(node.output))
 
@@ -121,7 +126,8 @@ class CostModel:
     def groupwise(self, node: Node, *, bits: int, group_size: int) -> Work:
         """Count a product by group-wise weights. Each group's sum is scaled in float, by a scale from memory."""
         work = self.with_dynamic_input(node)
-        products, weights = work.get("gemm product", 0), work.get("weight", 0) * (bits / 8 + 4 / group_size)
+        products = work.get("gemm product", 0)
+        weights = work.get("weight", 0) * (bits / 8 + 4 / group_size)
         return {
             **work,
             "weight": weights,
@@ -143,7 +149,8 @@ class CostModel:
         return self.elements(tensor) if is_inner and (self.graph.rank(tensor) or 0) > 3 else 0
 
     def _simple_work(self, node: Node, prefix: str) -> Work:
-        outputs, traits = self.elements(node.output), op_of(node).traits
+        outputs = self.elements(node.output)
+        traits = op_of(node).traits
         if node.op in (*RESHAPES, *CLAMPS) or not self.graph.is_float(node.output):
             return {}  # These are free, or fused into the op before.
         if node.op in ("Gemm", "MatMul"):

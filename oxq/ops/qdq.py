@@ -9,7 +9,8 @@ from oxq.graph.ir import Array, Graph, Node
 from oxq.ops.idioms import source_of
 from oxq.ops.table import ON_CODES
 
-Q, DQ = "QuantizeLinear", "DequantizeLinear"
+Q = "QuantizeLinear"
+DQ = "DequantizeLinear"
 _CODE_TYPES = ("uint8", "int8", "uint16", "int16")
 
 

@@ -10,7 +10,8 @@ from enum import Enum, Flag, auto
 from oxq.graph import Graph, Node
 from oxq.graph.claims import Pattern
 
-FIRST, ALL = slice(1), slice(None)
+FIRST = slice(1)
+ALL = slice(None)
 
 
 class Trait(Flag):

@@ -18,9 +18,15 @@ def having(trait: Trait) -> tuple[str, ...]:
     return tuple(name for name, op in OPS.items() if trait in op.traits)
 
 
-RESHAPES, REARRANGEMENTS, SELECTIONS = having(Trait.RESHAPES), having(Trait.REARRANGES), having(Trait.SELECTS)
-UNARY, BINARY, WEIGHT_OPS = having(Trait.UNARY), having(Trait.BINARY), having(Trait.WEIGHTS)
-GATES, SQUASHES, AVERAGES = having(Trait.GATES), having(Trait.SQUASHES), having(Trait.AVERAGES)
+RESHAPES = having(Trait.RESHAPES)
+REARRANGEMENTS = having(Trait.REARRANGES)
+SELECTIONS = having(Trait.SELECTS)
+UNARY = having(Trait.UNARY)
+BINARY = having(Trait.BINARY)
+WEIGHT_OPS = having(Trait.WEIGHTS)
+GATES = having(Trait.GATES)
+SQUASHES = having(Trait.SQUASHES)
+AVERAGES = having(Trait.AVERAGES)
 CLAMPS = tuple(name for name, op in OPS.items() if op.form is IntegerForm.CLAMP)
 #: These give values within the range of their first input, so they can run on its codes.
 ON_CODES = tuple(

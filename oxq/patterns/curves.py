@@ -16,7 +16,8 @@ def written_out(graph: Graph, node: Node) -> Claim | None:
     """Steps that take one tensor and single numbers, part ways, and meet again in `node`."""
     if len(set(open_ends := activations(graph, node))) != 2:
         return None
-    nodes, order = [node], {step: place for place, step in enumerate(_steps_before(graph, node))}
+    nodes = [node]
+    order = {step: place for place, step in enumerate(_steps_before(graph, node))}
     while len(set(open_ends)) > 1:
         steps = [step for name in open_ends if (step := graph.producer(name)) in order and step]
         if not steps or len(nodes) == _MOST_STEPS:

@@ -23,7 +23,8 @@ def replace_subgraphs(source: Graph, own: Sequence[Pattern], example: Callable[[
     claims = [claim for claim in match(source, own).outermost if claim.replacement]
     if not claims:
         return source, []
-    graph, results = source.copy(), {}
+    graph = source.copy()
+    results = {}
     for claim in claims:
         results[claim] = _built(graph, claim)
     # Each replacement is tried beside its original, on the same inputs, before any takes its place.
@@ -54,7 +55,8 @@ def _built(graph: Graph, claim: Claim) -> str:
     if any(claim.nodes[-1].output in node.reads for node in added):
         raise OxqError(f"{where} reads the result that it is to replace.")
     kept = [node for node in graph.between((), [result]) if node in added or node in claim.nodes]
-    before, after = _weights([n for n in claim.nodes if n.op in WEIGHT_OPS], graph), _weights(kept, graph)
+    before = _weights([n for n in claim.nodes if n.op in WEIGHT_OPS], graph)
+    after = _weights(kept, graph)
     if after < before:
         raise OxqError(f"{where} is refused: the nodes that it replaces hold {before} weights, and it holds {after}.")
     return result

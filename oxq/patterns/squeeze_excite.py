@@ -28,7 +28,8 @@ def _branch(graph: Graph, tensor: str) -> list[Node] | str | None:
     obstacle = ""
     while (node := graph.producer(tensor)) and node.op != "GlobalAveragePool":
         if gated := self_gate(graph, node):
-            nodes, tensor = [*gated.nodes, *nodes], gated.x
+            nodes = [*gated.nodes, *nodes]
+            tensor = gated.x
             continue
         if node.op in ("GlobalMaxPool", "ReduceMax"):
             return f"it pools by {node.op}, not by a mean" if _has(nodes, GATES) else None
@@ -36,7 +37,8 @@ def _branch(graph: Graph, tensor: str) -> list[Node] | str | None:
             return None
         if node.op not in _PASSES and not as_layer(graph, node):
             obstacle = f"{node.op} {node.label!r} between its pool and its gate has no integer form"
-        nodes, tensor = [node, *nodes], sources[0]
+        nodes = [node, *nodes]
+        tensor = sources[0]
     if node is None or not nodes:
         return None
     layers = [index for index, member in enumerate(nodes) if as_layer(graph, member)]

@@ -32,7 +32,8 @@ class Survey:
 
 
 def survey(graph: Graph, own: Sequence[Pattern] = ()) -> Survey:
-    users, built_in = match(graph, own), match(graph)
+    users = match(graph, own)
+    built_in = match(graph)
     matches = match(graph, (*own, *REGISTRY)) if own else built_in
     compound, block_misses = find_blocks(graph, built_in)
     # A user's claim inside a squeeze-excite wins over it, but does not take away its name.

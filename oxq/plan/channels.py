@@ -106,7 +106,8 @@ def _grow(
                 joins += found
                 for name, axis, _ in (end for join in found for end in join):
                     if name not in group.axes:
-                        group.axes[name], sizes[name] = axis, graph.size(name, axis) or 0
+                        group.axes[name] = axis
+                        sizes[name] = graph.size(name, axis) or 0
                         pending.append(name)
             else:
                 group.fixed = True

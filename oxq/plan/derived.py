@@ -11,7 +11,8 @@ from oxq.plan.placement import Placement
 from oxq.targets import Target
 
 #: `tanh(x) = 2 * sigmoid(2 * x) - 1`, so a sigmoid's codes on the first grid are the tanh's on the second.
-TANH_SIGMOID_GRID, TANH_GRID = Grid(1 / 256, 0), Grid(1 / 128, 128)
+TANH_SIGMOID_GRID = Grid(1 / 256, 0)
+TANH_GRID = Grid(1 / 128, 128)
 
 
 def has_cpu_kernel(graph: Graph, placement: Placement, node: Node, grids: Mapping[str, Grid], target: Target) -> bool:

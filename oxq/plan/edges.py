@@ -37,7 +37,8 @@ def _is_absorbed(graph: Graph, placement: Placement, tensor: str, grids: Mapping
         return False
     if producer not in placement.static:
         return True  # Between float ops, QNN's simulator misreads a clamp that has a rounding on both sides.
-    grid, bounds = grids.get(clamp.output), clamp_bounds(graph, clamp)
+    grid = grids.get(clamp.output)
+    bounds = clamp_bounds(graph, clamp)
     if not grid or not bounds:
         return not grid
     # Just short of half a step, where a tie could fall either way.

@@ -44,7 +44,8 @@ def group_steps(rows: Array, bits: int, group_size: int) -> Array:
 
 def group_grids(rows: Array, bits: int, group_size: int, power: Array | None = None) -> GroupGrids:
     """`power` is that of each column's input, which says how much its errors count."""
-    steps, groups = group_steps(rows, bits, group_size), rows.reshape(len(rows), -1, group_size)
+    steps = group_steps(rows, bits, group_size)
+    groups = rows.reshape(len(rows), -1, group_size)
     if bits == 8:
         return GroupGrids(steps, None, group_size)
     scales = np.multiply.outer(np.array(_CLIPPED_AT, np.float32), steps)

@@ -24,7 +24,8 @@ def windows(graph: Graph) -> dict[str, Window]:
         seen = [_seen_by(graph, reader, tensor, found) for reader in graph.value_readers(tensor)]
         low, high = seen[0] if seen and not graph.is_exposed(tensor) else EVERYTHING
         for other in seen[1:]:
-            low, high = np.minimum(low, other[0]), np.maximum(high, other[1])
+            low = np.minimum(low, other[0])
+            high = np.maximum(high, other[1])
         found[tensor] = np.asarray(low), np.asarray(high)
     return found
 

@@ -78,7 +78,8 @@ def write_plan(path: str | os.PathLike[str], decisions: Decisions, source: Sourc
     check_destination(path, protected)
     _check_unshared(Path(path))
     bulk.use_disk_for(source.size)
-    model, weights = write_graph_file(decisions), graph_path(path)
+    model = write_graph_file(decisions)
+    weights = graph_path(path)
     contents: dict[Path, Callable[[], Iterable[bytes]]] = {weights: partial(writing.serialized, model)}
     if bulk.size_of(model) > writing.MOST_BYTES:
         content, data = writing.with_external_data(model, f"{weights.name}.data")

@@ -127,7 +127,9 @@ def _kernels(placement: Placement, entry: KernelDecision, where: str) -> list[Ke
 
 def _without_scales(plan: Plan, file: PlanFile) -> list[str]:
     """List the tensors and the nodes that need a scale and have none."""
-    graph, placement, options = plan.graph, plan.placement, file.made.options
+    graph = plan.graph
+    placement = plan.placement
+    options = file.made.options
     rounded = list(placement.quantized)
     if "io" in options:
         rounded += [

@@ -42,7 +42,8 @@ class _Notes(msgspec.Struct):
 
 
 def write_graph_file(decisions: Decisions) -> onnx.ModelProto:
-    plan, graph = decisions.plan, decisions.plan.graph.copy()
+    plan = decisions.plan
+    graph = decisions.plan.graph.copy()
     nodes = graph.nodes
     model = write_model(graph, nodes)
     tensors = [name for node in nodes for name in node.outputs if name in graph.types]

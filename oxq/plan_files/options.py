@@ -20,7 +20,9 @@ _SETTLED = [option.name for option in fields(Config) if about(option).decides an
 
 
 def with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) -> Config:
-    made_with, usual, given = file.made.options, deciding_options(Config()), deciding_options(config)
+    made_with = file.made.options
+    usual = deciding_options(Config())
+    given = deciding_options(config)
     for name, value in given.items():
         if name in _SETTLED and value not in (usual.get(name), made_with.get(name)):
             raise OxqError(
@@ -30,7 +32,8 @@ def with_options(config: Config, file: PlanFile, path: str | os.PathLike[str]) -
         raise OxqError(f"The plan {path} was made without patterns of your own, so they would have no effect.")
     names = ["target", "io", "fused_ops", "fused_blocks", *(name for name in _ABOUT_JUDGING if name not in given)]
     if not config.refit:
-        shapes, span = {**file.made.input_shapes, **config.input_shape}, config.input_range or file.made.input_range
+        shapes = {**file.made.input_shapes, **config.input_shape}
+        span = config.input_range or file.made.input_range
         return replace(config, **_taken(made_with, names), input_shape=shapes, input_range=span)
     if given.keys().isdisjoint(("preprocess", "mean", "std")):
         names += ["preprocess", "mean", "std"]
@@ -48,7 +51,8 @@ def _taken(options: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 def overruled(config: Config, file: PlanFile, stated: Collection[str]) -> Iterator[str]:
     """Give a warning for each option that was given at its default, where the plan has another value."""
-    usual, given = deciding_options(Config()), deciding_options(config)
+    usual = deciding_options(Config())
+    given = deciding_options(config)
     for name in _SETTLED:
         value = file.made.options.get(name, usual.get(name))
         if name in stated and given.get(name) == usual.get(name) != value:

@@ -27,7 +27,8 @@ class Depth:
 
 def depth(rows: Sequence[LayerRow]) -> Depth:
     values = [min(max(value, -20), _TOP_DB) for row in rows for value in (row.sqnr_db, row.own_sqnr_db)]
-    low, high = 10 * math.floor(min(values) / 10 - 0.01), 10 * math.ceil(max(values) / 10)
+    low = 10 * math.floor(min(values) / 10 - 0.01)
+    high = 10 * math.ceil(max(values) / 10)
 
     def height(value: float) -> float:
         return (high - min(max(value, low), high)) / (high - low)
@@ -87,8 +88,10 @@ def trade(frontier: Sequence[FrontierPoint], speed: Speed | None) -> Trade:
     xs, ys = zip(*map(estimated, frontier), *filter(None, map(measured, frontier)), strict=True)
     stride = 10 ** math.floor(math.log10(max(max(xs) - min(xs), 0.2 if has_speeds else 2) / 2))
     stride *= 2 if max(xs) - min(xs) > 10 * stride else 1
-    first, last = math.ceil(min(xs) / stride) - 1, math.floor(max(xs) / stride) + 1
-    low, high = 10 * math.floor(min(ys) / 10 - 0.01), 10 * math.ceil(max(ys) / 10)
+    first = math.ceil(min(xs) / stride) - 1
+    last = math.floor(max(xs) / stride) + 1
+    low = 10 * math.floor(min(ys) / 10 - 0.01)
+    high = 10 * math.ceil(max(ys) / 10)
 
     def placed(place: Place) -> Place:
         return (place[0] / stride - first) / (last - first), (high - place[1]) / (high - low)

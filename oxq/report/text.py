@@ -13,7 +13,10 @@ from oxq.report import wording
 from oxq.report.wording import short
 
 Row = tuple[str, str]
-_WIDTH, _MARGIN, _MOST_LINES, _MOST_LISTED = 100, 12, 5, 24
+_WIDTH = 100
+_MARGIN = 12
+_MOST_LINES = 5
+_MOST_LISTED = 24
 # Single ops are counted under "Patterns". Listing each would bury the blocks.
 _SINGLE = {"conv-bn", "conv", "gemm", "matmul", "relu", "swish", "hard-swish", "hard-sigmoid", "activation", "softmax"}
 _SINGLE |= {"mul", "add", "concat", "where", "global-pool", "average-pool", "layout", "pad", "resize", "pin"}

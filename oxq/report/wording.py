@@ -20,7 +20,9 @@ from oxq.facts.parts import (
     Speed,
 )
 
-_LONGEST_NAME, _MOST_UNSEEN, _MOST_ALIKE = 48, 5, 3
+_LONGEST_NAME = 48
+_MOST_UNSEEN = 5
+_MOST_ALIKE = 3
 _QUIET_PATTERNS = ("layout", "relu", "pin")
 
 
@@ -51,7 +53,8 @@ def size_change(size: Size) -> str:
 
 
 def kernel_counts(kernels: Kernels) -> str:
-    integer, total = kernels.integer - kernels.integer_products, kernels.total - kernels.products
+    integer = kernels.integer - kernels.integer_products
+    total = kernels.total - kernels.products
     recurrent = f" ({kernels.recurrent} recurrent)" if kernels.recurrent else ""
     products = (
         f" and {kernels.integer_products} of {kernels.products} products of activations" if kernels.products else ""

@@ -52,8 +52,10 @@ def as_pinned(graph: Graph, codings: Mapping[str, Coding], feed: Feed) -> Feed:
 
 
 def _pixel_coding(graph: Graph, name: str, pixels: Pixels) -> Coding:
-    means, stds = np.array(pixels.mean), np.array(pixels.std)
-    count, rank = max(len(means), len(stds)), graph.rank(name) or 0
+    means = np.array(pixels.mean)
+    stds = np.array(pixels.std)
+    count = max(len(means), len(stds))
+    rank = graph.rank(name) or 0
     axes = [axis for axis in dict.fromkeys((1, rank - 1)) if count > 1 and axis > 0 and graph.size(name, axis) == count]
     if {len(means), len(stds)} - {1, count} or (count > 1 and len(axes) != 1):
         raise OxqError(
@@ -67,7 +69,8 @@ def _pixel_coding(graph: Graph, name: str, pixels: Pixels) -> Coding:
 def _check_pixels(coding: Coding, name: str, calls: Sequence[Feed]) -> None:
     wide = Coding("int32", coding.scale, coding.zero_point, coding.axis)
     extremes = np.array([(pixels.min(), pixels.max()) for pixels in (wide.encode(feed[name]) for feed in calls)])
-    low, high = extremes.min(), extremes.max()
+    low = extremes.min()
+    high = extremes.max()
     if low < -_OVERSHOOT or high > 255 + _OVERSHOOT or high - low < _OVERSHOOT // 2:
         raise OxqError(
             f"With this mean and std, the samples are pixels from {low} to {high}, not from 0 to 255. "

@@ -33,12 +33,15 @@ def search(
 
     `feed` is what is timed, and `faulty` names the rewrites to leave out.
     """
-    candidates, budget = candidates_for(graph, samples, evaluator, config, faulty), Budget(config, evaluator, samples)
+    candidates = candidates_for(graph, samples, evaluator, config, faulty)
+    budget = Budget(config, evaluator, samples)
     points = candidates.frontier.points
     if config.point is not None and config.point > len(points):
         raise OxqError(f"This model's frontier has {len(points)} points, so --point can be from 1 to {len(points)}.")
     point = candidates.frontier.default if config.point is None else points[config.point - 1]
-    outcome, tuning, warnings = None, None, tuple[str, ...]()
+    outcome = None
+    tuning = None
+    warnings = tuple[str, ...]()
     if budget.is_set:
         point, outcome, warnings = meet(budget, candidates, point)
     candidate = candidates.built(point)

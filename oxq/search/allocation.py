@@ -29,8 +29,10 @@ _USUAL_STORED_ERROR = NEGLIGIBLE / 10
 def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples, *, widely: bool = False) -> Frontier:
     """Trace the frontier. With `widely`, any node may go back to float."""
     announce("Allocating precision")
-    job, placement = calibration.job, calibration.placement
-    graph, costs = placement.graph, calibration.costs
+    job = calibration.job
+    placement = calibration.placement
+    graph = placement.graph
+    costs = calibration.costs
     ways = {node: each for node in graph.nodes if (each := _ways_of(calibration, node, widely=widely))}
     grids, _ = fit_grids(placement, calibration.statistics, job.target, search="range-search" in calibration.steps)
     coded_outputs = {source_of(graph, name, ON_CODES) for name in graph.outputs if evaluator.export.io != "float"}
@@ -46,7 +48,8 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
 
 def _ways_of(calibration: Calibration, node: Node, *, widely: bool) -> list[Way]:
     """List the ways among which the allocator may choose for a node. Empty if there is nothing to weigh."""
-    placement, target = calibration.placement, calibration.job.target
+    placement = calibration.placement
+    target = calibration.job.target
     present = placement.ways[node]
     allowed = [way for way in target.ways if way in node.constraint.ways]
     possible = [way for way in allowed if PRICINGS[way].applies(placement, calibration.costs, node)]

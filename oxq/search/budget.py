@@ -43,7 +43,9 @@ class Budget:
 
     def shortfalls(self, plan: Plan) -> list[str]:
         announce("Checking the budget")
-        config, model, missed = self.config, self.evaluator.export(plan), []
+        config = self.config
+        model = self.evaluator.export(plan)
+        missed = []
         if limits.has_fidelity_limits(config):
             loaded = self.evaluator.load_as_reported(model)
             if self.uses_test:

@@ -127,7 +127,8 @@ def _is_better(plain: Plan, stepped: Candidates) -> bool:
     default = stepped.frontier.default
     layers = default.integer_layers
     fewer_layers = 100 * max(layers - plain.placement.integer_layers, 0) / max(layers, 1)
-    plain_errors, errors = stepped.errors_of(plain), stepped.errors(default)
+    plain_errors = stepped.errors_of(plain)
+    errors = stepped.errors(default)
     signs = np.sign(errors - plain_errors)
     differing = np.count_nonzero(signs)
     passes_sign_test = signs.sum() >= min(2 * np.sqrt(differing), differing)

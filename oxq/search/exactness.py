@@ -15,7 +15,8 @@ from oxq.targets import Target
 
 _CALLS = 2
 # Sums in another order stay far above the first. In float16, or in a touchy model, they stay above the second.
-_EXACT_DB, _CLOSE_DB = 60, 30
+_EXACT_DB = 60
+_CLOSE_DB = 30
 
 
 def faulty_rewrites(graph: Graph, reference: Executable, samples: Samples, target: Target) -> frozenset[str]:

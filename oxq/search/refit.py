@@ -19,10 +19,12 @@ def refit(
     graph: Graph, earlier: Decisions, samples: Samples, evaluator: Evaluator, faulty: frozenset[str]
 ) -> Candidate:
     """Calibrate and fit anew, with each node in the way that the plan gives it."""
-    before, steps = earlier.plan.placement, frozenset(earlier.provenance.steps)
+    before = earlier.plan.placement
+    steps = frozenset(earlier.provenance.steps)
     _check_structure(graph, before.graph)
     unused = frozenset(OPTIONAL).difference(earlier.provenance.rewrites)
-    calls, has_blocks = evaluator.inside(samples, graph), bool(earlier.provenance.options.get("fused_blocks"))
+    calls = evaluator.inside(samples, graph)
+    has_blocks = bool(earlier.provenance.options.get("fused_blocks"))
     job = Job(
         calls,
         evaluator.target,

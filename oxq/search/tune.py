@@ -23,7 +23,8 @@ _REASON = "float is faster for it on this CPU"
 _FLOAT_FACTORS = (1.5, 1.2, 1.0, 0.8, 0.6)
 # A win must be this large, and then repeat itself, or it is taken for noise.
 _LEAST_WIN = 1.02
-_HEAT_SECONDS, _FINAL_SECONDS = 0.4, 3.0
+_HEAT_SECONDS = 0.4
+_FINAL_SECONDS = 3.0
 # Two equally good fits differ by about this much error.
 _SAME_ERROR = 1.05
 # The share of the weights that an alternative may take out of 8 bits.
@@ -40,7 +41,8 @@ def tune(
     candidates: Candidates, start: Point, budget: Budget, feed: Feed, config: Config
 ) -> tuple[Point, Candidate, Tuning]:
     """Race sketches of the alternatives, with unfitted weights. Only the winner is then fitted in full."""
-    calibration, export = candidates.calibration, candidates.evaluator.export
+    calibration = candidates.calibration
+    export = candidates.evaluator.export
 
     def built(alternative: _Alternative, steps: frozenset[str]) -> Candidate:
         job = replace(calibration.job, without=calibration.job.without | alternative.without)
@@ -50,7 +52,8 @@ def tune(
         plan = with_fused_ops(candidate.plan) if uses_library(config) else candidate.plan
         return Runnable(export(plan), "an alternative", threads=config.threads, fused=uses_library(config))
 
-    default, best = candidates.built(start), _Alternative(start)
+    default = candidates.built(start)
+    best = _Alternative(start)
     champion = loaded(default)
     changes: list[Point | str] = [
         *_other_points(candidates, start),
@@ -60,7 +63,8 @@ def tune(
         tried = replace(best, without=best.without | {change}) if isinstance(change, str) else _Alternative(change)
         challenger = loaded(built(tried, frozenset()))
         if all(speedups(race([champion, challenger], feed, _HEAT_SECONDS))[1] > _LEAST_WIN for _ in range(2)):
-            best, champion = tried, challenger
+            best = tried
+            champion = challenger
 
     finalists = {_Alternative(start): default}
     if best not in finalists:
@@ -72,14 +76,16 @@ def tune(
     original = Runnable(export.original, "the float model", threads=config.threads)
     *over_default, float_speed = speedups(race([*map(loaded, finalists.values()), original], feed, _FINAL_SECONDS))
     winner = -1 if over_default[-1] > _LEAST_WIN else 0
-    chosen, gain = list(finalists)[winner], float(over_default[winner])
+    chosen = list(finalists)[winner]
+    gain = float(over_default[winner])
     tuning = Tuning(_describe(chosen, start), gain, gain / float(float_speed), len(changes) + 1, cpu_name())
     return chosen.point, finalists[chosen], tuning
 
 
 def _other_points(candidates: Candidates, start: Point) -> list[Point]:
     """List the assignments that could be the fastest here, and should be as faithful and as small as the start."""
-    problem, weight = candidates.wide_frontier.problem, error_weight(start.error)
+    problem = candidates.wide_frontier.problem
+    weight = error_weight(start.error)
     points = [start]
     for point in (*(problem.fastest(weight, factor) for factor in _FLOAT_FACTORS), problem.cheapest_in_float(0)):
         is_as_good = point.error <= start.error and point.float_weights <= start.float_weights + _MOST_GROWTH
@@ -89,7 +95,8 @@ def _other_points(candidates: Candidates, start: Point) -> list[Point]:
 
 
 def _describe(alternative: _Alternative, start: Point) -> str:
-    point, parts = alternative.point, [f"no {name}" for name in sorted(alternative.without)]
+    point = alternative.point
+    parts = [f"no {name}" for name in sorted(alternative.without)]
     if point is not start and not point.integer_layers:
         return "everything in float, on 8-bit weights"
     if point is not start:

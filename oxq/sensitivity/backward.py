@@ -38,12 +38,14 @@ def passable_nodes(graph: Graph) -> list[Node]:
 
 
 def write_backward(graph: Graph, example: Feed, wanted: Collection[str]) -> Backward:
-    tape, passable = Tape(graph, example), set(passable_nodes(graph))
+    tape = Tape(graph, example)
+    passable = set(passable_nodes(graph))
     after = set(wanted)
     for node in graph.nodes:
         if node in passable and not after.isdisjoint(data_inputs(node)):
             after.update(node.outputs)
-    probes, gradients = {}, {}
+    probes = {}
+    gradients = {}
     terms: dict[str, list[str]] = {}
 
     def settle(tensor: str) -> str | None:

@@ -41,7 +41,8 @@ def estimate_sensitivities(
     """
     if not placement.quantized and not placement.unrounded_layers:
         return {}
-    graph, groups = placement.graph.copy(), channel_groups(placement)
+    graph = placement.graph.copy()
+    groups = channel_groups(placement)
     graph.outputs = [name for name in graph.outputs if name not in ignored]
     layers = [*(layer for group in groups for layer in group.readers), *placement.unrounded_layers]
     results = {layer.node.output: 1 for layer in layers}
@@ -53,7 +54,8 @@ def estimate_sensitivities(
         return _squares_by_channel(gradients, axes.get(name)), span
 
     watched = {name: seen_through(graph, name) for name in (*placement.quantized, *axes)}
-    squares, spans = defaultdict(list), defaultdict(list)
+    squares = defaultdict(list)
+    spans = defaultdict(list)
     for found in summaries(graph, tasks, calls, watched, summary):
         for name, (by_channel, span) in found.items():
             if np.isfinite(by_channel.sum() + span):

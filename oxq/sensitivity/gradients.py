@@ -96,7 +96,8 @@ def _conv(tape: Tape, node: Node, index: int, gradient: str) -> str:
 
 
 def _average_pool(tape: Tape, node: Node, index: int, gradient: str) -> str:
-    kernel, channels = node.attrs["kernel_shape"], int(tape.shape(node.output)[1])
+    kernel = node.attrs["kernel_shape"]
+    channels = int(tape.shape(node.output)[1])
     weights = np.full((channels, 1, *kernel), 1 / np.prod(kernel), np.float32)
     as_conv = Node(node.name, "Conv", node.inputs, node.outputs, {**node.attrs, "group": channels})
     return _spread(tape, Layer(as_conv, weights, np.zeros(0)), gradient)
@@ -104,7 +105,8 @@ def _average_pool(tape: Tape, node: Node, index: int, gradient: str) -> str:
 
 def _spread(tape: Tape, layer: Layer, gradient: str) -> str:
     """Transpose a Conv: with a plain Conv where it can, since onnxruntime's ConvTranspose is much slower."""
-    sizes, reach = tape.shape(layer.x)[2:], (np.array(layer.kernel) - 1) * layer.dilations
+    sizes = tape.shape(layer.x)[2:]
+    reach = (np.array(layer.kernel) - 1) * layer.dilations
     before, after = np.reshape(layer.pads_at(tuple(sizes)), (2, -1))
     geometry = {"group": layer.groups, "dilations": layer.dilations}
     if max(layer.strides) == 1 and (np.maximum(before, after) <= reach).all():
@@ -126,7 +128,8 @@ def _gemm(tape: Tape, node: Node, index: int, gradient: str) -> str:
 
 
 def _matmul(tape: Tape, node: Node, index: int, gradient: str) -> str:
-    x, other = node.inputs[index], node.inputs[1 - index]
+    x = node.inputs[index]
+    other = node.inputs[1 - index]
     rank = len(tape.shape(other))
     turned = tape.op("Transpose", tape.value(other), perm=[*range(rank - 2), rank - 1, rank - 2])
     product = tape.op("MatMul", turned, gradient) if index else tape.op("MatMul", gradient, turned)
@@ -175,7 +178,8 @@ def _scattered(tape: Tape, node: Node, places: str, gradient: str) -> str:
 
 
 def _reduction(tape: Tape, node: Node, index: int, gradient: str) -> str:
-    x, shape = node.inputs[0], tape.shape(node.inputs[0])
+    x = node.inputs[0]
+    shape = tape.shape(node.inputs[0])
     kept: Array = shape.copy()
     axes = range(2, len(shape)) if node.op.startswith("Global") else integers(tape.forward, node, "axes", 1)
     kept[list(axes or (() if node.attrs.get("noop_with_empty_axes") else range(len(shape))))] = 1
@@ -198,9 +202,12 @@ def _softmax(tape: Tape, node: Node, index: int, gradient: str) -> str:
 
 
 def _normalization(tape: Tape, node: Node, index: int, gradient: str) -> str:
-    shape, x, gamma = tape.shape(node.output), tape.value(node.inputs[0]), tape.value(node.inputs[1])
+    shape = tape.shape(node.output)
+    x = tape.value(node.inputs[0])
+    gamma = tape.value(node.inputs[1])
     if node.op == "InstanceNormalization":
-        axes, gamma = list(range(2, len(shape))), tape.op("Reshape", gamma, [-1, *[1] * (len(shape) - 2)])
+        axes = list(range(2, len(shape)))
+        gamma = tape.op("Reshape", gamma, [-1, *[1] * (len(shape) - 2)])
     else:
         axes = list(range(len(shape)))[node.attrs.get("axis", -1) :]
     gradient = tape.op("Mul", gradient, gamma)

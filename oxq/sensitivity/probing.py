@@ -26,9 +26,11 @@ Found = TypeVar("Found")
 Summary = Callable[[str, Array, Array], Found]
 
 # Each shape of call needs a backward graph of its own.
-_MOST_SHAPES, _ENOUGH_CALLS = 6, 0.6
+_MOST_SHAPES = 6
+_ENOUGH_CALLS = 0.6
 # Few calls take several probes each. Large ones average over many positions, and need fewer.
-_LEAST_PROBES, _MOST_PROBES_A_CALL = 24, 8
+_LEAST_PROBES = 24
+_MOST_PROBES_A_CALL = 8
 _SIGNAL_CALLS = 12
 # With more elements than this in one call, memory allows only one call at a time, and one probe of it.
 _LARGE_CALL = 48 << 20
@@ -67,11 +69,14 @@ class _Prober(Generic[Found]):
         watched: Mapping[str, str],
         summary: Summary[Found],
     ) -> None:
-        self._signals, self._watched, self._summary = signals, watched, summary
+        self._signals = signals
+        self._watched = watched
+        self._summary = summary
         touched = [name for node in passable_nodes(graph) for name in (*node.reads, *node.outputs)]
         outlines = _outlines(graph, example, [*touched, *watched, *watched.values(), *graph.outputs])
         backward = write_backward(graph, outlines, watched)
-        self._probes, self._gradients = backward.probes, backward.gradients
+        self._probes = backward.probes
+        self._gradients = backward.gradients
         values = [watched[name] for name in backward.gradients]
         needed = [*(name for name in backward.graph.inputs if name in outlines), *backward.probes, *values]
         self._shapes = {name: outlines[name].shape for name in needed}
@@ -85,7 +90,8 @@ class _Prober(Generic[Found]):
 
     def run(self, work: tuple[Feed, np.random.Generator]) -> dict[str, Found]:
         call, rng = work
-        live, found = call | self._forward.run(call), {}
+        live = call | self._forward.run(call)
+        found = {}
         if self.is_large:
             return_freed_memory()
         if any(live[name].shape != shape for name, shape in self._shapes.items()):
@@ -105,7 +111,8 @@ def _outlines(graph: Graph, example: Feed, tensors: Sequence[str]) -> Feed:
     wanted = set(tensors)
     computed = [name for node in graph.nodes for name in node.outputs if name in wanted]
     stops = stops_of(computed, measured_counts(graph, example))
-    live, outlines = dict(example), dict(example)
+    live = dict(example)
+    outlines = dict(example)
     for stretch, stop in zip(cut(graph, stops), stops, strict=True):
         Runner(graph, stretch).advance(live)
         outlines |= {name: outline_of(live[name]) for name in stop}
@@ -126,7 +133,8 @@ def _outputs_of(task: Task, live: Feed) -> Feed | None:
 
 def _signals(graph: Graph, tasks: Sequence[Task], calls: Sequence[Feed]) -> dict[Task, float]:
     """Find the mean signal in one call, of each task that has any."""
-    session, sums = _session(graph, graph.outputs), dict.fromkeys(tasks, 0.0)
+    session = _session(graph, graph.outputs)
+    sums = dict.fromkeys(tasks, 0.0)
     for call, outputs in zip(calls, in_parallel(session.run, calls), strict=True):
         for task in tasks:
             if (want := _outputs_of(task, graph.constants | call | outputs)) is not None:

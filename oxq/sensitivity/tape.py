@@ -29,7 +29,8 @@ class Tape:
     """`example` holds the outline of every tensor of one call. The graph serves each call with those shapes."""
 
     def __init__(self, forward: Graph, example: Feed) -> None:
-        self.forward, self.example = forward, example
+        self.forward = forward
+        self.example = example
         self.graph = Graph((), (), {**forward.opsets, "": max(forward.opset, _LEAST_OPSET)})
         self.graph.names |= forward.names
 

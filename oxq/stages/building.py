@@ -29,7 +29,8 @@ class Candidate:
 
 def build(calibration: Calibration, assignment: Assignment, reasons: Mapping[Node, str]) -> Candidate:
     """Build a plan. Nodes that the assignment leaves out keep their ways, and `reasons` say why others go to float."""
-    job, steps = calibration.job, calibration.steps
+    job = calibration.job
+    steps = calibration.steps
     graph = assigned(calibration.placement, assignment, reasons)
     present = calibration.placement.ways
     if all(way is present[node] or present[node] is FLOAT for node, way in assignment.items()):

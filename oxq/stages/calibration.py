@@ -75,7 +75,8 @@ class Calibration:
 
     @cached_property
     def costs(self) -> CostsWithKernels:
-        job, graph = self.job, self.placement.graph
+        job = self.job
+        graph = self.placement.graph
         faster = (
             lowered(graph, job.target, job.calls[0], job.without).graph
             if self.sensitivities and self.placement.static
@@ -109,7 +110,9 @@ def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool =
 
 def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibration:
     """Equalize the channels if that is among the steps, and note the others for `build`."""
-    job, placement, later = plain.job, plain.unguarded, steps - _EQUALIZING
+    job = plain.job
+    placement = plain.unguarded
+    later = steps - _EQUALIZING
     if not steps & _EQUALIZING or not placement.static:
         return replace(plain, steps=later)
     doomed = destroyed(placement, plain.statistics, job.target).keys()

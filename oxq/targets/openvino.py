@@ -27,7 +27,8 @@ _LAYERS = ("Convolution", "GroupConvolution", "Deconvolution", "FullyConnected",
 
 
 class OpenVino(Simulated):
-    name, can_be_timed = "OpenVINO", True
+    name = "OpenVINO"
+    can_be_timed = True
 
     @property
     def runs_here(self) -> bool:
@@ -75,11 +76,13 @@ def _openvino() -> Any:
 
 class Compiled:
     def __init__(self, model: onnx.ModelProto, what: str, threads: int) -> None:
-        self._what, self._outputs = what, [value.name for value in model.graph.output]
+        self._what = what
+        self._outputs = [value.name for value in model.graph.output]
         self._codings = read_codings(model)
         # Left alone, it would run float layers in bfloat16 on some CPUs.
         settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-        core, self._turn = _openvino().Core(), Lock()
+        core = _openvino().Core()
+        self._turn = Lock()
         try:
             with bulk.loadable(model) as source:
                 self._model = core.compile_model(core.read_model(source), "CPU", settings)

@@ -45,7 +45,8 @@ class Simulated:
 
 def _marked_kernels(graph: Graph) -> Kernels:
     ops = Counter(node.op for node in graph.nodes)
-    layers, recurrent = sum(ops[op] for op in WEIGHT_OPS), ops["LSTM"] + ops["GRU"] + ops["RNN"]
+    layers = sum(ops[op] for op in WEIGHT_OPS)
+    recurrent = ops["LSTM"] + ops["GRU"] + ops["RNN"]
     unmarked = {node.name for node in _unmarked_layers(graph)}
     products = [
         node.name

@@ -63,7 +63,8 @@ def _by_place(
     path: Path, lines: list[Line], column: int, heading: list[str], notice: Callable[[str], None]
 ) -> list[Line]:
     """A column that numbers the samples, from 0 or from 1, gives their order. An id or pandas' own index need not."""
-    cells, name = ["".join(row[column : column + 1]) for _, row in lines], heading[column]
+    cells = ["".join(row[column : column + 1]) for _, row in lines]
+    name = heading[column]
     places = [float(cell.replace(",", ".")) for cell in cells] if all(map(NUMBER.fullmatch, cells)) else []
     if name in ORDER_HEADINGS and len(set(places)) < len(places):
         twice = Counter(places).most_common(1)[0][0]

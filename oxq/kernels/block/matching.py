@@ -116,7 +116,8 @@ def _squeeze_excite(graph: Graph, x: str, free: set[Node]) -> dict[str, Stage]:
     readers = {node.op: node for node in graph.readers(x)}
     if len(graph.readers(x)) != 2 or readers.keys() != {"GlobalAveragePool", "Mul"}:
         return {}
-    pool, product = readers["GlobalAveragePool"], readers["Mul"]
+    pool = readers["GlobalAveragePool"]
+    product = readers["Mul"]
     squeeze = _layer_after(graph, pool.output, free)
     excite = squeeze and _layer_after(graph, squeeze.output, free)
     if not (squeeze and squeeze.layer and excite and excite.layer):

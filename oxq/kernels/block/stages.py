@@ -149,9 +149,11 @@ def with_activation(graph: Graph, stage: Stage, free: Set[Node]) -> Stage:
     for reader in graph.readers(x):
         gated = self_gate(graph, reader)
         if gated and gated.x == x and gated.gain.size == 1:
-            nodes, activation = gated.nodes, _gate_curve(gated.gate, float(gated.gain.item()), times_input=True)
+            nodes = gated.nodes
+            activation = _gate_curve(gated.gate, float(gated.gain.item()), times_input=True)
         else:
-            nodes, activation = (reader,), _curve(graph, reader, x)
+            nodes = (reader,)
+            activation = _curve(graph, reader, x)
         is_private = set(graph.readers(x)) <= set(nodes) and all(only_reader(graph, n.output) for n in nodes[:-1])
         if activation and is_private and set(nodes) <= free:
             return replace(stage, nodes=(*stage.nodes, *nodes), activation=activation)

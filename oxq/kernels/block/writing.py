@@ -12,11 +12,13 @@ from oxq.kernels.functions import KernelCall, add_call, as_function
 from oxq.kernels.kind import Written, nodes_of, operands_of
 from oxq.plan import Plan
 
-_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_CHANNELS_LAST = (0, 2, 3, 1)
+_CHANNELS_FIRST = (0, 3, 1, 2)
 
 
 def write_block(written: Written, kernel: Kernel) -> KernelCall:
-    graph, plan = written.graph, written.plan
+    graph = written.graph
+    plan = written.plan
     nodes = nodes_of(plan, kernel)
     operands = operands_of(plan, kernel)
     output = nodes[-1].output
@@ -36,7 +38,8 @@ def write_block(written: Written, kernel: Kernel) -> KernelCall:
 
 
 def _attributes(plan: Plan, kernel: Kernel, operands: list[str], layers: dict[str, Node]) -> dict[str, Any]:
-    graph, x = plan.graph, operands[0]
+    graph = plan.graph
+    x = operands[0]
     attrs: dict[str, Any] = {"channels": [graph.size(x, 1)], **kernel.settings["attributes"]}
     for stage, layer in layers.items():
         attrs[stage] = [*attrs[stage], int(plan.placement.ways[layer].multiplies_in_integers)]

@@ -112,7 +112,8 @@ def _table_parameters(body: Body) -> list[Array]:
 
 
 def _self_gate_parameters(body: Body) -> list[Array]:
-    scaling, product = body.products[0], body.products[-1]
+    scaling = body.products[0]
+    product = body.products[-1]
     rank = len(body.shape)
     gains = body.graph.constants[body.operands(scaling)[1][0]]
     gains = gains.reshape((1,) * (rank - gains.ndim) + gains.shape)

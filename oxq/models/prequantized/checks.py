@@ -20,10 +20,12 @@ def check_parameters(model: onnx.ModelProto) -> None:
     for node in graph.nodes:
         if node.op not in (Q, DQ) or not (found := parameters(graph, node)):
             continue
-        scales, points = found[0].astype(np.float64), found[1]
+        scales = found[0].astype(np.float64)
+        points = found[1]
         if (bad := scales[~(np.isfinite(scales) & (scales > 0))]).size:
             raise OxqError(f"{_subject(node)} has the scale {shown(bad)}. A scale must be positive and finite.")
-        axis, rank = node.attrs.get("axis", 1), graph.rank(node.inputs[0])
+        axis = node.attrs.get("axis", 1)
+        rank = graph.rank(node.inputs[0])
         size = 1 if rank is not None and not -rank <= axis < rank else graph.size(node.inputs[0], axis)
         if not node.attrs.get("block_size") and (
             scales.size not in (1, size or scales.size) or points.size != scales.size

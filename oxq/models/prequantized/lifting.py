@@ -30,7 +30,8 @@ def hoist_dequantize(graph: Graph, node: Node) -> bool:
         return False
     if step.op in ("Clip", "Pad") and not all(name in graph.constants for name in step.inputs[1:] if name):
         return False
-    build, data = Builder(graph, node), data_inputs(step)
+    build = Builder(graph, node)
+    data = data_inputs(step)
     scalars = [graph.constants[name].ravel()[0] for name in node.inputs[1:] if name]
     operands: list[Operand] = [build.op(DQ, name, *scalars) for name in data]
     operands += step.inputs[len(data) :]
@@ -61,7 +62,8 @@ def pair_as_pin(graph: Graph, node: Node) -> bool:
 def per_channel_pair_as_pin(graph: Graph, node: Node) -> bool:
     """One grid, between two Muls that the layers around it may be able to absorb."""
     source = graph.producer(node.input(0), Q) if node.op == DQ else None
-    grids, rank = grids_of(graph, source), graph.rank(node.output)
+    grids = grids_of(graph, source)
+    rank = graph.rank(node.output)
     if not source or not rank or len(set(grids)) < 2 or grids != grids_of(graph, node):
         return False
     if (axis := node.attrs.get("axis", 1) % rank) != source.attrs.get("axis", 1) % rank:

@@ -31,9 +31,11 @@ def note_weight_grids(graph: Graph) -> None:
             for reader in (node, *final_readers(graph, node.output)):
                 graph.constrain(reader, _GROUPWISE)
             continue
-        grids, dtype = grids_of(graph, node), graph.type(node.inputs[0]).dtype
+        grids = grids_of(graph, node)
+        dtype = graph.type(node.inputs[0]).dtype
         if dtype != np.int32:
-            scales, points = np.array([g.scale for g in grids], np.float32), np.array([g.zero_point for g in grids])
+            scales = np.array([g.scale for g in grids], np.float32)
+            points = np.array([g.zero_point for g in grids])
             for reader in final_readers(graph, node.output):
                 graph.specify(reader, weights=WeightGrid(scales, points, dtype != np.uint8))
 
@@ -75,7 +77,8 @@ def _recovered(rows: Array) -> WeightGrid | None:
     for table in (rows.reshape(1, -1), rows):
         if (scales := _row_steps(table)) is not None:
             codes = np.rint(table / scales[:, None])
-            least, most = np.maximum(-codes.min(axis=1), 0), 255 - np.maximum(codes.max(axis=1), 0)
+            least = np.maximum(-codes.min(axis=1), 0)
+            most = 255 - np.maximum(codes.max(axis=1), 0)
             shared = least.max() <= most.min()
             points = np.clip(128, least.max(), most.min()).repeat(len(table)) if shared else np.clip(128, least, most)
             return WeightGrid(scales, points.astype(int), signed=True)
@@ -84,7 +87,8 @@ def _recovered(rows: Array) -> WeightGrid | None:
 
 def _row_steps(rows: Array) -> Array | None:
     """For each row, a step of which all its values are multiples, at most 255 of them apart."""
-    peaks, spans = np.abs(rows).max(axis=1), np.maximum(rows.max(axis=1), 0) - np.minimum(rows.min(axis=1), 0)
+    peaks = np.abs(rows).max(axis=1)
+    spans = np.maximum(rows.max(axis=1), 0) - np.minimum(rows.min(axis=1), 0)
     scales = np.where(peaks > 0, 0, peaks.max() / 127 or 1).astype(np.float32)
     glance = rows[:, :: -(-rows.shape[1] // _GLANCE)]
     for top in _TOP_CODES:

@@ -83,7 +83,8 @@ def _keras(model: Any, config: Config, check: InputCheck, *, is_sequential: bool
     output_names = [] if is_sequential else getattr(model, "output_names", None) or []
     taken, given = (model.input, model.output) if inputs and not is_sequential else (inputs[:1], outputs)
     if config.keras_names and inputs:
-        input_names, output_names = _own_names(inputs, taken), _own_names(outputs, given)
+        input_names = _own_names(inputs, taken)
+        output_names = _own_names(outputs, given)
     input_names, output_names = ([name.replace("/", slash) for name in side] for side in (input_names, output_names))
     if inputs:
         specs = [tf.TensorSpec(x.shape, x.dtype, name) for x, name in zip(inputs, input_names, strict=True)]

@@ -50,7 +50,9 @@ def load_keras_2(path: Path) -> Any:
 
 def _refuse_code(value: Any) -> None:
     if isinstance(value, dict) and "class_name" in value:
-        kind, config, module = value["class_name"], value.get("config"), value.get("module") or "keras"
+        kind = value["class_name"]
+        config = value.get("config")
+        module = value.get("module") or "keras"
         if kind in _WITH_CODE:
             raise ValueError(f"it has a {kind} layer, which safe mode does not run")
         if kind in ("TFOpLambda", "SlicingOpLambda") and not _PURE.fullmatch(function := (config or {})["function"]):

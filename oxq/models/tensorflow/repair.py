@@ -59,7 +59,8 @@ def _convert_leftovers(top: gs.Graph) -> None:
                 _convert_fake_quant(graph, node)
             elif node.op == "Erfc":  # TensorFlow writes Gelu with it.
                 one = gs.Constant(f"{node.name}/one", np.ones((), np.float32))
-                node.op, node.inputs = "Sub", [one, _add(graph, "Erf", f"{node.name}/Erf", node.inputs)]
+                node.op = "Sub"
+                node.inputs = [one, _add(graph, "Erf", f"{node.name}/Erf", node.inputs)]
 
 
 def _add(graph: gs.Graph, op: str, name: str, inputs: Sequence[gs.Tensor]) -> gs.Variable:
@@ -70,12 +71,14 @@ def _add(graph: gs.Graph, op: str, name: str, inputs: Sequence[gs.Tensor]) -> gs
 
 def _convert_fake_quant(graph: gs.Graph, node: gs.Node) -> None:
     """It gives up, in silence, on a narrow range, a minimum above zero, or fewer than 8 bits."""
-    (x, *bounds), attrs = node.inputs, node.attrs
+    (x, *bounds) = node.inputs
+    attrs = node.attrs
     if attrs.get("num_bits", 8) > 8 or not all(isinstance(bound, gs.Constant) for bound in bounds):
         return
     low, high = [bound.values.item() for bound in bounds] or (attrs.get("min", -6), attrs.get("max", 6))
     # TensorFlow moves the range until zero is one of its codes.
-    first, last = attrs.get("narrow_range", 0), 2 ** attrs.get("num_bits", 8) - 1
+    first = attrs.get("narrow_range", 0)
+    last = 2 ** attrs.get("num_bits", 8) - 1
     scale = np.float32(high - low) / np.float32(last - first)
     zero = np.clip(np.floor(first - np.float32(low) / scale + 0.5), first, last)
 
@@ -85,12 +88,15 @@ def _convert_fake_quant(graph: gs.Graph, node: gs.Node) -> None:
     limits = [constant("low", (first - zero) * scale), constant("high", (last - zero) * scale)]
     grid = [constant("scale", scale), constant("zero", zero, "uint8")]
     clipped = _add(graph, "Clip", f"{node.name}/clip", [x, *limits])
-    node.op, node.attrs, node.inputs = DQ, {}, [_add(graph, Q, f"{node.name}/codes", [clipped, *grid]), *grid]
+    node.op = DQ
+    node.attrs = {}
+    node.inputs = [_add(graph, Q, f"{node.name}/codes", [clipped, *grid]), *grid]
 
 
 def _number_names(top: gs.Graph, order: Mapping[str, int]) -> None:
     """Put the nodes in an order that follows from the structure, and number constants and made-up names in it."""
-    top.name, top.doc_string = "tf2onnx", ""
+    top.name = "tf2onnx"
+    top.doc_string = ""
     top.nodes.sort(key=lambda node: min(order.get(tensor.name, len(order)) for tensor in node.outputs))
     _share_equal_constants(top)
     serials = count(1)
@@ -106,10 +112,8 @@ def _number_names(top: gs.Graph, order: Mapping[str, int]) -> None:
     for node in (node for graph in (top, *top.subgraphs(recursive=True)) for node in graph.nodes):
         # Of equal constants and conversions it keeps any one, so their names mean nothing.
         is_conversion = node.op in (Q, DQ)
-        node.name, node.domain = (
-            f"{node.op}__{next(serials)}" if is_conversion else numbered(node.name),
-            node.domain or None,
-        )
+        node.name = f"{node.op}__{next(serials)}" if is_conversion else numbered(node.name)
+        node.domain = node.domain or None
         for tensor in (*node.inputs, *node.outputs):
             if id(tensor) in settled or tensor.is_empty():
                 continue

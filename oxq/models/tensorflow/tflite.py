@@ -18,7 +18,8 @@ def with_usual_signature_first(content: bytes) -> tuple[bytes, list[str]]:
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     places = {signature.signatureKey.decode(): signature.subgraphIndex for signature in model.signatureDefs}
     chosen = _USUAL if _USUAL in places else min(places, key=places.__getitem__)
-    place, graphs = places[chosen], model.subgraphs
+    place = places[chosen]
+    graphs = model.subgraphs
     graphs[0], graphs[place], model.signatureDefs = graphs[place], graphs[0], []
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")

@@ -10,7 +10,8 @@ from oxq.graph.operands import clamp_bounds
 from oxq.ops.record import IntegerForm, Op, Trait, always
 
 # Past these, a sigmoid and a tanh are within half an 8-bit step of their limits.
-_SIGMOID_SPAN, _TANH_SPAN = (-6.3, 6.3), (-3.2, 3.2)
+_SIGMOID_SPAN = (-6.3, 6.3)
+_TANH_SPAN = (-3.2, 3.2)
 # Over more classes than this, a typical probability is only a few 8-bit steps.
 _LONGEST_SOFTMAX = 16
 
@@ -47,7 +48,8 @@ def _starts_at_zero(graph: Graph, node: Node, axis: int) -> bool:
 
 
 def _corners(node: Node) -> tuple[float, float]:
-    alpha, beta = node.attrs.get("alpha", 0.2), node.attrs.get("beta", 0.5)
+    alpha = node.attrs.get("alpha", 0.2)
+    beta = node.attrs.get("beta", 0.5)
     return (-beta / alpha, (1 - beta) / alpha) if alpha > 0 else (-np.inf, np.inf)
 
 

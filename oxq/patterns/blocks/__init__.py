@@ -24,7 +24,8 @@ def find_blocks(graph: Graph, matches: Matches) -> tuple[list[Claim], list[Miss]
     """Each finder starts at a block's last Conv, and gives every extent that fits, or why none does."""
     units = Units(graph, matches)
     order = {node: index for index, node in enumerate(graph.nodes)}
-    candidates, misses = [], []
+    candidates = []
+    misses = []
     for unit in units.all:
         for kind, find in _FINDERS.items():
             for found in find(units, unit):

@@ -71,7 +71,9 @@ def _nodes(chain: _Chain) -> list[Node]:
 
 def _shortcut(units: Units, chain: _Chain, *, projected: bool) -> list[Node]:
     """The Add of the chain's input to its result, with the activation after it. Empty if there is none."""
-    graph, x, result = units.graph, units.source(chain[0].x), units.beyond(chain[-1].output)
+    graph = units.graph
+    x = units.source(chain[0].x)
+    result = units.beyond(chain[-1].output)
     add = graph.sole_reader(result, "Add")
     others = [name for name in activations(graph, add) if name != result] if add else []
     if not add or not others:
@@ -80,7 +82,9 @@ def _shortcut(units: Units, chain: _Chain, *, projected: bool) -> list[Node]:
     nodes += units.activation(nodes[-1].output)
     skip = units.source(others[0])
     if projected and skip != x and isinstance(step := units.before(skip), ConvUnit) and step.kind == "1x1":
-        nodes, skip = [*step.nodes, *nodes], units.source(step.x)
+        nodes = [*step.nodes, *nodes]
+        skip = units.source(step.x)
     if projected and skip != x and (pool := graph.producer(skip, "AveragePool", "MaxPool")):
-        nodes, skip = [pool, *nodes], units.source(pool.inputs[0])
+        nodes = [pool, *nodes]
+        skip = units.source(pool.inputs[0])
     return nodes if skip == x else []

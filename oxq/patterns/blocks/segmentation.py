@@ -55,10 +55,13 @@ def head(units: Units, last: ConvUnit) -> Found:
     if last.output not in ends or not last.is_linear or set((graph.shape(last.output) or ())[2:]) <= {1}:
         return
     resize = _producer(units, last.x, *_ENLARGING)
-    nodes, x = [*filter(None, [resize]), *last.nodes], resize.inputs[0] if resize else last.x
+    nodes = [*filter(None, [resize]), *last.nodes]
+    x = resize.inputs[0] if resize else last.x
     convs = 0
     while isinstance(unit := units.before(x), ConvUnit) and _is_in_head(units, unit):
-        nodes, x, convs = [*unit.nodes, *nodes], unit.x, convs + 1
+        nodes = [*unit.nodes, *nodes]
+        x = unit.x
+        convs = convs + 1
         yield nodes
     join = _producer(units, x, "Concat", "Add")
     enlarged = [_producer(units, name, *_ENLARGING) for name in activations(graph, join)] if join else []

@@ -99,7 +99,8 @@ class Units:
 
     def activation(self, tensor: str) -> list[Node]:
         """The nodes of the activation that takes all of this tensor. A gate at the end is not one."""
-        graph, tensor = self.graph, self.beyond(tensor)
+        graph = self.graph
+        tensor = self.beyond(tensor)
         readers = graph.value_readers(tensor)
         for reader in readers:
             if (gated := self_gate(graph, reader)) and gated.x == tensor and set(readers) <= set(gated.nodes):

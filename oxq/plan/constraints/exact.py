@@ -10,7 +10,9 @@ from oxq.graph import Constraint, Graph, Node
 from oxq.ops import WEIGHT_OPS
 from oxq.plan.constraints.edits import narrow
 
-_ANGLE, _COORDINATE, _WHOLE = "an angle", "a sampling coordinate", "a number that is rounded or used as an index"
+_ANGLE = "an angle"
+_COORDINATE = "a sampling coordinate"
+_WHOLE = "a number that is rounded or used as an index"
 #: By op: the place of such an input, and what it is.
 _EXACT_INPUTS = {
     **dict.fromkeys(("Sin", "Cos", "Tan"), (0, _ANGLE)),
@@ -66,12 +68,14 @@ def _exact_inputs(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
 
 def _serves_nothing_else(graph: Graph, tensor: str, exact: Container[Node]) -> bool:
     """Whether only exact nodes read it. In `x + sin(x)²` the angle is a signal too, and its layer may be integer."""
-    pending, seen = [tensor], {tensor}
+    pending = [tensor]
+    seen = {tensor}
     while pending:
         name = pending.pop()
         readers = [node for node in graph.value_readers(name) if name not in dict(_exact_inputs(graph, node))]
         if graph.is_exposed(name) or any(node not in exact or node.op in WEIGHT_OPS for node in readers):
             return False
         ahead = {output for node in readers for output in node.outputs} - seen
-        pending, seen = [*pending, *ahead], seen | ahead
+        pending = [*pending, *ahead]
+        seen = seen | ahead
     return True

@@ -14,7 +14,8 @@ Asked = Sequence[tuple[Override, frozenset[str]]]
 
 
 def idle_overrides(asked: Asked, placement: Placement) -> list[str]:
-    nodes, found = placement.graph.nodes, []
+    nodes = placement.graph.nodes
+    found = []
     for index, (override, labels) in enumerate(asked):
         overruled = {label for later, others in asked[index + 1 :] if later.precision for label in others}
         matched = [node for node in nodes if node.label in labels]

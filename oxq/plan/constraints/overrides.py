@@ -46,7 +46,8 @@ def _set_precision(graph: Graph, override: Override, nodes: list[Node]) -> None:
     if override.precision == "float":
         overrule(graph, nodes, Constraint.in_float(f"it matches {override.match!r}, which is to stay float"))
     elif override.precision:
-        bits, around = int(override.precision.removesuffix("-bit")), match(graph).around
+        bits = int(override.precision.removesuffix("-bit"))
+        around = match(graph).around
         for node in current(graph, nodes):
             has_form = node in around and around[node][0].can_be_forced
             need = Need.ALWAYS if has_form else node.spec.need

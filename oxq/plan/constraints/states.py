@@ -52,7 +52,8 @@ def _is_bounded(node: Node) -> bool:
 
 def _unbounded_readers(graph: Graph, state: str) -> list[Node]:
     """List the nodes that a state reaches, as far as the ops that bound it."""
-    reached, nodes = {state}, []
+    reached = {state}
+    nodes = []
     for node in graph.nodes:
         if not reached.isdisjoint(node.inputs) and node.op not in ("Shape", "Size"):
             nodes.append(node)
@@ -63,7 +64,9 @@ def _unbounded_readers(graph: Graph, state: str) -> list[Node]:
 
 def _carry_path(graph: Graph, state: str, output: str) -> list[Node]:
     """List the nodes that take a state to the next with no layer or bound on the way."""
-    reached, needed, nodes = {state}, {output}, []
+    reached = {state}
+    needed = {output}
+    nodes = []
     for node in graph.nodes:
         if not reached.isdisjoint(data_inputs(node)) and node.op not in WEIGHT_OPS and not _is_bounded(node):
             reached.update(node.outputs)

@@ -48,7 +48,8 @@ def _leave_to_runtime(graph: Graph, node: Node, gated: SelfGate, target: Target)
 def _check_imported(node: Node, target: Target) -> None:
     """Refuse the scales that a model came with if the target cannot keep them exactly."""
     advice = "Choose another target, or start from the float model."
-    grid, weights = node.pin and node.pin.grid, node.spec.weights
+    grid = node.pin and node.pin.grid
+    weights = node.spec.weights
     if grid and (grid.bits not in target.form.activation_bits or (target.form.symmetric and grid.zero_point != 128)):
         found = f"{grid.bits}-bit, with its zero at code {grid.zero_point} of 0 to {grid.top}"
         raise OxqError(f"The tensor at {node.label!r} is {found}, which {target.runtime.name} cannot run. {advice}")

@@ -27,5 +27,6 @@ DETOURS = tuple(rule.__name__ for rules in _BY_RUNTIME.values() for rule in rule
 
 
 def detour(source: Graph, target: Target, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
-    graph, rules = source.copy(), _BY_RUNTIME.get(target.runtime.name, ())
+    graph = source.copy()
+    rules = _BY_RUNTIME.get(target.runtime.name, ())
     return graph, rewrite(graph, [rule for rule in rules if rule.__name__ not in without])

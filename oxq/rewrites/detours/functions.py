@@ -21,12 +21,11 @@ _PROBE = np.linspace(-8, 8, 257, dtype=np.float32)
 def as_elu(graph: Graph, node: Node) -> bool:
     if node.op not in ("Selu", "Celu"):
         return False
-    build, x = Builder(graph, node), node.inputs[0]
+    build = Builder(graph, node)
+    x = node.inputs[0]
     if node.op == "Selu":
-        bent, factor = (
-            build.op("Elu", x, alpha=node.attrs.get("alpha", 1.67326319)),
-            node.attrs.get("gamma", 1.05070102),
-        )
+        bent = build.op("Elu", x, alpha=node.attrs.get("alpha", 1.67326319))
+        factor = node.attrs.get("gamma", 1.05070102)
     else:
         factor = node.attrs.get("alpha", 1.0)
         bent = build.op("Elu", build.op("Mul", x, 1 / factor))
@@ -50,7 +49,8 @@ def floor_as_max(graph: Graph, node: Node) -> bool:
 def softsign_as_quotient(graph: Graph, node: Node) -> bool:
     if node.op != "Softsign":
         return False
-    build, x = Builder(graph, node), node.inputs[0]
+    build = Builder(graph, node)
+    x = node.inputs[0]
     build.op("Div", x, build.op("Add", build.op("Abs", x), 1.0), out=node.output)
     return True
 
@@ -58,7 +58,9 @@ def softsign_as_quotient(graph: Graph, node: Node) -> bool:
 def length_as_root(graph: Graph, node: Node) -> bool:
     if node.op != "ReduceL2" or not graph.is_float(node.output):
         return False
-    build, x, attrs = Builder(graph, node), node.inputs[0], dict(node.attrs)
+    build = Builder(graph, node)
+    x = node.inputs[0]
+    attrs = dict(node.attrs)
     axes = [attrs.pop("axes")] if "axes" in attrs else node.inputs[1:]
     build.op("Sqrt", build.op("ReduceSum", build.op("Mul", x, x), *axes, **attrs), out=node.output)
     return True

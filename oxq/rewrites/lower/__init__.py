@@ -61,7 +61,8 @@ def as_layers(source: Graph, without: Collection[str] = ()) -> tuple[Graph, Coun
 
 def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> Lowered:
     """Give the integer nodes their fastest kernels. `example` tells how large the free axes tend to be."""
-    graph, applied = source.copy(), Counter[str]()
+    graph = source.copy()
+    applied = Counter[str]()
     if not _came_quantized(graph):
         integer = _integer_nodes(graph)
         if pad_channels.__name__ not in without:

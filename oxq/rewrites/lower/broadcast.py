@@ -14,7 +14,8 @@ from oxq.graph import Builder, Graph, Node
 from oxq.graph.operands import per_channel, with_constant
 from oxq.ops import activations
 
-_MOST_CHANNELS, _LEAST_PIXELS = 128, 256
+_MOST_CHANNELS = 128
+_LEAST_PIXELS = 256
 # Along a longer row, such as a detector's anchors, a constant would add much to the file.
 _LONGEST_ROW = 2048
 # A row of free length takes a few small kernels to fill, which pays only with fewer channels.
@@ -24,7 +25,8 @@ _WIDEST_FACTORS = 10
 
 
 def _is_worth_spreading(graph: Graph, tensor: str, channel_axis: int, row_axis: int) -> bool:
-    channels, row = graph.size(tensor, channel_axis), graph.size(tensor, row_axis)
+    channels = graph.size(tensor, channel_axis)
+    row = graph.size(tensor, row_axis)
     return bool(
         channels and row and 1 < channels <= _MOST_CHANNELS and row ** ((graph.rank(tensor) or 0) - 2) >= _LEAST_PIXELS
     )
@@ -46,7 +48,8 @@ def spread_gate(graph: Graph, node: Node) -> bool:
         return False
     if len(activations(graph, node)) != 2 or not (operands := _large_and_small(graph, node)):
         return False
-    (large, small), build = operands, Builder(graph, node)
+    (large, small) = operands
+    build = Builder(graph, node)
     repeats = [1] * ((graph.rank(small) or 0) - 1) + [graph.size(node.output, -1) or 1]
     build.op(node.op, large, build.op("Tile", small, repeats), out=node.output)
     return True
@@ -87,12 +90,14 @@ def spread_constants(graph: Graph, nodes: Iterable[Node]) -> None:
 def scale_and_shift_as_conv(graph: Graph, node: Node) -> bool:
     """A BatchNorm that could not be folded, or factors too far apart for uint8, as one depthwise 1×1 Conv."""
     scaled = with_constant(graph, node, "Mul")
-    rank, channels = graph.rank(node.output) or 0, graph.size(node.output, 1)
+    rank = graph.rank(node.output) or 0
+    channels = graph.size(node.output, 1)
     if not scaled or rank < 3 or not channels or graph.shape(scaled[0]) != graph.shape(node.output):
         return False
     if scaled[1].size == 1 or (factors := per_channel(scaled[1], rank, 1, channels)) is None:
         return False
-    nodes, offsets = [node], None
+    nodes = [node]
+    offsets = None
     if shifted := with_constant(graph, after := graph.sole_reader(node.output), "Add"):
         offsets = per_channel(shifted[1], rank, 1, channels)
     if after and offsets is not None and after.may_be_static:

@@ -19,7 +19,8 @@ from oxq.ops.table import having
 from oxq.rewrites.lower.pixel_packing import packing_costs
 
 _PER_CHANNEL = having(Trait.PER_CHANNEL)
-_LEAST_SAVING, _LEAST_NANOSECONDS = 0.05, 1000
+_LEAST_SAVING = 0.05
+_LEAST_NANOSECONDS = 1000
 
 
 @dataclass
@@ -120,9 +121,11 @@ def _widen(graph: Graph, region: _Region, channels: int) -> None:
         graph.types[tensor] = replace(graph.type(tensor), shape=(shape[0], channels, *shape[2:]))
     for node, layer in region.nodes.items():
         if layer:
-            weights, bias = layer.weights, layer.bias
+            weights = layer.weights
+            bias = layer.bias
             if node.output in region.tensors:
-                weights, bias = padded(weights, 0), padded(bias, 0)
+                weights = padded(weights, 0)
+                bias = padded(bias, 0)
             if layer.groups > 1:
                 layer.rebuild(Builder(graph, node), weights, bias, group=channels)
             else:

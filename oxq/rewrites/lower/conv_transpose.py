@@ -16,7 +16,9 @@ def conv_transpose_as_conv(graph: Graph, node: Node) -> bool:
         return False
     if not all(name in graph.constants for name in node.inputs[1:] if name):
         return False
-    x, weights, attrs = node.inputs[0], graph.constants[node.inputs[1]], node.attrs
+    x = node.inputs[0]
+    weights = graph.constants[node.inputs[1]]
+    attrs = node.attrs
     kernel = np.array(weights.shape[2:])
     strides = np.array(attrs.get("strides", [1] * len(kernel)))
     if attrs.get("group", 1) != 1 or max(attrs.get("dilations", [1])) != 1 or graph.rank(x) != weights.ndim:
@@ -30,7 +32,8 @@ def conv_transpose_as_conv(graph: Graph, node: Node) -> bool:
     taps = -(-kernel // strides)
     crops[1] += taps * strides - kernel
     skipped = np.minimum(crops // strides, taps - 1)
-    pads, crops = taps - 1 - skipped, crops - skipped * strides
+    pads = taps - 1 - skipped
+    crops = crops - skipped * strides
     build = Builder(graph, node)
     bias = np.tile(graph.constants.get(node.input(2), np.zeros(weights.shape[1])), math.prod(strides))
     y = build.op("Conv", x, _phase_filters(weights, taps, strides), bias, pads=pads.ravel().tolist())
@@ -65,7 +68,8 @@ def _phase_filters(weights: Array, taps: Array, strides: Array) -> Array:
     """From `(inputs, outputs, *kernel)` to `(phases × outputs, inputs, *taps)`."""
     padded = np.pad(weights, [(0, 0), (0, 0), *((0, n) for n in taps * strides - weights.shape[2:])])
     split = padded.reshape(*weights.shape[:2], *np.stack([taps, strides], axis=1).ravel())
-    tap_axes, phase_axes = tuple(range(2, split.ndim, 2)), range(3, split.ndim, 2)
+    tap_axes = tuple(range(2, split.ndim, 2))
+    phase_axes = range(3, split.ndim, 2)
     return np.flip(split, tap_axes).transpose(*phase_axes, 1, 0, *tap_axes).reshape(-1, len(weights), *taps)
 
 

@@ -14,7 +14,8 @@ def can_be_gemm(graph: Graph, node: Node) -> bool:
 
 
 def conv_as_gemm(graph: Graph, node: Node) -> bool:
-    layer, shape = as_layer(graph, node), fixed_target(graph, node.output)
+    layer = as_layer(graph, node)
+    shape = fixed_target(graph, node.output)
     if node.constraint.ways[0] is not FLOAT_RESULT or not layer or not layer.kernel or not shape:
         return False
     build = Builder(graph, node)

@@ -17,7 +17,8 @@ from oxq.graph.ways import FLOAT_RESULT
 from oxq.ops.cost import TILE, is_fast, pixel_cost
 
 # The cost model is rough, so a rewrite must promise more than its error, and more than two Reshapes' overhead.
-_LEAST_SAVING, _LEAST_NANOSECONDS = 0.08, 5000
+_LEAST_SAVING = 0.08
+_LEAST_NANOSECONDS = 5000
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,10 @@ def pack_pixels(graph: Graph, node: Node) -> bool:
     layer = None if node.constraint.ways[0] is FLOAT_RESULT else as_layer(graph, node)
     if not layer or not (costs := packing_costs(graph, layer)):
         return False
-    best, pads = min(costs, key=costs.__getitem__), layer.pads or []
-    width, out_width = graph.size(layer.x, 3) or 0, graph.size(node.output, 3) or 0
+    best = min(costs, key=costs.__getitem__)
+    pads = layer.pads or []
+    width = graph.size(layer.x, 3) or 0
+    out_width = graph.size(node.output, 3) or 0
     now = pixel_cost(layer.weights.shape[1], layer.out_channels, math.prod(layer.kernel), depthwise=layer.groups > 1)
     pixels = out_width * (graph.size(node.output, 2) or out_width)
     if now - costs[best] < max(_LEAST_SAVING * now, _LEAST_NANOSECONDS / pixels):
@@ -58,7 +61,8 @@ def packing_costs(graph: Graph, layer: Layer) -> dict[_Packing, float]:
     """List each way to pack the layer's pixels, with the nanoseconds that one output pixel would then take."""
     if len(layer.kernel) != 2 or (pads := layer.pads) is None or layer.dilations[1] != 1:
         return {}
-    width, out_width = graph.size(layer.x, 3), graph.size(layer.node.output, 3)
+    width = graph.size(layer.x, 3)
+    out_width = graph.size(layer.node.output, 3)
     if not width or not out_width or not (layer.groups == 1 or (layer.is_depthwise and layer.groups < TILE)):
         return {}
     packings = [
@@ -71,7 +75,8 @@ def packing_costs(graph: Graph, layer: Layer) -> dict[_Packing, float]:
 
 
 def _packing(layer: Layer, left_pad: int, width: int, out_width: int, run: int, pack: int) -> _Packing | None:
-    channels, stride = layer.in_channels, layer.strides[1]
+    channels = layer.in_channels
+    stride = layer.strides[1]
     if (
         not is_fast(pack, run * layer.out_channels)
         or run * stride * channels % pack
@@ -91,7 +96,8 @@ def _packing(layer: Layer, left_pad: int, width: int, out_width: int, run: int, 
 
 
 def _filters(layer: Layer, left_pad: int, packing: _Packing) -> Array:
-    channels, (height, kernel) = layer.in_channels, layer.kernel
+    channels = layer.in_channels
+    (height, kernel) = layer.kernel
     dense = layer.weights * np.eye(channels, dtype=np.float32)[:, :, None, None] if layer.groups > 1 else layer.weights
     rows = np.zeros((packing.run, layer.out_channels, height, packing.taps * packing.pack), np.float32)
     for output in range(packing.run):

@@ -21,7 +21,8 @@ def _spatial_setting(graph: Graph, node: Node | None) -> tuple[int, Array] | Non
         return None
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return None
-    x, index = node.inputs[0], 3 if node.input(3) else 2
+    x = node.inputs[0]
+    index = 3 if node.input(3) else 2
     if (value := graph.constants.get(node.input(index))) is None or not value.size:
         return None
     scales = value if index == 2 else value / [graph.size(x, axis) or np.nan for axis in range(len(value))]
@@ -72,8 +73,10 @@ def resize_as_gathers(graph: Graph, node: Node) -> bool:
 def _interpolation(graph: Graph, node: Node, setting: tuple[int, Array], sizes: list[int], axis: int) -> Array:
     """The weight of each input in each output along one spatial axis, found by resizing an identity matrix."""
     index, value = setting
-    value, size = value.copy(), sizes[axis]
-    value[:2], value[3 - axis] = (1, size if index == 3 else 1), 1
+    value = value.copy()
+    size = sizes[axis]
+    value[:2] = (1, size if index == 3 else 1)
+    value[3 - axis] = 1
     identity = np.expand_dims(np.eye(size, dtype=np.float32), (0, 3 - axis))
     probe = Graph(["x"], ["y"], graph.opsets)
     probe.types["x"] = TensorType(identity.dtype, identity.shape)

@@ -12,7 +12,8 @@ from oxq.ops import GATES
 def split_compound(graph: Graph, node: Node) -> bool:
     if node.op not in ("HardSwish", "Swish") or not graph.is_float(node.output):
         return False
-    build, x = Builder(graph, node), node.inputs[0]
+    build = Builder(graph, node)
+    x = node.inputs[0]
     if node.op == "HardSwish":
         gate = build.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)
     else:
@@ -49,7 +50,9 @@ def clip_as_hard_sigmoid(graph: Graph, node: Node) -> bool:
     bounds = clamp_bounds(graph, node)
     if node.pin or not bounds or bounds[0] != 0 or not 0 < (top := bounds[1]) < np.inf:
         return False
-    x, factor, offset = node.inputs[0], 1.0, 0.0
+    x = node.inputs[0]
+    factor = 1.0
+    offset = 0.0
     steps: list[Node] = []
     for _ in range(2):
         step = graph.producer(x)
@@ -61,7 +64,8 @@ def clip_as_hard_sigmoid(graph: Graph, node: Node) -> bool:
             factor = found[1]
         else:
             break
-        x, steps = found[0], [*steps, step]
+        x = found[0]
+        steps = [*steps, step]
     if factor <= 0 or abs(offset / top - 0.5) > 1e-4:
         return False
     build = Builder(graph, node, *steps)

@@ -27,7 +27,10 @@ def merge_affine(graph: Graph, node: Node) -> bool:
     before = graph.producer(outer[0])
     if not before or not (inner := _step(graph, before)):
         return False
-    build, x, first, second = Builder(graph, node, before), inner[0], inner[1].astype(np.float64), outer[1]
+    build = Builder(graph, node, before)
+    x = inner[0]
+    first = inner[1].astype(np.float64)
+    second = outer[1]
     if np.broadcast(first, second).size > max(first.size, second.size):
         return False
     if before.op == node.op:
@@ -55,7 +58,8 @@ def fold_into_producer(graph: Graph, node: Node) -> bool:
     path: list[Node] = []
     tensor = x
     while graph.sole_reader(tensor) and (step := graph.producer(tensor, *RESHAPES, "Transpose")):
-        tensor, path = step.inputs[0], [step, *path]
+        tensor = step.inputs[0]
+        path = [step, *path]
     source = graph.producer(tensor)
     if not source or not graph.sole_reader(tensor) or not (channels := graph.size(tensor, 1)):
         return False
@@ -93,7 +97,8 @@ def _scale_conv_transpose(build: Builder, node: Node, factor: Array, offset: Arr
     constants = build.graph.constants
     if node.op != "ConvTranspose" or not all(name in constants for name in node.inputs[1:] if name):
         return False
-    weights, groups = constants[node.inputs[1]], node.attrs.get("group", 1)
+    weights = constants[node.inputs[1]]
+    groups = node.attrs.get("group", 1)
     grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
     scaled = (grouped * factor.reshape(groups, 1, -1, 1)).reshape(weights.shape)
     bias = constants.get(node.input(2), 0.0) * factor + offset
@@ -146,7 +151,8 @@ def _reaches_only_layers(
 
     Collects those layers, and the tensors on the way, each with the constant as it applies there.
     """
-    rank, passed[tensor] = graph.rank(tensor), value
+    rank = graph.rank(tensor)
+    passed[tensor] = value
     if graph.is_exposed(tensor) or rank is None:
         return False
     for reader in graph.value_readers(tensor):

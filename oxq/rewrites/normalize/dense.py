@@ -23,7 +23,8 @@ def plain_gemm(graph: Graph, node: Node) -> bool:
 
     left, right = (operand(node.inputs[i], node.attrs.get(key, 0)) for i, key in enumerate(("transA", "transB")))
     y = build.op("Mul", build.op("MatMul", left, right), float(node.attrs.get("alpha", 1)))
-    beta, bias = float(node.attrs.get("beta", 1)), node.input(2)
+    beta = float(node.attrs.get("beta", 1))
+    bias = node.input(2)
     if bias and beta:
         y = build.op("Add", y, graph.constants[bias] * beta if bias in graph.constants else build.op("Mul", bias, beta))
     build.op("Identity", y, out=node.output)
@@ -34,7 +35,8 @@ def matmul_as_gemm(graph: Graph, node: Node) -> bool:
     """Gemm is the one integer kernel that takes a bias at any rank and can give its result in float."""
     if node.op != "MatMul" or not graph.is_float(node.output):
         return False
-    x, rank = node.inputs[0], graph.rank(node.output)
+    x = node.inputs[0]
+    rank = graph.rank(node.output)
     left, right = (graph.constants.get(name) for name in node.inputs)
     build = Builder(graph, node)
     if left is not None and right is None and left.ndim == 2 and rank and rank >= 2:

@@ -52,12 +52,11 @@ def einsum_as_matmul(graph: Graph, node: Node) -> bool:
     ):
         return False
     batch = "0123456789"[: rank - len(own) + 3]  # An ellipsis as letters that an equation cannot have.
-    own, result = own.replace("...", batch), result.replace("...", batch)
-    kept, summed, new = (
-        [a for a in own if a not in other],
-        [a for a in own if a in other],
-        [a for a in other if a not in own],
-    )
+    own = own.replace("...", batch)
+    result = result.replace("...", batch)
+    kept = [a for a in own if a not in other]
+    summed = [a for a in own if a in other]
+    new = [a for a in other if a not in own]
     if (
         len(set(own)) != rank
         or len(set(other)) != len(other)
@@ -71,7 +70,8 @@ def einsum_as_matmul(graph: Graph, node: Node) -> bool:
         graph.size(x, own.index(axis)) not in (None, n) or n == 1 for axis, n in zip(summed, sizes, strict=True)
     ):
         return False  # One of the two is broadcast.
-    build, same = Builder(graph, node), [0] * len(kept)
+    build = Builder(graph, node)
+    same = [0] * len(kept)
     rows = build.op("Transpose", x, perm=[own.index(axis) for axis in kept + summed])
     product = build.op(
         "MatMul", build.op("Reshape", rows, [*same, math.prod(sizes)]), table.reshape(math.prod(sizes), -1)

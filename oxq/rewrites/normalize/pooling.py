@@ -9,10 +9,12 @@ from oxq.graph.operands import integers
 def mean_as_global_pool(graph: Graph, node: Node) -> bool:
     if node.op != "ReduceMean" or not graph.is_float(node.output) or _is_part_of_a_norm(graph, node):
         return False
-    x, rank = node.inputs[0], graph.rank(node.inputs[0]) or 0
+    x = node.inputs[0]
+    rank = graph.rank(node.inputs[0]) or 0
     if rank < 3 or not (listed := integers(graph, node, "axes", 1)):
         return False
-    axes, spatial = sorted(axis % rank for axis in listed), list(range(2, rank))
+    axes = sorted(axis % rank for axis in listed)
+    spatial = list(range(2, rank))
     channels_last = axes == list(range(1, rank - 1))
     if axes != spatial and not channels_last:
         return False

@@ -39,7 +39,8 @@ def unflatten_softmax(graph: Graph, node: Node) -> bool:
     flatten = graph.producer(softmax.inputs[0], "Flatten") if softmax else None
     if not softmax or not flatten or softmax.attrs.get("axis", -1) not in (-1, 1):
         return False
-    x, target = flatten.inputs[0], fixed_target(graph, node.output)
+    x = flatten.inputs[0]
+    target = fixed_target(graph, node.output)
     if not target or target != fixed_target(graph, x) or flatten.attrs.get("axis", 1) not in (-1, len(target) - 1):
         return False
     Builder(graph, softmax, flatten, node).op(softmax.op, x, axis=-1, out=node.output)

@@ -29,7 +29,8 @@ def _unchanged_input(graph: Graph, node: Node) -> str:
         return x if graph.is_float(x) and graph.is_float(node.output) else ""
     for op, neutral in (("Add", 0), ("Mul", 1)):
         if (found := with_constant(graph, node, op)) and (found[1] == neutral).all():
-            shape, dims = graph.shape(found[0]) or (), found[1].shape
+            shape = graph.shape(found[0]) or ()
+            dims = found[1].shape
             spreads = len(dims) > len(shape) or any(
                 d not in (1, s) for d, s in zip(dims[::-1], shape[::-1], strict=False)
             )
@@ -78,7 +79,8 @@ def split_variadic(graph: Graph, node: Node) -> bool:
     """Sum and Mean as a chain of Adds."""
     if node.op not in ("Sum", "Mean") or not graph.is_float(node.output):
         return False
-    build, total = Builder(graph, node), node.inputs[0]
+    build = Builder(graph, node)
+    total = node.inputs[0]
     for term in node.inputs[1:]:
         total = build.op("Add", total, term)
     build.op("Mul", total, 1 / len(node.inputs) if node.op == "Mean" else 1.0, out=node.output)

@@ -97,7 +97,8 @@ def _can_resize_before(graph: Graph, node: Node, perm: list[int]) -> bool:
     ):
         return False
     scales = graph.constants.get(node.input(2), np.zeros(0))
-    before, after = graph.shape(node.inputs[0]) or (None,) * len(perm), graph.shape(node.output) or ()
+    before = graph.shape(node.inputs[0]) or (None,) * len(perm)
+    after = graph.shape(node.output) or ()
     changed = (
         scales != 1 if scales.size else [old is None or old != new for old, new in zip(before, after, strict=True)]
     )

@@ -21,7 +21,8 @@ def repeat_as_resize(graph: Graph, node: Node) -> bool:
         return False
     if len(axes := integers(graph, widen, "axes", 1) or []) != 1:
         return False
-    added, repeats = axes[0] % 5, integers(graph, tile, "repeats", 1)
+    added = axes[0] % 5
+    repeats = integers(graph, tile, "repeats", 1)
     if not repeats or np.prod(repeats) != repeats[added] or (place := perm.index(added)) < 2:
         return False
     # The Reshape must merge the repeats into the axis before them, and do nothing else.
@@ -55,11 +56,14 @@ def scales_for_every_axis(graph: Graph, node: Node) -> bool:
         or node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
     ):
         return False
-    x, index = node.inputs[0], 3 if node.input(3) else 2
-    given, rank = graph.constants.get(node.inputs[index]), graph.rank(x)
+    x = node.inputs[0]
+    index = 3 if node.input(3) else 2
+    given = graph.constants.get(node.inputs[index])
+    rank = graph.rank(x)
     if given is None or not rank or node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return False
-    build, axes = Builder(graph, node), [axis % rank for axis in node.attrs["axes"]]
+    build = Builder(graph, node)
+    axes = [axis % rank for axis in node.attrs["axes"]]
     values = np.ones(rank, given.dtype)
     values[axes] = given
     setting = build.constant(values)

@@ -15,7 +15,8 @@ from oxq.targets.protocol import Form, KernelCensus, Target
 
 
 class OnnxRuntime:
-    name, basis = "onnxruntime", "run on onnxruntime"
+    name = "onnxruntime"
+    basis = "run on onnxruntime"
     runs_here = True
     can_be_timed = True
     is_host = True

@@ -37,7 +37,8 @@ _FLOAT = (
 )
 
 
-_RECURRENT, _INTEGER_RECURRENT = ("LSTM", "GRU", "RNN"), "DynamicQuantizeLSTM"
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_INTEGER_RECURRENT = "DynamicQuantizeLSTM"
 
 
 def count_kernels(optimized: onnx.ModelProto) -> Kernels:
