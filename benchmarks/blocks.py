@@ -78,7 +78,7 @@ def trial_of(side, channels, layers, *, integer, swish=False):
     model = Exporter(write_model(graph))(fit(placement, {}, TARGETS["cpu"]))
     costs = CostsWithKernels(graph, feed, [])
     amounts = [sum(costs.in_kernel(node, placement.ways[node]).get(kind, 0) for node in fused) for kind in KINDS]
-    calls = sum(node.op_type == "Block" for node in model.graph.node)
+    calls = sum(node.op_type.startswith("Block") for node in model.graph.node)
     pair = [Runnable(model, "the blocks", fused=each) for each in (True, False)]
     return Trial(pair, feed, np.array([calls, *amounts]), expected)
 

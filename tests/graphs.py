@@ -10,6 +10,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import oxq
+from oxq.fused.names import op_called
 from oxq.models.source import load_model
 from oxq.targets.importing import imported
 
@@ -161,7 +162,7 @@ def optimized(model, **settings):
 
 
 def kernels(model, **settings):
-    return Counter(node.op_type for node in optimized(model, **settings).graph.node)
+    return Counter(op_called(node.op_type) for node in optimized(model, **settings).graph.node)
 
 
 def conversions(model):

@@ -4,6 +4,9 @@
 
 // The axes of any tensor.
 #define MOST_RANK 8
+// The names under which each op is offered. A file needs one for each body of that op, as names.py explains.
+// Every session that registers the library pays for all of them as it loads.
+#define MOST_NAMES 256
 
 // The limits of Block. Within them, no size that is computed from them can overflow.
 

@@ -8,6 +8,8 @@ _HEADER = Path(__file__).with_suffix(".h").read_text(encoding="utf-8")
 _LIMITS = {name: int(value) for name, value in re.findall(r"^#define (\w+) (\d+)$", _HEADER, re.MULTILINE)}
 _KINDS = {name: int(value) for name, value in re.findall(r"^ +(\w+) = (\d+),$", _HEADER, re.MULTILINE)}
 
+MOST_NAMES = _LIMITS["MOST_NAMES"]
+
 # Of Block.
 MOST_CHANNELS = _LIMITS["MOST_CHANNELS"]
 MOST_TAPS = _LIMITS["MOST_TAPS"]

@@ -1,5 +1,7 @@
 // The library's one entry point, and the way its ops read onnxruntime's tensors.
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "offers.h"
 
@@ -44,6 +46,21 @@ Status *make_output(Context *context, const Tensor *like, void **data) {
     Value *y;
     TRY(api->KernelContext_GetOutput(context, 0, like->shape, like->rank, &y));
     return api->GetTensorMutableData(y, data);
+}
+
+Status *offer_numbered(Domain *domain, const CustomOp *callbacks, const char *name, const void *op) {
+    Offer *offers = calloc(MOST_NAMES, sizeof *offers); // They last as long as the domain.
+    if (!offers) {
+        return refusal("There is no memory for the fused ops of oxq");
+    }
+    for (int number = 0; number < MOST_NAMES; number++) {
+        Offer *offer = offers + number;
+        offer->callbacks = *callbacks;
+        offer->op = op;
+        snprintf(offer->name, sizeof offer->name, number ? "%s_%d" : "%s", name, number);
+        TRY(api->CustomOpDomain_Add(domain, &offer->callbacks));
+    }
+    return NULL;
 }
 
 // Finds the domain that holds the ops, and makes it on the first call. Sessions only borrow a domain, so one serves

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +12,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from oxq.fused import DOMAIN
+from oxq.fused.names import function_name
 from oxq.graph import Builder, Graph, TensorType
 from oxq.graph.builder import Operand
 from oxq.graph.protos import write_node, write_type
 
-# Functions of one name are told apart by an overload, which came with this version.
-_LEAST_IR = 10
+# Local functions came with this version.
+_LEAST_IR = 8
 
 
 @dataclass(frozen=True)
@@ -75,19 +77,22 @@ def as_function(body: Graph, op: str, operands: Sequence[str], attributes: Seque
 
 
 def attach(model: onnx.ModelProto, calls: Sequence[KernelCall]) -> None:
-    """Add each call's function to the written model. Equal ones are stored once."""
+    """Add each call's function to the written model, under a name of its own. Equal ones are stored once."""
     by_node = {call.node: call for call in calls}
-    overloads: dict[bytes, str] = {}
+    names: dict[bytes, str] = {}
+    bodies = Counter[str]()
     outputs = {value.name for value in model.graph.output}
     for node in model.graph.node:
         if not (call := by_node.get(node.name)):
             continue
         key = call.function.SerializeToString()
-        if key not in overloads:
-            overloads[key] = str(len(overloads))
+        if key not in names:
+            op = call.function.name
+            names[key] = function_name(op, bodies[op])
+            bodies[op] += 1
             model.functions.append(call.function)
-            model.functions[-1].overload = overloads[key]
-        node.overload = overloads[key]
+            model.functions[-1].name = names[key]
+        node.op_type = names[key]
         model.ir_version = max(model.ir_version, _LEAST_IR)
         if node.output[0] not in outputs:
             model.graph.value_info.append(helper.make_value_info(node.output[0], write_type(call.result)))

@@ -52,7 +52,7 @@ def calls_at_the_edges():
 def calls_of(source, samples, feeds):
     """Each block's attributes, inputs and result, as onnxruntime computes its body. Dense layers run both ways."""
     model = oxq.quantize(source, samples, fused_blocks=True, skip=["floats"]).model
-    blocks = [node for node in model.graph.node if node.op_type == "Block"]
+    blocks = [node for node in model.graph.node if node.op_type.startswith("Block")]
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     seen = {name for node in blocks for name in (*node.input, *node.output)} - constants.keys() - feeds[0].keys()
     del model.graph.output[:]

@@ -130,7 +130,7 @@ def test_the_default_says_where_fused_ops_would_help():
 
 def test_a_library_that_gave_other_results_would_decide_the_verdict():
     result = oxq.quantize(FIXTURE, SAMPLES, fused_ops=True, fast=True)
-    tables = {node.input[1] for node in result.model.graph.node if node.op_type == "Table"}
+    tables = {node.input[1] for node in result.model.graph.node if node.op_type.startswith("Table")}
     for tensor in result.model.graph.initializer:
         if tensor.name in tables:
             tensor.raw_data = tensor.raw_data[::-1]

@@ -100,7 +100,6 @@ static Status *compute(void *block, Context *context) {
     return refusal(run_block(block, operands, y, &session.threads));
 }
 
-static const char *name(const CustomOp *offer) { return "Block"; }
 static int output_type(const CustomOp *offer, size_t index) { return FLOAT; }
 static void destroy_kernel(void *block) { free_block(block); }
 
@@ -109,9 +108,8 @@ static size_t input_count(const CustomOp *offer) { return 2; }
 static int input_type(const CustomOp *offer, size_t index) { return index ? UNDEFINED_TYPE : FLOAT; }
 static int input_kind(const CustomOp *offer, size_t index) { return index ? VARIADIC : REQUIRED; }
 
-static const CustomOp OFFER = {
+static const CustomOp CALLBACKS = {
     COMMON_CALLBACKS,
-    .GetName = name,
     .GetInputType = input_type,
     .GetInputTypeCount = input_count,
     .GetInputCharacteristic = input_kind,
@@ -121,4 +119,4 @@ static const CustomOp OFFER = {
     .KernelDestroy = destroy_kernel,
 };
 
-Status *offer_block(Domain *domain) { return api->CustomOpDomain_Add(domain, &OFFER); }
+Status *offer_block(Domain *domain) { return offer_numbered(domain, &CALLBACKS, "Block", NULL); }

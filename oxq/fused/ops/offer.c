@@ -6,11 +6,6 @@
 enum { SHARE = 1 << 16 };
 
 typedef struct {
-    CustomOp callbacks; // First, so that a pointer to it is one to the whole.
-    const Op *op;
-} Offer;
-
-typedef struct {
     const Op *op;
     Call call;
     size_t count; // Of the result's elements.
@@ -46,7 +41,6 @@ static Status *compute(void *kernel, Context *context) {
 }
 
 static const Op *op_of(const CustomOp *offer) { return ((const Offer *)offer)->op; }
-static const char *name(const CustomOp *offer) { return op_of(offer)->name; }
 static int input_type(const CustomOp *offer, size_t index) { return op_of(offer)->input_types[index]; }
 static size_t input_count(const CustomOp *offer) { return op_of(offer)->input_count; }
 static int output_type(const CustomOp *offer, size_t index) { return UINT8; }
@@ -59,30 +53,23 @@ static Status *create_kernel(const CustomOp *offer, const Api *given, const Kern
 
 static void destroy_kernel(void *kernel) {}
 
-#define CALLBACKS                                  \
-    {                                              \
-        COMMON_CALLBACKS,                          \
-        .GetName = name,                           \
-        .GetInputType = input_type,                \
-        .GetInputTypeCount = input_count,          \
-        .GetInputCharacteristic = always_required, \
-        .GetOutputType = output_type,              \
-        .CreateKernelV2 = create_kernel,           \
-        .KernelComputeV2 = compute,                \
-        .KernelDestroy = destroy_kernel,           \
-    }
-
-static const Offer OFFERS[] = {
-    {.callbacks = CALLBACKS, .op = &TABLE_OP},
-    {.callbacks = CALLBACKS, .op = &GATE_OP},
-    {.callbacks = CALLBACKS, .op = &SELF_GATE_OP},
-    {.callbacks = CALLBACKS, .op = &BLEND_OP},
+static const CustomOp CALLBACKS = {
+    COMMON_CALLBACKS,
+    .GetInputType = input_type,
+    .GetInputTypeCount = input_count,
+    .GetInputCharacteristic = always_required,
+    .GetOutputType = output_type,
+    .CreateKernelV2 = create_kernel,
+    .KernelComputeV2 = compute,
+    .KernelDestroy = destroy_kernel,
 };
+
+static const Op *const OPS[] = {&TABLE_OP, &GATE_OP, &SELF_GATE_OP, &BLEND_OP};
 
 Status *offer_ops(Domain *domain) {
     kernels = fastest_kernels();
-    for (size_t index = 0; index < sizeof OFFERS / sizeof *OFFERS; index++) {
-        TRY(api->CustomOpDomain_Add(domain, &OFFERS[index].callbacks));
+    for (size_t index = 0; index < sizeof OPS / sizeof *OPS; index++) {
+        TRY(offer_numbered(domain, &CALLBACKS, OPS[index]->name, OPS[index]));
     }
     return NULL;
 }
