@@ -155,7 +155,7 @@ def test_with_no_compiler_the_model_is_still_written(without_compiler):
 
 def test_other_runtimes_have_none():
     with pytest.raises(oxq.OxqError, match="fused_ops"):
-        oxq.Config(fused_ops=True, target="openvino")
+        oxq.quantize(FIXTURE, SAMPLES, fused_ops=True, target="openvino")
 
 
 def test_tuning_times_its_alternatives_with_the_library(monkeypatch):
