@@ -16,8 +16,8 @@ def test_each_table_has_every_way(table):
 
 
 @pytest.mark.parametrize("way", WAYS, ids=repr)
-def test_integer_weights_are_both_rounded_and_laid_out(way):
-    assert way.has_integer_weights == bool(ROUNDINGS[way]) == bool(SPELLINGS[way].lay_out)
+def test_weights_that_are_rounded_are_laid_out_too(way):
+    assert bool(ROUNDINGS[way]) == bool(SPELLINGS[way].lay_out)
 
 
 def test_each_way_has_a_name_of_its_own_that_the_manual_lists():

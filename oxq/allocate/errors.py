@@ -12,11 +12,12 @@ from oxq.calibrate import Statistics, Stats
 from oxq.graph import Array, Grid, Node, Way
 from oxq.graph.grid import TOP_CODE
 from oxq.graph.layers import Layer, as_layer, to_rows
-from oxq.noise import NEGLIGIBLE, activation_error, rounding_variance, step_for, weight_error
+from oxq.noise import NEGLIGIBLE, activation_error, rounding_variance, weight_error
 from oxq.plan import Placement
 from oxq.plan.codes import Limits, row_scales, smoothing_gains
 from oxq.plan.groupwise import group_steps
 from oxq.plan.pins import is_settled
+from oxq.plan.rows import best_zero_point, group_step, row_step
 from oxq.sensitivity import Sensitivities
 
 # A token that is larger than any in calibration is clipped by a fixed scale. The risk counts as one bit lost.
@@ -39,6 +40,10 @@ class SeenLayer:
     def power(self) -> Array:
         """Of each input channel, after its gain."""
         return np.asarray(self.stats.power * np.square(self.gains))
+
+    @property
+    def rows(self) -> Array:
+        return np.asarray(self.stats.sample_rows * self.gains)
 
     @property
     def variance(self) -> Array:
@@ -71,13 +76,6 @@ class ErrorModel:
             return 0.0
         return self._rounded_to(tensor, self.grids[tensor].scale) * (_RARE_TOKENS if holds_tokens else 1)
 
-    def of_dynamic_input(self, node: Node) -> float:
-        """The error from rounding a layer's input on a grid that spans only the call at hand."""
-        x = node.input(0)
-        if x not in self.sensitivities or x not in self.statistics:
-            return 0.0
-        return self._rounded_to(x, self.sensitivities[x].usual_span * step_for(*self.statistics[x].channel_ranges))
-
     def of_weights(self, node: Node, way: Way) -> float:
         """The error from rounding a layer's weights, with a scale for each row."""
         if not (seen := self._seen(node, way)):
@@ -95,7 +93,7 @@ class ErrorModel:
         return weight_error(seen.sensitivity[:, None], steps, seen.variance.reshape(-1, way.group_size).sum(axis=1))
 
     def of_input(self, node: Node, way: Way, step_of: InputStep) -> float:
-        """The error from rounding a smoothed layer's input at run time, in such steps."""
+        """The error from rounding a layer's input at run time, in such steps."""
         if not (seen := self._seen(node, way)):
             return 0.0
         variance = rounding_variance(step_of(seen, way))
@@ -120,7 +118,7 @@ class ErrorModel:
         by_output = np.resize(sensitivity.by_channel, layer.out_channels)
         if not smoothed:
             return SeenLayer(layer, stats, by_output, np.ones(layer.in_channels), layer.weights)
-        gains = smoothing_gains(layer, stats.power)
+        gains = smoothing_gains(self.placement.smoothed_with(layer), stats.power)
         return SeenLayer(layer, stats, by_output, gains, layer.weights / gains.reshape(-1, *[1] * len(layer.kernel)))
 
     def _rounded_to(self, tensor: str, step: float) -> float:
@@ -131,9 +129,8 @@ class ErrorModel:
         return activation_error(by_channel, step, high - low if len(low) == len(by_channel) else np.inf)
 
 
-def step_by_call(seen: SeenLayer, way: Way) -> float:
-    low, high = seen.stats.channel_ranges
-    return step_for(low * seen.gains, high * seen.gains)
+def step_by_row(seen: SeenLayer, way: Way) -> float:
+    return row_step(seen.rows, best_zero_point(seen.rows))
 
 
 def step_by_pixel(seen: SeenLayer, way: Way) -> Array:
@@ -141,8 +138,7 @@ def step_by_pixel(seen: SeenLayer, way: Way) -> Array:
 
 
 def step_by_group(seen: SeenLayer, way: Way) -> Array:
-    spans = _usual_span(seen.power.reshape(-1, way.group_size).mean(axis=1), way.group_size)
-    return (spans / TOP_CODE).repeat(way.group_size)
+    return group_step(seen.rows, way.group_size)
 
 
 def _usual_span(power: Array, count: int) -> Array:

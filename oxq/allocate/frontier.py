@@ -33,20 +33,21 @@ def frontier(problem: Problem, float_time: Array | None) -> Frontier:
     """Trace the frontier and choose its default point. Float on 8-bit weights replaces what is slower than float."""
     mixed = _sweep(problem, problem.cheapest)
     if float_time is None or float_time.min() < SHORTEST_CALL:
-        return Frontier(problem, mixed, _best(mixed), float_time)
+        return Frontier(problem, mixed, best(mixed), float_time)
 
     # The default need only match float on average, if it clearly loses on no CPU. What costs more must clearly win.
-    default = _best(mixed)
+    default = best(mixed)
     speedups = {point: float_time / point.time for point in mixed}
     matches_float = speedups[default].mean() >= 1 and speedups[default].min() >= 1 - USUAL_ERROR
     cheap = mixed[: mixed.index(default) + 1] if matches_float else []
     points = cheap + [p for p in mixed[len(cheap) :] if p.integer_layers and speedups[p].min() >= 1 + USUAL_ERROR]
     in_float = _sweep(problem, problem.cheapest_in_float)
     points += [point for point in in_float if not points or point.error < points[-1].error or point is in_float[-1]]
-    return Frontier(problem, points, default if cheap else _best(points), float_time)
+    return Frontier(problem, points, default if cheap else best(points), float_time)
 
 
-def _best(points: list[Point]) -> Point:
+def best(points: list[Point]) -> Point:
+    """Choose the point at which error and cost balance."""
     return min(points, key=lambda point: float(loss(point.error, point.cost)))
 
 

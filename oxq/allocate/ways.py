@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oxq.allocate.errors import ErrorModel, step_by_call, step_by_group, step_by_pixel
+from oxq.allocate.errors import ErrorModel, step_by_group, step_by_pixel, step_by_row
 from oxq.graph import Node, Way
-from oxq.graph.large_constants import large_constants
+from oxq.graph.large_constants import large_constants, weight_inputs
 from oxq.graph.layers import as_layer
 from oxq.graph.nested import holds_products
 from oxq.graph.ways import (
+    BY_CALL,
     BY_PIXEL,
     DYNAMIC,
     FLOAT,
@@ -64,10 +65,10 @@ def _can_give_floats(placement: Placement, costs: CostModel, node: Node) -> bool
 def _can_be_dynamic(placement: Placement, costs: CostModel, node: Node) -> bool:
     if placement.ways[node] is WEIGHT_ONLY:
         return holds_products(placement.graph, node)
-    return _is_layer_of_tokens(placement, costs, node)
+    return is_layer_of_tokens(placement, costs, node)
 
 
-def _is_layer_of_tokens(placement: Placement, costs: CostModel, node: Node) -> bool:
+def is_layer_of_tokens(placement: Placement, costs: CostModel, node: Node) -> bool:
     """Whether it is a Gemm between float ops, and reads tokens which the model computes."""
     graph = placement.graph
     layer = as_layer(graph, node)
@@ -88,19 +89,23 @@ def _can_store_weights(placement: Placement, costs: CostModel, node: Node) -> bo
 
 
 def _can_halve_weights(placement: Placement, costs: CostModel, node: Node) -> bool:
-    """Whether it is a layer of tokens. That is a large part of its model, so its size counts even in float."""
-    if node in placement.sharing or not _is_layer_of_tokens(placement, costs, node):
+    graph = placement.graph
+    names = weight_inputs(graph, node)
+    if not names or node in placement.sharing or not _can_store_weights(placement, costs, node):
         return False
-    peak = np.abs(placement.graph.constants[node.inputs[1]]).max()
-    return bool(_HALF_RANGE[0] < peak < _HALF_RANGE[1])
+    return all(_HALF_RANGE[0] < np.abs(graph.constants[name]).max() < _HALF_RANGE[1] for name in names)
 
 
 def _in_float(costs: CostsWithKernels, node: Node, way: Way) -> Work:
     return costs.in_float(node)
 
 
-def _with_dynamic_input(costs: CostsWithKernels, node: Node, way: Way) -> Work:
-    return costs.with_dynamic_input(node)
+def _error_by_row(errors: ErrorModel, node: Node, way: Way) -> float:
+    return errors.of_weights(node, way) + errors.of_input(node, way, step_by_row)
+
+
+def _work_by_row(costs: CostsWithKernels, node: Node, way: Way) -> Work:
+    return costs.with_row_scales(node)
 
 
 _WEIGHT_ONLY = Pricing(_can_store_weights, ErrorModel.of_weights, _in_float)
@@ -113,21 +118,14 @@ _GROUPWISE = Pricing(
 PRICINGS: dict[Way, Pricing] = {
     STATIC: Pricing(_is_static, ErrorModel.of_weights, lambda costs, node, way: costs.in_integers(node)),
     FLOAT_RESULT: Pricing(_can_give_floats, ErrorModel.of_weights, lambda costs, node, way: costs.as_gemm(node)),
-    DYNAMIC: Pricing(
-        _can_be_dynamic,
-        error=lambda errors, node, way: errors.of_weights(node, way) + errors.of_dynamic_input(node),
-        work=_with_dynamic_input,
-    ),
+    DYNAMIC: Pricing(_can_be_dynamic, _error_by_row, _work_by_row),
+    BY_CALL: Pricing(_always, lambda errors, node, way: 0.0, lambda costs, node, way: costs.in_integers(node)),
     BY_PIXEL: Pricing(
         _always,
         error=lambda errors, node, way: errors.of_weights(node, way) + errors.of_input(node, way, step_by_pixel),
         work=CostsWithKernels.in_kernel,
     ),
-    SMOOTHED_DYNAMIC: Pricing(
-        _always,
-        error=lambda errors, node, way: errors.of_weights(node, way) + errors.of_input(node, way, step_by_call),
-        work=_with_dynamic_input,
-    ),
+    SMOOTHED_DYNAMIC: Pricing(_always, _error_by_row, _work_by_row),
     **dict.fromkeys(GROUPWISE, _GROUPWISE),
     WEIGHT_ONLY: _WEIGHT_ONLY,
     SMOOTHED_WEIGHT_ONLY: _WEIGHT_ONLY,

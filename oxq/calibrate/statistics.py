@@ -14,6 +14,8 @@ from oxq.plan.windows import Window
 
 # Beyond this, a value is a mask's "minus infinity" and no more a measurement than NaN is.
 _LARGEST_VALUE = 1e17
+# One whole row is kept for this many sampled values.
+_VALUES_PER_ROW = 2048
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Detail:
     next_high: Array
     #: Per channel: how many values, how many of them rounding can move, their sum, and their sum of squares.
     moments: Array
+    #: A few whole rows, if each has one value for each channel, as a dense layer's input does.
+    rows: Array
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class Stats:
                 np.minimum(np.maximum(self.low, other.low), np.minimum(a.next_low, b.next_low)),
                 np.maximum(np.minimum(self.high, other.high), np.maximum(a.next_high, b.next_high)),
                 a.moments + b.moments,
+                np.concatenate([a.rows, b.rows]),
             )
         low = np.minimum(self.low, other.low)
         high = np.maximum(self.high, other.high)
@@ -117,6 +122,10 @@ class Stats:
     def power(self) -> Array:
         count, _, _, squares = self._detail.moments
         return np.asarray(squares / np.maximum(count, 1))
+
+    @property
+    def sample_rows(self) -> Array:
+        return self._detail.rows
 
     def distribution(self) -> tuple[Array, Array]:
         """Typical values, and how often each was met."""
@@ -169,4 +178,13 @@ def _detail(
     else:
         next_low = np.full(len(active), np.inf)
         next_high = np.full(len(active), -np.inf)
-    return Detail(Tails.of(_sample(table, sampled, bounds)), next_low, next_high, moments)
+    return Detail(Tails.of(_sample(table, sampled, bounds)), next_low, next_high, moments, _some_rows(table, sampled))
+
+
+def _some_rows(table: Array, sampled: int) -> Array:
+    """Take rows at even distances. They start halfway into the first gap, since a first token is seldom typical."""
+    rows, channels, values = table.shape
+    if values != 1:
+        return np.zeros((0, channels), table.dtype)
+    count = min(rows, -(-sampled // _VALUES_PER_ROW))
+    return np.asarray(table[(np.arange(count) * rows + rows // 2) // max(count, 1), :, 0])

@@ -20,7 +20,7 @@ from oxq.fit.ways import nearest_weights
 from oxq.graph.integer_io import read_codings
 from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
-from oxq.graph.ways import STATIC
+from oxq.graph.ways import BY_CALL, STATIC
 from oxq.kernels import KINDS, kernels_on_codes
 from oxq.measure.checks.on_target import TargetCheck, TargetChecker
 from oxq.measure.verdict import limits
@@ -106,6 +106,8 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         ],
         notices=[
             *setup.notices,
+            *outcome.notices,
+            *_lstm_notices(plan),
             *_import_notices(setup),
             *_optional_notices(setup.source, model),
             *_fusing_notices(setup, plan, model),
@@ -232,6 +234,11 @@ def _import_notices(setup: Setup) -> Iterator[str]:
         yield "The model's own scales and weights are kept. Widths and methods apply only where it has none."
     if setup.source.is_quantized and setup.target.form.pair_safe and setup.target.form.plain_qdq:
         yield "The model's own weights are kept. If they use the full range, they can saturate on x86 without VNNI."
+
+
+def _lstm_notices(plan: Plan) -> Iterator[str]:
+    if BY_CALL in plan.placement.ways.values():
+        yield "An integer LSTM has one scale for each call, so a sample's result depends a little on its batch."
 
 
 def _optional_notices(source: Source, model: onnx.ModelProto) -> Iterator[str]:

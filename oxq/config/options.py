@@ -189,7 +189,7 @@ class Config:
     tune: bool = _option(False, FLAG, _QUANTIZE, decides=True)
     threads: int = _option(1, _THREADS, _WITH_DATA)
     workers: int | None = _option(None, _THREADS, _WITH_DATA)
-    batch: int | None = _option(None, _BATCH, _WITH_DATA)
+    batch: int | None = _option(None, _BATCH, _WITH_DATA, decides=True)
     layers: bool = _option(False, FLAG, _WITH_DATA)
     #: Called with the stage, how much of it is done, and how much there is.
     progress: Callable[[str, int, int], object] | None = _option(None, None, _ALL)

@@ -11,7 +11,7 @@ from oxq.graph.operands import with_constant
 from oxq.graph.ways import Scaling
 from oxq.ops import source_of
 
-_AT_ANY_RANK = (Scaling.BY_CALL, Scaling.BY_GROUP)
+_AT_ANY_RANK = (Scaling.BY_ROW, Scaling.BY_GROUP)
 
 
 def drop_reshapes(writer: Writer) -> None:

@@ -1,8 +1,14 @@
-"""Integer products whose input is rounded on a scale found at run time, in the spelling that onnxruntime fuses."""
+"""Write a product whose input has a scale for each row, in a spelling that fuses into MatMulIntegerToFloat.
+
+    peak = Max(ReduceMax(LeakyRelu(x), -1), tiny)
+    y    = MatMul(DQ(Q(x / peak)), DQ(weights)) * peak + bias
+
+The LeakyRelu folds the negative values over, as an Abs would, but weighs them by the codes that each side has.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,71 +19,87 @@ from oxq.emit.layers import add_steps, bias_of, float_constants, smoothed_input,
 from oxq.emit.subgraphs import InnerProduct, write_with_integer_products
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Node
+from oxq.graph.grid import TOP_CODE
 from oxq.plan import Plan, Weights
-from oxq.plan.codes import Limits, round_rows, row_scales
+from oxq.plan.codes import rounded_by_column
+from oxq.plan.rows import CENTRE
 
-_MICROSOFT = "com.microsoft"
+# A row of zeros must not be divided by zero.
+_LEAST_PEAK = 1e-30
+# From this opset on, a reduction takes its axes as an input.
+_AXES_AS_INPUT = 18
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """An input, as the product of its rows' peaks and their rounded values."""
+
+    peaks: str
+    rounded: str
 
 
 def write(writer: Writer, node: Node) -> None:
-    fresh = writer.graph.fresh
-
-    def inner_steps(product: InnerProduct) -> list[onnx.NodeProto]:
-        codes, scales = product.weights
-        return dynamic_product(product.x, codes, scales, product.bias, product.output, fresh)
-
-    if node.op == "LSTM":
-        _write_lstm(writer, node)
-    elif node.output in writer.plan.weights:
-        # onnxruntime merges the roundings of one input that several layers read.
-        names = writer.weight_names[node.output]
-        x = smoothed_input(writer, node)
-        steps = dynamic_product(x, names["codes"], names["scales"], bias_of(writer, node), node.output, fresh)
+    if node.output not in writer.plan.weights:
+        write_with_integer_products(writer, node, partial(_rounded, writer.plan), partial(_inner_steps, writer, node))
+        return
+    x = smoothed_input(writer, node)
+    fitted = writer.plan.weights[node.output].input_zero_point
+    zero_point = CENTRE if fitted is None else int(fitted)
+    # A layer's queries, keys and values read one input, and share its codes.
+    key = "rows", x, zero_point
+    if key not in writer.shared:
+        steps, writer.shared[key] = _scaling_steps(writer, node, x, zero_point)
         add_steps(writer, node, steps)
-    else:
-        write_with_integer_products(writer, node, partial(_by_column, writer.plan), inner_steps)
+    names = writer.weight_names[node.output]
+    weights = [names["codes"], names["scales"], names["zeros"]]
+    add_steps(writer, node, _product_steps(writer, writer.shared[key], weights, bias_of(writer, node), node.output))
 
 
 def lay_out(plan: Plan, node: Node, weights: Weights) -> dict[str, Array]:
-    codes, _ = stored_codes(weights)
-    return {"codes": codes.T.copy(), "scales": weights.scales, **float_constants(weights)}
+    codes, zeros = stored_codes(weights)
+    shape = () if len(weights.scales) == 1 else (-1,)
+    grid = {"scales": weights.scales.reshape(shape), "zeros": zeros.reshape(shape)}
+    return {"codes": codes.T.copy(), **grid, **float_constants(weights)}
 
 
-def _by_column(plan: Plan, matrix: Array) -> tuple[Array, Array]:
-    """Round an `(inputs, outputs)` matrix, and give its codes and a scale for each output."""
-    limits = Limits(paired=plan.target.form.pair_safe)
-    scales = row_scales(matrix.T, limits)
-    return np.ascontiguousarray(round_rows(matrix.T, scales, limits).T), scales
-
-
-def dynamic_product(
-    x: str, codes: str, scales: str, bias: str, out: str, fresh: Callable[[str], str]
-) -> list[onnx.NodeProto]:
-    rounded, step, zero, steps, sums, real = (
-        fresh(f"{out}/{part}") for part in ("codes", "step", "zero", "steps", "sums", "real")
-    )
-    product = fresh(f"{out}/product") if bias else out
-    return [
-        helper.make_node("DynamicQuantizeLinear", [x], [rounded, step, zero]),
-        helper.make_node("Mul", [step, scales], [steps]),
-        helper.make_node("MatMulInteger", [rounded, codes, zero], [sums]),
-        helper.make_node("Cast", [sums], [real], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Mul", [real, steps], [product]),
-        *([helper.make_node("Add", [product, bias], [out])] if bias else []),
+def _scaling_steps(writer: Writer, node: Node, x: str, zero_point: int) -> tuple[list[onnx.NodeProto], _Rows]:
+    constant = writer.builder(node).constant
+    parts = ("folded", "largest", "peaks", "unit", "codes", "rounded")
+    folded, largest, peaks, unit, codes, rounded = (writer.graph.fresh(f"{node.label}/{part}") for part in parts)
+    codes_above = TOP_CODE - zero_point
+    grid = [constant(1 / codes_above), constant(np.uint8(zero_point))]
+    if writer.graph.opset >= _AXES_AS_INPUT:
+        reduction = helper.make_node("ReduceMax", [folded, constant([-1])], [largest])
+    else:
+        reduction = helper.make_node("ReduceMax", [folded], [largest], axes=[-1])
+    steps = [
+        helper.make_node("LeakyRelu", [x], [folded], alpha=-codes_above / zero_point),
+        reduction,
+        helper.make_node("Max", [largest, constant(_LEAST_PEAK)], [peaks]),
+        helper.make_node("Div", [x, peaks], [unit]),
+        helper.make_node("QuantizeLinear", [unit, *grid], [codes]),
+        helper.make_node("DequantizeLinear", [codes, *grid], [rounded]),
     ]
+    return steps, _Rows(peaks, rounded)
 
 
-def _write_lstm(writer: Writer, node: Node) -> None:
-    """Write onnxruntime's own op. It takes both matrices transposed, and their scales after all the usual inputs."""
-    build = writer.builder(node)
-    matrices = []
-    grids = []
-    for name in node.inputs[1:3]:
-        directions = [_by_column(writer.plan, matrix.T) for matrix in writer.plan.graph.constants[name]]
-        codes, scales = map(np.stack, zip(*directions, strict=True))
-        matrices.append(build.constant(codes))
-        grids += [build.constant(scales), build.constant(np.zeros(scales.shape, np.int8))]
-    inputs = (node.inputs[0], *matrices, *(node.input(index) for index in range(3, 8)), *grids)
-    attrs = {key: value for key, value in node.attrs.items() if key != "layout"}
-    writer.graph.opsets.setdefault(_MICROSOFT, 1)
-    writer.copy(Node(node.name, f"{_MICROSOFT}:DynamicQuantizeLSTM", inputs, node.outputs, attrs, node.origins))
+def _product_steps(writer: Writer, rows: _Rows, weights: list[str], bias: str, out: str) -> list[onnx.NodeProto]:
+    values, product, scaled = (writer.graph.fresh(f"{out}/{part}") for part in ("weights", "product", "scaled"))
+    steps = [
+        helper.make_node("DequantizeLinear", weights, [values], axis=1),
+        helper.make_node("MatMul", [rows.rounded, values], [product]),
+        helper.make_node("Mul", [product, rows.peaks], [scaled if bias else out]),
+    ]
+    if bias:
+        steps.append(helper.make_node("Add", [scaled, bias], [out]))
+    return steps
+
+
+def _rounded(plan: Plan, matrix: Array) -> list[Array]:
+    codes, scales = rounded_by_column(matrix, paired=plan.target.form.pair_safe)
+    return [codes, scales, np.zeros(len(scales), np.int8)]
+
+
+def _inner_steps(writer: Writer, node: Node, product: InnerProduct) -> list[onnx.NodeProto]:
+    steps, rows = _scaling_steps(writer, node, product.x, CENTRE)
+    return steps + _product_steps(writer, rows, product.weights, product.bias, product.output)

@@ -11,6 +11,7 @@ from oxq.emit.pins import write_exit
 from oxq.emit.plain import write_comparison
 from oxq.emit.writer import Writer
 from oxq.graph import Node
+from oxq.graph.large_constants import weight_inputs
 from oxq.ops.qdq import Q
 
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
@@ -26,8 +27,10 @@ def write(writer: Writer, node: Node) -> None:
 
 
 def write_on_half_weights(writer: Writer, node: Node) -> None:
-    """Write a layer on float16 weights, which are widened at load."""
-    x, weights, *bias = node.inputs
-    halved = writer.graph.constants[weights].astype(np.float16)
-    widened = writer.builder(node).op("Cast", halved, to=TensorProto.FLOAT)
-    writer.copy(replace(node, inputs=(x, widened, *bias)))
+    """Write a node on float16 weights, which are widened at load."""
+    graph = writer.plan.graph
+    widened = {
+        name: writer.builder(node).op("Cast", graph.constants[name].astype(np.float16), to=TensorProto.FLOAT)
+        for name in weight_inputs(graph, node)
+    }
+    writer.copy(replace(node, inputs=tuple(widened.get(name, name) for name in node.inputs)))

@@ -38,10 +38,14 @@ def bias_of(writer: Writer, node: Node) -> str:
 
 
 def smoothed_input(writer: Writer, node: Node) -> str:
-    """Name a layer's float input, after its gains if it has any."""
+    """Name a layer's float input, after its gains if it has any. Layers with equal gains share that."""
     x = writer.real(node.inputs[0])
-    gains = writer.weight_names[node.output].get("gains")
-    return writer.builder(node).op("Mul", x, gains) if gains else x
+    if not (gains := writer.weight_names[node.output].get("gains")):
+        return x
+    key = "smoothed", x, writer.graph.constants[gains].tobytes()
+    if key not in writer.shared:
+        writer.shared[key] = writer.builder(node).op("Mul", x, gains)
+    return str(writer.shared[key])
 
 
 def add_steps(writer: Writer, node: Node, steps: Iterable[onnx.NodeProto]) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from oxq.emit import dynamic, floats, groupwise, static, weight_only
+from oxq.emit import dynamic, floats, groupwise, lstm, static, weight_only
 from oxq.emit.writer import Writer
 from oxq.graph import Array, Node, Way
 from oxq.graph.ways import (
+    BY_CALL,
     BY_PIXEL,
     DYNAMIC,
     FLOAT,
@@ -38,6 +39,7 @@ SPELLINGS: dict[Way, Spelling] = {
     STATIC: _STATIC,
     FLOAT_RESULT: _STATIC,
     DYNAMIC: _DYNAMIC,
+    BY_CALL: Spelling(lstm.write),
     # Only the library rounds pixels. The body of its function computes in float.
     BY_PIXEL: _WEIGHT_ONLY,
     SMOOTHED_DYNAMIC: _DYNAMIC,

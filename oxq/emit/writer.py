@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,8 @@ class Writer:
         self.weight_names: dict[str, dict[str, str]] = {}
         #: For each float weight that is stored in 8 bits, the tensor that gives it back.
         self.widened: dict[str, str] = {}
+        #: What was written for one layer's input, and serves the other layers that read it.
+        self.shared: dict[object, Any] = {}
         self._made_as_codes: set[str] = set()
         self._dequantized: dict[str, str] = {}
         self._is_for_cpu_kernels = not plan.target.form.plain_qdq

@@ -25,7 +25,7 @@ __all__ = ["Equalization", "equalize"]
 # Gains that promise less than this are within the estimate's own error. From few samples they must promise more.
 _MOST_REMAINING = 0.9
 #: With these, all channels of a tensor share a scale, and so gains help.
-_ONE_SCALE = (Scaling.FIXED, Scaling.BY_CALL)
+_ONE_SCALE = (Scaling.FIXED, Scaling.BY_ROW)
 
 
 @dataclass(frozen=True)

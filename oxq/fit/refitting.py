@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,11 +14,10 @@ from oxq.graph import Array, Way
 from oxq.graph.layers import Layer, from_rows, to_rows
 from oxq.plan import Weights
 from oxq.plan.codes import Limits, smoothing_gains
+from oxq.plan.rows import damping
 
 #: A mean over this many positions is good enough.
 LEAST_POSITIONS = 4096
-# No position counts as more than this many times as loud as the median one.
-_LOUDEST = 4
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,11 @@ class LayerInputs:
         return replace(self, rough=rough, drift=drift)
 
 
-def smoothed(layer: Layer, inputs: LayerInputs) -> tuple[Layer, LayerInputs, Array]:
-    """Choose a gain for each input channel, and give the layer and its inputs with those, and the gains."""
-    # A language model's first token can be a thousand times louder than the rest, and must not rule the fit.
+def smoothed(layer: Layer, sharers: Sequence[Layer], inputs: LayerInputs) -> tuple[Layer, LayerInputs, Array]:
+    """Choose the gains that these layers share, and give the one layer and its inputs with those, and the gains."""
     loudness = np.sqrt(np.einsum("gpi,gpi->gp", inputs.rough, inputs.rough))[..., None]
-    usual = np.median(loudness[loudness > 0].ravel().tolist() or [1])
-    inputs = inputs.times(np.minimum(_LOUDEST * usual / (loudness + 1e-30), 1).astype(np.float32))
-    gains = smoothing_gains(layer, np.square(inputs.rough).reshape(-1, layer.in_channels).mean(axis=0))
+    inputs = inputs.times(damping(loudness))
+    gains = smoothing_gains(sharers, np.square(inputs.rough).reshape(-1, layer.in_channels).mean(axis=0))
     divided = replace(layer, weights=layer.weights / layer.by_input(gains))
     return divided, inputs.times(np.resize(gains, inputs.rough.shape[2])), gains
 

@@ -125,8 +125,8 @@ def _refitted(plan: Plan, layer: Layer, inputs: LayerInputs, *, centred: bool) -
     assert rounding is not None
     gains = None
     if way.smoothed:
-        layer, inputs, gains = smoothed(layer, inputs)
+        layer, inputs, gains = smoothed(layer, plan.placement.smoothed_with(layer), inputs)
     if centred:
         inputs = inputs.centred()
     weights = rounding.refitted(layer, inputs, way, limits_of(plan.placement, layer.node, plan.target))
-    return replace(weights, gains=gains)
+    return replace(weights, gains=gains, input_zero_point=plan.weights[layer.node.output].input_zero_point)

@@ -10,6 +10,7 @@ from oxq.fit.rounding import float_weights, limits_of, nearest_by_group, nearest
 from oxq.graph import Array, Node, Way
 from oxq.graph.layers import Layer
 from oxq.graph.ways import (
+    BY_CALL,
     BY_PIXEL,
     DYNAMIC,
     FLOAT,
@@ -36,11 +37,12 @@ class Rounding:
 
 _BY_ROW = Rounding(nearest_by_row, refitted_by_row)
 
-#: None where the weights stay float.
+#: None where the plan holds the weights in float.
 ROUNDINGS: dict[Way, Rounding | None] = {
     STATIC: _BY_ROW,
     FLOAT_RESULT: _BY_ROW,
     DYNAMIC: _BY_ROW,
+    BY_CALL: None,
     BY_PIXEL: _BY_ROW,
     SMOOTHED_DYNAMIC: _BY_ROW,
     **dict.fromkeys(GROUPWISE, Rounding(nearest_by_group, refitted_by_group)),

@@ -22,6 +22,13 @@ def large_constants(graph: Graph, node: Node) -> list[str]:
     return [name for name, values in constants.items() if _can_shrink(values)]
 
 
+def weight_inputs(graph: Graph, node: Node) -> list[str]:
+    """Name the inputs that hold the node's weights. Those that a subgraph reads or holds are not among them."""
+    if as_layer(graph, node):
+        return [node.inputs[1]]
+    return [name for name in large_constants(graph, node) if name in node.inputs]
+
+
 def fits_in_int8(values: Array) -> bool:
     """Whether these are small whole numbers, as in a mask, and so lose nothing."""
     return bool((np.abs(values) <= 127).all() and (values == np.rint(values)).all())

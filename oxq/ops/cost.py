@@ -119,13 +119,25 @@ class CostModel:
         work = {"kernel": 1, "gemm output": outputs, "gemm product": outputs * inputs}
         return work | dict.fromkeys(("reorder", "float transpose"), self._reordered(node.output))
 
-    def with_dynamic_input(self, node: Node) -> Work:
-        """Count a product that finds its input's range, and then rounds it."""
-        return {**self.in_integers(node), "quantize": 2 * self.elements(node.inputs[0])}
+    def with_row_scales(self, node: Node) -> Work:
+        """Count a product that finds a scale for each row of its input, rounds it, and scales its result back."""
+        x = node.inputs[0]
+        # Layers that read one tensor share five small kernels, which pass over it.
+        share = 1 / max(sum(reader.op == "Gemm" for reader in self.graph.readers(x)), 1)
+        inputs = share * self.elements(x)
+        passes_after = 2 if node.input(2) else 1
+        return {
+            **self.in_integers(node),
+            "kernel": 1 + 5 * share + passes_after,
+            "float ramp": inputs,
+            "float pool": inputs,
+            "quantize": inputs,
+            "float arithmetic": inputs + passes_after * self.elements(node.output),
+        }
 
     def groupwise(self, node: Node, *, bits: int, group_size: int) -> Work:
         """Count a product by group-wise weights. Each group's sum is scaled in float, by a scale from memory."""
-        work = self.with_dynamic_input(node)
+        work = {**self.in_integers(node), "quantize": 2 * self.elements(node.inputs[0])}
         products = work.get("gemm product", 0)
         weights = work.get("weight", 0) * (bits / 8 + 4 / group_size)
         return {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxq.graph import Array, Graph, Node
-from oxq.graph.operands import with_constant
+from oxq.graph.operands import clamp_bounds, with_constant
 from oxq.ops.table import GATES, REARRANGEMENTS, RESHAPES, SQUASHES, op_of
 
 
@@ -19,6 +19,14 @@ def data_inputs(node: Node) -> tuple[str, ...]:
 def gate_span(node: Node) -> tuple[float, float]:
     """The inputs below and above which the op's result no longer changes."""
     return op_of(node).span(node)
+
+
+def is_bounded(graph: Graph, node: Node) -> bool:
+    """Whether the op's result has limits that no input can move."""
+    if bounds := clamp_bounds(graph, node):
+        return bool(node.pin or np.isfinite(bounds).all())
+    saturates = bool(np.isfinite(gate_span(node)).all()) or node.op in (*SQUASHES, "Erf", "Sin", "Cos", "LSTM", "GRU")
+    return saturates or ("Normalization" in node.op and node.op != "BatchNormalization")
 
 
 def activations(graph: Graph, node: Node) -> list[str]:

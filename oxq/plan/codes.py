@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,16 +41,28 @@ def round_rows(rows: Array, scales: Array, limits: Limits) -> Array:
     return codes.astype(np.int8)
 
 
-def smoothing_gains(layer: Layer, power: Array) -> Array:
-    """Give a factor for each input channel, by which the input is multiplied and the weights divided.
+def rounded_by_column(matrix: Array, *, paired: bool) -> tuple[Array, Array]:
+    """Round an `(inputs, outputs)` matrix to nearest, and give its codes and a scale for each output."""
+    limits = Limits(paired=paired)
+    scales = row_scales(matrix.T, limits)
+    return np.ascontiguousarray(round_rows(matrix.T, scales, limits).T), scales
+
+
+def smoothing_gains(layers: Sequence[Layer], power: Array) -> Array:
+    """Give a factor for each channel of the layers' input, by which it is multiplied and their weights divided.
 
     As in SmoothQuant, they meet halfway. `power` is each channel's mean square.
     """
-    squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).mean(axis=2)
-    columns = np.mean(squares / (squares.mean(axis=1, keepdims=True) + LEAST_SCALE**2), axis=0)
+    columns = np.mean([_column_shares(layer) for layer in layers], axis=0)
     # A channel that was nearly silent in the samples may be louder on others.
     columns, power = (
         each + _QUIETEST * np.median(each) + 1e-6 * each.mean() + LEAST_SCALE**2 for each in (columns, power)
     )
     gains = (columns / power) ** 0.25
     return np.asarray(gains / np.median(gains), np.float32)
+
+
+def _column_shares(layer: Layer) -> Array:
+    """Give the power of each input channel's weights, as a share of their rows'."""
+    squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).mean(axis=2)
+    return np.asarray(np.mean(squares / (squares.mean(axis=1, keepdims=True) + LEAST_SCALE**2), axis=0))

@@ -57,6 +57,14 @@ class Placement:
         stock = [node for node in self.ways if node.op in WEIGHT_OPS and node.name not in self.graph.kernels]
         return sum(self.ways[node].multiplies_in_integers for node in stock)
 
+    def smoothed_with(self, layer: Layer) -> list[Layer]:
+        """List the layers that share this one's gains, so that their input is scaled and rounded only once."""
+        if layer.node.name in self.graph.kernels:
+            return [layer]
+        readers = [node for node in self.graph.readers(layer.x) if node.name not in self.graph.kernels]
+        readers.sort(key=lambda node: node.name)
+        return [each for node in readers if self.ways[node].smoothed and (each := as_layer(self.graph, node))]
+
     def is_table(self, node: Node) -> bool:
         """Whether the node reads rows of a stored table, and widens only those."""
         is_stored_gather = node.op == "Gather" and self.ways.get(node) is WEIGHT_ONLY

@@ -30,6 +30,8 @@ class Weights:
     zero_points: Array | None = None
     #: A further scale for each input channel, which is applied to the input.
     gains: Array | None = None
+    #: Where the input has a scale for each row: the code that stands for zero, if it is not the middle one.
+    input_zero_point: Array | None = None
 
     @property
     def values(self) -> Array:

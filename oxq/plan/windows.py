@@ -6,7 +6,17 @@ import numpy as np
 
 from oxq.graph import Array, Graph, Node
 from oxq.graph.operands import clamp_bounds, with_constant, with_scalar
-from oxq.ops import GATES, REARRANGEMENTS, SELECTIONS, data_inputs, final_readers, gate_span, self_gate, source_of
+from oxq.ops import (
+    GATES,
+    REARRANGEMENTS,
+    SELECTIONS,
+    activations,
+    data_inputs,
+    final_readers,
+    gate_span,
+    self_gate,
+    source_of,
+)
 from oxq.ops.record import IntegerForm
 from oxq.ops.table import op_of
 
@@ -14,8 +24,8 @@ from oxq.ops.table import op_of
 Window = tuple[Array, Array]
 EVERYTHING: Window = (np.array(-np.inf), np.array(np.inf))
 
-# Users rank and threshold the probabilities that a model ends with, so their tails matter.
-_FINAL_SIGMOID_REACH = 12.0
+# Users rank and threshold the probabilities that a model ends with, or divide by them.
+_REACH_OF_TAILS = 12.0
 
 
 def windows(graph: Graph) -> dict[str, Window]:
@@ -55,13 +65,16 @@ def _seen_by(graph: Graph, reader: Node, tensor: str, found: dict[str, Window]) 
 
 
 def _span(graph: Graph, node: Node) -> tuple[float, float]:
+    """Give the inputs that a squashing op can tell apart. Its tails matter, unless it gates or feeds a layer."""
     if op_of(node).form is IntegerForm.HARD_SIGMOID:
         return gate_span(node)
     after = final_readers(graph, node.output, (*REARRANGEMENTS, *SELECTIONS, "Concat"))
-    if (
-        any(source_of(graph, name) == node.output for name in graph.outputs)
-        or not after
-        or any(reader.op not in ("Mul", "Conv", "Gemm", "Add") for reader in after)
-    ):
-        return -_FINAL_SIGMOID_REACH, _FINAL_SIGMOID_REACH
-    return gate_span(node)
+    is_output = any(source_of(graph, name) == node.output for name in graph.outputs)
+    if after and not is_output and all(_ignores_tails(graph, reader) for reader in after):
+        return gate_span(node)
+    return -_REACH_OF_TAILS, _REACH_OF_TAILS
+
+
+def _ignores_tails(graph: Graph, reader: Node) -> bool:
+    """Whether it mixes the values with others. A constant only rescales them, perhaps for a Log or a Reciprocal."""
+    return reader.op in ("Conv", "Gemm") or (reader.op in ("Mul", "Add") and len(activations(graph, reader)) == 2)

@@ -7,13 +7,15 @@ from dataclasses import replace
 
 from oxq.errors import OxqError, did_you_mean
 from oxq.graph import Constraint, Graph, Grid, Kernel, Need, Node, Way
+from oxq.graph.large_constants import weight_inputs
 from oxq.graph.layers import as_layer
+from oxq.graph.nested import holds_products
 from oxq.graph.ways import FLOAT, WAYS, Scaling
 from oxq.kernels import KINDS, Scope
 from oxq.kernels.block.stages import can_round_pixels
 from oxq.ops import ON_CODES
 from oxq.plan import Placement, Plan, place
-from oxq.plan.constraints.dynamic import has_dynamic_form
+from oxq.plan.constraints.lstm import can_be_integer_lstm
 from oxq.plan.derived import derived_grid
 from oxq.plan_files.formats import KernelDecision, NodeDecision, PlanFile, TensorDecision
 
@@ -105,9 +107,13 @@ def _fits_its_weights(stored: Plan, node: Node, way: Way) -> bool:
 
 def _can_run(stored: Plan, node: Node, way: Way) -> bool:
     if way.reads_codes or way.activations is Scaling.NONE:
-        return way.has_integer_weights or way is FLOAT or as_layer(stored.graph, node) is not None
-    has_form = can_round_pixels if way.activations is Scaling.BY_PIXEL else has_dynamic_form
-    return way in stored.target.ways and has_form(stored.graph, node)
+        return way.has_integer_weights or way is FLOAT or bool(weight_inputs(stored.graph, node))
+    has_kernel = {Scaling.BY_PIXEL: can_round_pixels, Scaling.BY_CALL: can_be_integer_lstm}
+    return way in stored.target.ways and has_kernel.get(way.activations, _has_products)(stored.graph, node)
+
+
+def _has_products(graph: Graph, node: Node) -> bool:
+    return (node.op == "Gemm" and as_layer(graph, node) is not None) or holds_products(graph, node)
 
 
 def _constrain(graph: Graph, node: Node, way: Way, decision: NodeDecision) -> None:

@@ -16,7 +16,15 @@ import msgspec
 import onnx
 
 from oxq.graph.protos import metadata
-from oxq.graph.ways import BY_PIXEL, FLOAT_RESULT, GROUPWISE, HALF_WEIGHTS, SMOOTHED_DYNAMIC, SMOOTHED_WEIGHT_ONLY
+from oxq.graph.ways import (
+    BY_CALL,
+    BY_PIXEL,
+    FLOAT_RESULT,
+    GROUPWISE,
+    HALF_WEIGHTS,
+    SMOOTHED_DYNAMIC,
+    SMOOTHED_WEIGHT_ONLY,
+)
 from oxq.plan_files.formats import FORMAT
 from oxq.plan_files.graph_file import NOTES_KEY
 
@@ -75,6 +83,9 @@ def _precision(node: _Node, note: _WeightNotes) -> str:
     if node.precision == "integer" and node.op == "Gemm":
         # It may stand for a Conv, which a refit must lower again. A true Gemm runs alike in both ways.
         return FLOAT_RESULT.name
+    # Any other dynamic layer had one scale for each call too. It now gets one for each row, on the same weights.
+    if node.precision == "dynamic" and node.op == "LSTM":
+        return BY_CALL.name
     if node.precision == "dynamic" and node.fused:
         return BY_PIXEL.name
     if node.precision == "dynamic" and note.smoothed:

@@ -15,7 +15,7 @@ from oxq.plan_files.formats import PlanFile
 _ABOUT_SAMPLES = ("samples", "preprocess", "mean", "std", "bgr", "resize", "input_shape", "input_range")
 # These hold on a replay too, as the plan has them unless they are given anew.
 _ABOUT_JUDGING = ("input_value", "state", "task", "threshold", "min_sqnr", "min_agreement")
-_FREE = (*_ABOUT_SAMPLES, *_ABOUT_JUDGING, "max_drop", "fused_ops")
+_FREE = (*_ABOUT_SAMPLES, *_ABOUT_JUDGING, "max_drop", "fused_ops", "batch")
 _SETTLED = [option.name for option in fields(Config) if about(option).decides and option.name not in _FREE]
 
 

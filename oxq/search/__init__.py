@@ -10,8 +10,9 @@ from oxq.errors import OxqError
 from oxq.facts.parts import BudgetOutcome, FrontierPoint, Tuning
 from oxq.graph import Feed, Graph
 from oxq.search.budget import Budget, meet
-from oxq.search.candidates import candidates_for
+from oxq.search.candidates import Candidates, candidates_for
 from oxq.search.evaluator import Evaluator
+from oxq.search.rescue import rescued
 from oxq.search.tune import tune
 from oxq.stages import Candidate
 
@@ -24,6 +25,7 @@ class Outcome:
     budget: BudgetOutcome | None = None
     tuning: Tuning | None = None
     warnings: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
 
 
 def search(
@@ -42,9 +44,18 @@ def search(
     outcome = None
     tuning = None
     warnings = tuple[str, ...]()
+    notices = tuple[str, ...]()
+    if _is_left_to_oxq(config, candidates):
+        point, notices = rescued(candidates, point)
     if budget.is_set:
         point, outcome, warnings = meet(budget, candidates, point)
     candidate = candidates.built(point)
     if config.tune and (outcome is None or outcome.met):
         point, candidate, tuning = tune(candidates, point, budget, feed, config)
-    return candidate, Outcome(candidates.described(point), outcome, tuning, warnings)
+    return candidate, Outcome(candidates.described(point), outcome, tuning, warnings, notices)
+
+
+def _is_left_to_oxq(config: Config, candidates: Candidates) -> bool:
+    """Whether oxq chooses the precisions. `--fast`, `--point` and 4 bits give what is asked."""
+    may_mix = "floats" in candidates.calibration.steps and bool(candidates.evaluator.target.rates)
+    return may_mix and config.point is None and config.weight_bits != 4

@@ -17,6 +17,7 @@ from oxq.measure.verdict.lower_bounds import LimitChecker
 from oxq.plan import Plan
 from oxq.plan.listing import block_of
 from oxq.progress import announce
+from oxq.search.allocation import Freedom
 from oxq.search.candidates import Candidates
 from oxq.search.evaluator import Evaluator
 
@@ -66,7 +67,7 @@ def meet(budget: Budget, candidates: Candidates, start: Point) -> tuple[Point, B
 
     def first_to_meet(budget: Budget, point: Point) -> tuple[Point, list[str]]:
         missed = cache(lambda point: budget.shortfalls(candidates.built(point, _REASON).plan))
-        if missed(point) and (ahead := _points_ahead(candidates, point)):
+        if missed(point) and (ahead := candidates.points_after(point, Freedom.ANY)[:-1]):
             index = bisect_left(ahead, True, key=lambda each: not missed(each))
             point = ahead[min(index, len(ahead) - 1)]
         return point, missed(point)
@@ -98,13 +99,6 @@ def _is_closer(budget: Budget, candidates: Candidates, point: Point, start: Poin
         return float(evaluator.errors_of(loaded, budget.samples.validation).sum())
 
     return error_of(point) < error_of(start)
-
-
-def _points_ahead(candidates: Candidates, start: Point) -> list[Point]:
-    """List the more faithful points, short of the float model. Those of the default's frontier keep their flags."""
-    flagged = candidates.frontier.points
-    points = [next((f for f in flagged if f.assignment == p.assignment), p) for p in candidates.wide_frontier.points]
-    return [point for point in points[:-1] if point.error < start.error and point.assignment != start.assignment]
 
 
 def _floated(candidates: Candidates, start: Point, point: Point) -> list[Block]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -16,10 +15,11 @@ from oxq.fit.sequential import refinable_layers
 from oxq.graph import Array, Graph
 from oxq.measure.sqnr import decibels
 from oxq.measure.verdict import limits
+from oxq.measure.verdict.judge import Judgement
 from oxq.noise import loss
 from oxq.plan import Plan
 from oxq.progress import announce
-from oxq.search.allocation import frontier_of
+from oxq.search.allocation import Freedom, frontier_of
 from oxq.search.evaluator import Evaluator
 from oxq.stages import Calibration, Candidate, Job, build, calibrated, with_accuracy_steps
 
@@ -32,17 +32,28 @@ class Candidates:
     calibration: Calibration
     evaluator: Evaluator
     samples: Split
+    _frontiers: dict[Freedom, Frontier] = field(default_factory=dict)
     _built: dict[Point, Candidate] = field(default_factory=dict)
     _errors: dict[Point, Array] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def frontier(self) -> Frontier:
-        return frontier_of(self.calibration, self.evaluator, self.samples.validation)
+        return self.frontier_with(Freedom.USUAL)
 
-    @cached_property
-    def wide_frontier(self) -> Frontier:
-        """That of a budget or a race, where even what the options or the patterns have settled may go back to float."""
-        return frontier_of(self.calibration, self.evaluator, self.samples.validation, widely=True)
+    def frontier_with(self, freedom: Freedom) -> Frontier:
+        if freedom not in self._frontiers:
+            self._frontiers[freedom] = frontier_of(self.calibration, self.evaluator, self.samples.validation, freedom)
+        return self._frontiers[freedom]
+
+    def points_after(self, start: Point, freedom: Freedom) -> list[Point]:
+        """List the more faithful points, up to the float model. Those of the usual frontier keep their flags."""
+        flagged = self.frontier.points
+        points = [
+            next((each for each in flagged if each.assignment == point.assignment), point)
+            for point in self.frontier_with(freedom).points
+        ]
+        *mixed, in_float = points
+        return [*(each for each in mixed if each.error < start.error and each.assignment != start.assignment), in_float]
 
     def built(self, point: Point, reason: str = "") -> Candidate:
         """Build a point, once. `reason` says why nodes leave integers that would not in the default."""
@@ -68,6 +79,12 @@ class Candidates:
         if point not in self._errors:
             self._errors[point] = self.errors_of(self.built(point).plan)
         return self._errors[point]
+
+    def judged(self, plan: Plan) -> Judgement:
+        """Give a plan's verdict on the validation samples."""
+        announce("Checking the default")
+        evaluator = self.evaluator
+        return evaluator.judge.judge_validation(evaluator.load(evaluator.export(plan)), self.samples)
 
     def errors_of(self, plan: Plan) -> Array:
         announce("Comparing candidates")
@@ -105,7 +122,7 @@ def candidates_for(
         steps = frozenset()  # Made-up tokens say nothing about the weights.
     must_rank = limits.has_limits(config) or config.tune or config.point is not None
     calls = evaluator.inside(samples.calibration, graph)
-    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, config.fused_blocks, calls.decoder)
+    job = Job(calls, evaluator.target, evaluator.judge.tasks, faulty, config.fused_blocks, calls.decoder, config.batch)
     plain = calibrated(graph, job, steps, traced=must_rank)
     if steps:
         if plain.placement.unrounded_layers and not plain.placement.static:  # There are no ranges to compare.
@@ -114,7 +131,7 @@ def candidates_for(
         came_complete = plain_plan.weights and not plain_plan.calibrated and not refinable_layers(plain_plan)
         if not came_complete:
             stepped = Candidates(with_accuracy_steps(plain, steps), evaluator, samples)
-            if not _is_better(plain_plan, stepped):
+            if not _is_better(plain_plan, stepped) or stepped.judged(plain_plan).is_bad:
                 return stepped
     return Candidates(plain, evaluator, samples)
 

@@ -14,6 +14,7 @@ from oxq.models.runnable import Runnable
 from oxq.noise import error_weight
 from oxq.progress import announce, track
 from oxq.rewrites.lower import OPTIONAL
+from oxq.search.allocation import Freedom
 from oxq.search.budget import Budget
 from oxq.search.candidates import Candidates
 from oxq.stages import Candidate
@@ -84,7 +85,7 @@ def tune(
 
 def _other_points(candidates: Candidates, start: Point) -> list[Point]:
     """List the assignments that could be the fastest here, and should be as faithful and as small as the start."""
-    problem = candidates.wide_frontier.problem
+    problem = candidates.frontier_with(Freedom.ANY).problem
     weight = error_weight(start.error)
     points = [start]
     for point in (*(problem.fastest(weight, factor) for factor in _FLOAT_FACTORS), problem.cheapest_in_float(0)):

@@ -21,8 +21,6 @@ from oxq.sensitivity.probing import summaries
 class Sensitivity:
     #: For each channel: the output error that noise with a variance of 1 causes.
     by_channel: Array
-    #: The share of its whole range that one call spans, on average.
-    usual_span: float
 
     def divided_by(self, gains: Array) -> Sensitivity:
         """Give that of the tensor once each channel has been divided by its gain."""
@@ -48,21 +46,16 @@ def estimate_sensitivities(
     results = {layer.node.output: 1 for layer in layers}
     axes = results | {name: axis for group in groups for name, axis in group.axes.items()}
 
-    def summary(name: str, values: Array, gradients: Array) -> tuple[Array, float]:
-        # Only the rows that a Gemm reads can be quantized dynamically.
-        span = float(values.max(initial=0) - values.min(initial=0)) if values.ndim == 2 else 1.0
-        return _squares_by_channel(gradients, axes.get(name)), span
+    def summary(name: str, values: Array, gradients: Array) -> Array:
+        return _squares_by_channel(gradients, axes.get(name))
 
     watched = {name: seen_through(graph, name) for name in (*placement.quantized, *axes)}
     squares = defaultdict(list)
-    spans = defaultdict(list)
     for found in summaries(graph, tasks, calls, watched, summary):
-        for name, (by_channel, span) in found.items():
-            if np.isfinite(by_channel.sum() + span):
+        for name, by_channel in found.items():
+            if np.isfinite(by_channel.sum()):
                 squares[name].append(by_channel)
-                spans[name].append(span)
-    usual_spans = {name: float(np.mean(each)) / (max(each) or 1) for name, each in spans.items()}
-    return {name: Sensitivity(np.mean(each, axis=0), usual_spans[name]) for name, each in squares.items()}
+    return {name: Sensitivity(np.mean(each, axis=0)) for name, each in squares.items()}
 
 
 def _squares_by_channel(gradients: Array, axis: int | None) -> Array:

@@ -9,14 +9,19 @@ from functools import cached_property
 
 import numpy as np
 
+from oxq.allocate.distances import distance_constraints
 from oxq.allocate.guard import destroyed, keep_destroyed_in_float
 from oxq.allocate.kernels import with_kernels
+from oxq.allocate.tail import tail_constraints
+from oxq.allocate.unbounded import unbounded_constraints
 from oxq.calibrate import Statistics, observe
 from oxq.equalize import Equalization, equalize
 from oxq.errors import OxqError
 from oxq.graph import Feed, Graph
+from oxq.graph.ways import DYNAMIC
 from oxq.kernels.costs import CostsWithKernels
 from oxq.measure.tasks import Task
+from oxq.measure.timing import timing_feed
 from oxq.models.decoder import Decoder
 from oxq.ops.cost import CostModel
 from oxq.ops.rates import WITH_VNNI, Rates
@@ -40,11 +45,8 @@ class Job:
     without: frozenset[str] = frozenset()
     fused_blocks: bool = False
     decoder: Decoder | None = None
-
-    @property
-    def example(self) -> Feed:
-        """The call whose time counts. A prompt and a reply as long have two tokens for each pass over the weights."""
-        return self.decoder.part(self.calls[0], 0, 2) if self.decoder and self.decoder.takes_steps else self.calls[0]
+    #: How many samples the calls have whose time counts.
+    batch: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,26 @@ class Calibration:
         return (WITH_VNNI,) if self._has_layers_in_kernels else self.job.target.rates_or_guess
 
     @cached_property
+    def whole_call(self) -> Feed:
+        """A call whose time counts, at the batch that was asked for."""
+        types = {name: self.source.type(name) for name in self.source.inputs}
+        return timing_feed(self.job.calls[0], types, self.job.batch)[0] if self.job.batch else self.job.calls[0]
+
+    @property
+    def takes_steps(self) -> bool:
+        return bool(self.job.decoder and self.job.decoder.takes_steps)
+
+    @cached_property
+    def _example(self) -> Feed:
+        """The call to price. A prompt and a reply as long have two tokens for each pass over the weights."""
+        decoder = self.job.decoder
+        return decoder.part(self.whole_call, 0, 2) if decoder and self.takes_steps else self.whole_call
+
+    @cached_property
+    def prompt_costs(self) -> CostsWithKernels:
+        return CostsWithKernels(self.placement.graph, self.whole_call, self._cpus)
+
+    @cached_property
     def costs(self) -> CostsWithKernels:
         job = self.job
         graph = self.placement.graph
@@ -82,11 +104,11 @@ class Calibration:
             if self.sensitivities and self.placement.static
             else None
         )
-        return CostsWithKernels(graph, job.example, self._cpus, faster)
+        return CostsWithKernels(graph, self._example, self._cpus, faster)
 
     @cached_property
     def source_costs(self) -> CostModel:
-        return CostModel(self.source, self.job.example, self._cpus)
+        return CostModel(self.source, self._example, self._cpus)
 
 
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
@@ -139,5 +161,18 @@ def _observed(source: Graph, graph: Graph, job: Job, rewrites: Counter[str], *, 
     placement = place(graph)
     has_range_methods = any(node.spec.range_method for node in placement.graph.nodes)
     statistics = observe(placement, job.calls, detailed=detailed or has_range_methods)
-    guarded = keep_destroyed_in_float(placement, statistics, job.target)
+    guarded = _without_needless_grids(keep_destroyed_in_float(placement, statistics, job.target), job.target)
     return Calibration(job, source, guarded, placement, statistics, rewrites)
+
+
+def _without_needless_grids(placement: Placement, target: Target) -> Placement:
+    """Take the nodes off fixed scales that would only lose by them. They were static so far, to get their gains."""
+    if DYNAMIC not in target.ways:
+        return placement
+    for constraints_of in (unbounded_constraints, distance_constraints, tail_constraints):
+        if constraints := constraints_of(placement):
+            graph = placement.graph.copy()
+            for node in filter(constraints.__contains__, placement.ways):
+                graph.constrain(node, constraints[node])
+            placement = place(graph)
+    return placement

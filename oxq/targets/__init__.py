@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oxq.config import Config, uses_16_bits, uses_library
 from oxq.errors import OxqError
-from oxq.graph.ways import DYNAMIC
+from oxq.graph.ways import BY_CALL
 from oxq.targets.cpu import ANY_CPU, ARM_CPU, VNNI_CPU
 from oxq.targets.openvino import OPENVINO
 from oxq.targets.protocol import Target
@@ -23,7 +23,7 @@ def target_of(config: Config) -> Target:
         raise OxqError(f"Target {config.target} takes only 8-bit activations.")
     if (config.tune and not target.runtime.is_host) or (config.io != "float" and target.form.plain_qdq):
         raise OxqError(f"--tune and integer --io are for onnxruntime's CPU targets, not for {config.target}.")
-    if config.integer_lstm and DYNAMIC not in target.ways:
+    if config.integer_lstm and BY_CALL not in target.ways:
         raise OxqError(f"integer_lstm uses an op of onnxruntime's own, which --target {config.target} lacks.")
     if uses_library(config) and not target.takes_library:
         names = [name for name, other in TARGETS.items() if other.takes_library]

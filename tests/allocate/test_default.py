@@ -42,7 +42,7 @@ def test_tokens_of_any_size_get_a_scale_at_run_time(tmp_path):
         return [{"x": np.float32(s.normal(1, 16, 32, spread=size))} for size in sizes]
 
     result = oxq.quantize(model, feeds(np.geomspace(1, 4, 40)))
-    assert kernels(result.model)["DynamicQuantizeMatMul"] == result.report.kernels.integer == 1
+    assert kernels(result.model)["MatMulIntegerToFloat"] == result.report.kernels.integer == 1
     assert sqnr(model, result.model, feeds([40, 40])) > 30
     result.save_plan(tmp_path / "plan.json")
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model

@@ -26,7 +26,7 @@ def test_products_inside_an_if_are_integer_and_share_their_weights(tmp_path):
     s = Sketch("N", 64)
     y = branching(s, s.x)
     result = quantized(s, y)
-    assert inner_kernels(result).count("DynamicQuantizeMatMul") == 2
+    assert inner_kernels(result).count("MatMulIntegerToFloat") == 2
     assert result.model.ByteSize() < 0.45 * s.model(y).ByteSize()
     result.save_plan(tmp_path / "plan.json")
     assert json.loads((tmp_path / "plan.json").read_text())["nodes"][y.removesuffix(":0")]["precision"] == "dynamic"
@@ -50,7 +50,7 @@ def test_weights_that_a_loop_carries_are_integer():
     )
     y = s.Loop(3, True, s.x, s.filters(64, 64), body=body, outputs=2)[0]
     result = quantized(s, y)
-    assert "DynamicQuantizeMatMul" in inner_kernels(result)
+    assert "MatMulIntegerToFloat" in inner_kernels(result)
     assert result.model.ByteSize() < 0.45 * s.model(y).ByteSize()
 
 
@@ -94,6 +94,6 @@ def test_dynamic_layers_read_their_tokens_with_no_reshapes_around_them():
     feeds = [{"x": np.float32(s.normal(1, 16, 32, spread=size))} for size in np.geomspace(1, 4, 40)]
     result = oxq.quantize(model, feeds, layers=True)
     found = kernels(result.model)
-    assert (found["DynamicQuantizeMatMul"], found["Reshape"], found["Shape"]) == (2, 2, 0)
+    assert (found["MatMulIntegerToFloat"], found["Reshape"], found["Shape"]) == (2, 2, 0)
     assert sqnr(model, result.model, [{"x": np.float32(s.normal(3, 5, 32))}]) > 30
     assert min(row.sqnr_db for row in result.report.layers.rows) > 25

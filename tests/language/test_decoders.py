@@ -37,7 +37,7 @@ def test_a_decoder_needs_no_options(source, results):
     onnx.checker.check_model(result.model, full_check=True)
     assert {node.domain for node in result.model.graph.node} == {""}
     found = kernels(result.model)
-    products = found["MatMulNBits"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
+    products = found["MatMulNBits"] + found["MatMulIntegerToFloat"]
     assert products == result.report.kernels.integer >= 6 and not found["DequantizeLinear"]
     # This model's 8-bit weights alone leave 35.9 dB. MatMulNBits also rounds its inputs to 8 bits, which leaves 33.6.
     assert closeness(source, result.model) > 33

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from graphs import Sketch, sqnr
+from graphs import Sketch, kernels, sqnr
 
 import oxq
 
@@ -67,7 +67,7 @@ def test_refit_keeps_run_time_scales(tmp_path):
     next(node for node in plan["nodes"].values() if node["op"] == "Gemm")["precision"] = "dynamic"
     path.write_text(json.dumps(plan))
     again = oxq.quantize(retrained, others, plan=path, refit=True)
-    assert "DynamicQuantizeLinear" in {node.op_type for node in again.model.graph.node}
+    assert kernels(again.model)["MatMulIntegerToFloat"] == 1
     assert sqnr(retrained, again.model, others) > 25
 
 

@@ -56,7 +56,7 @@ def test_a_transformer_keeps_its_weights_integer_and_its_norms_float(written_out
     feeds = [{"ids": s.rng.integers(0, 100, (1, length))} for length in s.rng.integers(3, 40, 80)]
     result = oxq.quantize(model, feeds[:64])
     found = kernels(result.model)
-    products = found["QGemm"] + found["DynamicQuantizeMatMul"] + found["MatMulIntegerToFloat"]
+    products = found["QGemm"] + found["MatMulIntegerToFloat"]
     assert (products, found["Softmax"], found["QLinearAdd"], found["Erf"]) == (6, 1, 0, 0)
     assert found["LayerNormalization"] + found["SkipLayerNormalization"] == 2
     assert all(word in reasons(result.report) for word in ("attention", "normalization", "table is stored in 8 bits"))

@@ -21,12 +21,15 @@ from oxq.measure.verdict.gathering import Gatherer
 from oxq.measure.verdict.intervals import Estimate
 from oxq.measure.verdict.labels import LabelScorer
 from oxq.measure.verdict.perplexity import TokenScorer
-from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL, UNPROVEN, Ruling, finding, rule, severity
+from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL, UNPROVEN, Ruling, finding, meets_bounds, rule, severity
 from oxq.models.runnable import Executable, Runnable
 from oxq.progress import track
 
 # A constant output is kept if its SQNR is over this.
 _KEPT_CONSTANT_DB = 60
+
+#: In percent.
+_LEAST_AGREEMENT = 90
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,14 @@ class Judgement:
     sqnr_db: float
     outputs: list[OutputFidelity]
     labels: LabelScore | None
+    #: Whether all estimates are good enough, which more samples might then prove.
+    meets_bounds: bool
+
+    @property
+    def is_bad(self) -> bool:
+        """Whether the model is degraded, or keeps too few decisions, however few samples show that."""
+        agreements = [output.agreement for output in self.outputs if output.agreement is not None]
+        return self.worst.verdict == DEGRADED or min(agreements, default=100) < _LEAST_AGREEMENT
 
     @property
     def worst(self) -> OutputFidelity:
@@ -96,7 +107,16 @@ class Judge:
             outputs[logits] = token_scorer.with_figures(outputs[logits])
         for labels, scores in _labels_that_follow_scores(gatherer.evidence):
             outputs[labels] = _with_verdict_of(outputs[labels], outputs[scores])
-        return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None)
+        is_within = all(map(meets_bounds, gatherer.evidence))
+        return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None, is_within)
+
+    def judge_validation(self, model: Executable, samples: Split) -> Judgement:
+        """Judge a candidate without the test samples, which must stay unseen if they are to vouch for it."""
+        if not samples.can_validate:
+            return self.judge(model, samples.validation)
+        return self.judge_held_out(
+            model, Split(samples.calibration, samples.calibration, samples.validation, "held-out")
+        )
 
     def judge_held_out(
         self, model: Executable, samples: Split, caveat: str = "", scorer: LabelScorer | None = None

@@ -74,11 +74,7 @@ class LimitChecker:
                 )
 
     def _judged(self, model: Executable) -> list[OutputFidelity]:
-        samples = self.samples
-        if not samples.can_validate:
-            return self.judge.judge(model, samples.validation).outputs
-        validation_as_test = Split(samples.calibration, samples.calibration, samples.validation, "held-out")
-        return self.judge.judge_held_out(model, validation_as_test).outputs
+        return self.judge.judge_validation(model, self.samples).outputs
 
     @cached_property
     def _min_agreements(self) -> dict[str, float]:

@@ -66,6 +66,11 @@ def rule(evidence: Evidence, run_length: int, caveat: str) -> Ruling:
     return ruling
 
 
+def meets_bounds(evidence: Evidence) -> bool:
+    """Whether every estimate is within its bound, however wide its interval is."""
+    return all(estimate.value <= criterion.max_loss for criterion, estimate in _measure(evidence, run_length=1))
+
+
 def _measure(evidence: Evidence, run_length: int) -> _Measured:
     """Pair each criterion with its estimate, leaving out those that had nothing to lose."""
     pairs = zip(evidence.task.criteria, evidence.estimates(run_length), strict=True)

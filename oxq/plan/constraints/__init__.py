@@ -8,8 +8,8 @@ from oxq.config import Config, Override
 from oxq.graph import Graph
 from oxq.patterns.survey import Survey
 from oxq.plan.constraints.claims import apply_claims
-from oxq.plan.constraints.dynamic import make_lstms_dynamic
 from oxq.plan.constraints.exact import keep_exact_values, keep_optional_paths
+from oxq.plan.constraints.lstm import make_lstms_integer
 from oxq.plan.constraints.overrides import apply_overrides, convert_between_widths
 from oxq.plan.constraints.target import suit_target
 from oxq.targets import target_of
@@ -32,7 +32,7 @@ def constrained(
     apply_overrides(graph, overrides_of(config), found, ops, target)
     convert_between_widths(graph, target)
     if config.integer_lstm:
-        make_lstms_dynamic(graph)
+        make_lstms_integer(graph)
     return graph
 
 

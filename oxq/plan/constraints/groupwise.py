@@ -5,7 +5,7 @@ from __future__ import annotations
 from oxq.graph import Constraint, Graph, Node, Way
 from oxq.graph.layers import as_layer
 from oxq.graph.nested import holds_products
-from oxq.graph.ways import FLOAT, GROUPWISE, SMOOTHED_DYNAMIC
+from oxq.graph.ways import FLOAT, GROUPWISE, HALF_WEIGHTS, SMOOTHED_DYNAMIC
 from oxq.plan import place
 from oxq.plan.constraints.edits import narrowed
 
@@ -36,4 +36,4 @@ def _groupwise_ways(graph: Graph, node: Node, bits: int) -> tuple[Way, ...]:
     fitting = [way for way in wide_enough if layer.in_channels % way.group_size == 0]
     if layer.kernel or not fitting:
         return ()
-    return (*fitting, SMOOTHED_DYNAMIC, FLOAT) if bits == 8 else (*fitting, FLOAT)
+    return (*fitting, SMOOTHED_DYNAMIC, HALF_WEIGHTS, FLOAT) if bits == 8 else (*fitting, FLOAT)

@@ -9,8 +9,7 @@ import numpy as np
 
 from oxq.graph import Constraint, Feed, Graph, Node
 from oxq.graph.layers import as_layer
-from oxq.ops import WEIGHT_OPS, data_inputs, gate_span, source_of
-from oxq.ops.table import SQUASHES
+from oxq.ops import WEIGHT_OPS, data_inputs, is_bounded, source_of
 from oxq.plan.constraints.edits import fix_range, narrow
 from oxq.targets import Target
 
@@ -46,10 +45,6 @@ def _bound(graph: Graph, tensor: str) -> float:
     return 1.0 if node else math.inf
 
 
-def _is_bounded(node: Node) -> bool:
-    return bool(np.isfinite(gate_span(node)).all()) or node.op in SQUASHES or "Normalization" in node.op
-
-
 def _unbounded_readers(graph: Graph, state: str) -> list[Node]:
     """List the nodes that a state reaches, as far as the ops that bound it."""
     reached = {state}
@@ -57,7 +52,7 @@ def _unbounded_readers(graph: Graph, state: str) -> list[Node]:
     for node in graph.nodes:
         if not reached.isdisjoint(node.inputs) and node.op not in ("Shape", "Size"):
             nodes.append(node)
-            if not _is_bounded(node):
+            if not is_bounded(graph, node):
                 reached.update(node.outputs)
     return nodes
 
@@ -68,7 +63,7 @@ def _carry_path(graph: Graph, state: str, output: str) -> list[Node]:
     needed = {output}
     nodes = []
     for node in graph.nodes:
-        if not reached.isdisjoint(data_inputs(node)) and node.op not in WEIGHT_OPS and not _is_bounded(node):
+        if not reached.isdisjoint(data_inputs(node)) and node.op not in WEIGHT_OPS and not is_bounded(graph, node):
             reached.update(node.outputs)
     for node in reversed(graph.nodes):
         if needed & reached & set(node.outputs):
