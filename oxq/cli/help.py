@@ -42,6 +42,7 @@ _GROUPS = {
         "sample_rate": ("N", "The rate in Hz of a model that takes raw sound."),
     },
     "The model's inputs and outputs": {
+        "postprocess": ("FILE", "A Python file whose postprocess(outputs, feed) gives what you ship. That is judged."),
         "task": ("[OUTPUT=]KIND", f"What the outputs are for: {', '.join(TASKS)}. By default it is worked out."),
         "threshold": ("[OUTPUT=]P", "The probability over which a box, a mask or a keypoint counts."),
         "inputs": ("NAME[,NAME]", "Start the model at these tensors."),

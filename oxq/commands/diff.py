@@ -26,7 +26,7 @@ from oxq.measure.checks.conversion import check_conversion
 from oxq.measure.checks.divergence import load_on
 from oxq.measure.checks.model import runtime_gap
 from oxq.measure.checks.unrounded import unrounded
-from oxq.measure.tasks.recognition import tasks_of
+from oxq.measure.tasks.recognition import shipped_of, tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judge, Judgement
@@ -88,17 +88,17 @@ def _compared(
         config,
         takes_pixels=bool(read_codings(second.proto)),
         labels=labels,
-        in_blocks=all(map(_takes_any_batch, sources)),
+        in_blocks=not config.postprocess and all(map(_takes_any_batch, sources)),
     )
     samples = reader.given_or_generated(data, capped=False)
     notices = [*samples.notices, *check_conversion(first, reference, samples)]
     notices += check_conversion(second, reference_of(second), samples) if second.original else []
     watch = Stopwatch(*timing_feed(samples[0], first.inputs, config.batch), config.threads, _TIMING_SECONDS)
-    judge = Judge(reference, tasks_of(first, reference, samples, config))
+    judge = Judge(reference, tasks_of(first, reference, samples, config), shipped_of(reference, samples, config))
     truth = None if labels is None else read_labels(labels, samples, notices.append)
 
     def judged(loaded: Executable) -> Judgement:
-        return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.tasks))
+        return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.judged_tasks))
 
     ways = judge_with_library(second.proto, first.proto, judged(model), judged, watch, target.arithmetic)
     judgement = ways.judgement

@@ -20,7 +20,8 @@ def paths_among(*given: object) -> list[Path]:
 def option_paths(config: Config) -> list[Path]:
     """List the files and folders that the options name."""
     plan = plan_files(config.plan) if config.plan else ()
-    return paths_among(config.data, config.eval_data, config.labels, config.tokenizer, *config.plugin, *plan)
+    code = (config.postprocess, *config.plugin)
+    return paths_among(config.data, config.eval_data, config.labels, config.tokenizer, *code, *plan)
 
 
 def companion_paths(model: object) -> list[Path]:

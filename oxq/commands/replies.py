@@ -26,7 +26,7 @@ from oxq.progress import track
 from oxq.targets import target_of
 
 # These speak of one model's nodes, ends or figures.
-OF_ONE_MODEL = ("inputs", "outputs", "labels", "metric", "state", "layers")
+OF_ONE_MODEL = ("inputs", "outputs", "labels", "metric", "postprocess", "state", "layers")
 _TIMED_TOKENS = 16
 
 

@@ -125,7 +125,7 @@ def _has_fitted_weights(setup: Setup, decisions: Decisions) -> bool:
 
 
 def _judged(setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, model: Executable) -> Judgement:
-    scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.tasks)
+    scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.judged_tasks)
     is_shaped = decisions.plan.calibrated or _has_fitted_weights(setup, decisions)
     if not is_shaped and setup.samples.test_source == "in-sample":
         return setup.judge.judge(model, setup.samples.test, scorer=scorer)  # No sample shaped it.

@@ -15,7 +15,7 @@ from oxq.errors import OxqError, cause, did_you_mean
 
 #: Where the command line writes. The library writes nothing unasked, so it passes over these.
 WRITTEN_FILES = ("output", "json", "html", "save_plan")
-_PATHS = (*WRITTEN_FILES, "data", "eval_data", "labels", "plan", "plugin")
+_PATHS = (*WRITTEN_FILES, "data", "eval_data", "labels", "plan", "plugin", "postprocess")
 _LISTS = ("skip", "keep_float", "plugin", "inputs", "outputs", "text_column")
 _ONLY_IN_PYTHON = ("metric", "max_drop", "patterns", "progress")
 

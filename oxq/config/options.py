@@ -178,6 +178,8 @@ class Config:
 
     task: str | Mapping[str, str] | None = _option(None, per_output(_TASK), _WITH_DATA, decides=True)
     threshold: float | Mapping[str, float] | None = _option(None, per_output(PROBABILITY), _WITH_DATA, decides=True)
+    #: Turns a call's outputs and its feed into the arrays that are shipped. A path is a file that defines it.
+    postprocess: Callable[[dict[str, Any], dict[str, Any]], Any] | PathLike | None = _option(None, None, _WITH_DATA)
     require_faithful: bool = _option(False, FLAG, _WITH_DATA)
     min_sqnr: float | Mapping[str, float] | None = _option(None, per_output(DECIBELS), _WITH_DATA, decides=True)
     min_agreement: float | Mapping[str, float] | None = _option(None, per_output(PERCENT), _WITH_DATA, decides=True)
@@ -201,6 +203,8 @@ class Config:
         _check_objects("overrides", self.overrides, lambda item: isinstance(item, Override), "oxq.Override")
         _check_objects("patterns", self.patterns, lambda item: hasattr(item, "roots"), "functions under @oxq.pattern")
         require("metric", self.metric, self.metric is None or callable(self.metric), "a function of a model")
+        is_given_well = callable(self.postprocess) or isinstance(self.postprocess, str | os.PathLike | None)
+        require("postprocess", self.postprocess, is_given_well, "a function of outputs and a feed, or its file")
         is_function = self.progress is None or callable(self.progress)
         require("progress", self.progress, is_function, "a function of a stage, how much is done, and the total")
         if self.refit and not self.plan:

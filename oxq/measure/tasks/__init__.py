@@ -2,7 +2,7 @@
 
 `task.py` says what a task must provide. Each kind has a module, which also recognises its outputs:
 
-- `classes.py`, with `classes_recognition.py`
+- `classes.py` and `items.py`, with `classes_recognition.py`
 - `boxes.py`, with `boxes_layout.py` and `boxes_recognition.py`
 - `mask.py`, `keypoints.py`, `embedding.py` and `sound.py`
 - `values.py`, for anything else
@@ -12,6 +12,7 @@ The other files serve them all:
 - `recognition.py` runs the float model on a few samples, and `observed.py` holds what was seen of one output.
   `read_tasks`, below, chooses the tasks from that.
 - `outputs.py` runs a model, cuts its outputs into single samples, and has the tasks score them.
+- `postprocess.py` runs the user's own function on the outputs. Its results have tasks too.
 - `output_filter.py` takes out padding, and an input that the model only hands on.
 - `log_odds.py` has the arithmetic of scores near a threshold.
 - `overlay.py` describes the changed decisions that are drawn on a sample's picture.
@@ -100,7 +101,7 @@ def _read_one(output: ObservedOutput, kind: str | None, *, has_boxes: bool) -> T
     if kind == "boxes" and not has_boxes:
         raise OxqError(
             f"Cannot find boxes in output {output.name!r} {list(output.shape)}. They need four numbers and a score for "
-            "each anchor, in one output or in two. Choose another --task."
+            "each anchor, in one output or in two. Decode them with --postprocess, or choose another --task."
         )
     if kind and kind != "classes" and not is_numeric(output.samples[0]):
         raise OxqError(f"Output {output.name!r} is text, so its task can only be classes.")

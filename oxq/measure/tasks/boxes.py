@@ -64,9 +64,13 @@ class Boxes(Task):
     kind = "boxes"
     layout: Layout
     threshold: float
+    #: The user's post-processing has chosen the boxes, so none is suppressed.
+    is_final: bool = False
 
     @property
     def reading(self) -> str:
+        if not self.threshold:
+            return "a list of boxes, all of which count"
         return f"boxes, {_FORM_NAMES[self.layout.form]}, with a score over {self.threshold:g}"
 
     @property
@@ -85,13 +89,17 @@ class Boxes(Task):
     def _anchors(self, want: Outputs, got: Outputs) -> tuple[Anchors, Anchors]:
         return self.layout.read(want), self.layout.read(got)
 
+    def _match(self, want: Anchors, got: Anchors) -> _Matching:
+        detect = _firing if self.is_final else _non_max_suppression
+        return _matched(want, got, detect(want, self.threshold), detect(got, self.threshold))
+
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         if self.layout.is_decoded:
             return self._decoded_losses(*self._anchors(want, got))
         return self._undecoded_losses(*self._anchors(want, got))
 
     def _decoded_losses(self, want: Anchors, got: Anchors) -> list[Loss]:
-        matching = _match(want, got, self.threshold)
+        matching = self._match(want, got)
         kept = len(matching.kept_in_want)
         changed = len(matching.lost) + len(matching.new)
         f1_loss = changed, 2 * kept + changed
@@ -116,7 +124,7 @@ class Boxes(Task):
             fires = want_anchors.scores > self.threshold
             is_lost = (got_anchors.scores <= self.threshold) | (labels != got_anchors.labels)
             return losses_by_label(labels[fires].astype(int), is_lost[fires])
-        matching = _match(want_anchors, got_anchors, self.threshold)
+        matching = self._match(want_anchors, got_anchors)
         detections = matching.kept_in_want + matching.lost
         return losses_by_label(labels[detections].astype(int), np.isin(detections, matching.lost))
 
@@ -168,8 +176,9 @@ class Boxes(Task):
         anchors = layout.read(want)
         probes = {name: np.zeros(y.shape, np.float32) for name, y in want.items()}
 
-        scores = layout.scores.read(want)
-        layout.scores.write(probes, noise_like(scores, rng) * self._score_weights(scores, anchors))
+        if layout.scores:
+            scores = layout.scores.read(want)
+            layout.scores.write(probes, noise_like(scores, rng) * self._score_weights(scores, anchors))
 
         box_weights = anchors.scores * np.sqrt(_BOX_WEIGHT / self._squared_sizes(anchors))
         layout.boxes.write(probes, noise_like(anchors.boxes, rng) * box_weights[:, None])
@@ -191,14 +200,14 @@ class Boxes(Task):
     def describe_change(self, want: Outputs, got: Outputs) -> str:
         if not self.layout.is_decoded:
             return super().describe_change(want, got)
-        matching = _match(*self._anchors(want, got), self.threshold)
+        matching = self._match(*self._anchors(want, got))
         return f"boxes: {len(matching.kept_in_want)} kept, {len(matching.lost)} lost, {len(matching.new)} new"
 
     def overlay(self, want: Outputs, got: Outputs) -> Overlay | None:
         if not self.layout.is_decoded:
             return None
         want_anchors, got_anchors = self._anchors(want, got)
-        matching = _match(want_anchors, got_anchors, self.threshold)
+        matching = self._match(want_anchors, got_anchors)
         kept = [(want_anchors.boxes[index], KEPT) for index in matching.kept_in_want]
         lost = [(want_anchors.boxes[index], LOST) for index in matching.lost]
         new = [(got_anchors.boxes[index], NEW) for index in matching.new]
@@ -207,11 +216,11 @@ class Boxes(Task):
 
 def as_boxes(layout: Layout, outputs: Sequence[ObservedOutput]) -> Boxes:
     """Make the task for a layout, with the first threshold that the user gave for any of its outputs."""
-    thresholds = {output.name: output.threshold for output in outputs}
-    for name in layout.outputs:
-        if threshold := thresholds[name]:
-            return Boxes(layout.outputs, layout, threshold)
-    return Boxes(layout.outputs, layout, _DEFAULT_THRESHOLD)
+    own = [output for output in outputs if output.name in layout.outputs]
+    # A function that gives more boxes for some pictures than for others has applied a threshold of its own.
+    is_final = layout.is_list and any(output.is_postprocessed and output.varying_axes for output in own)
+    given = (output.threshold for output in own if output.threshold)
+    return Boxes(layout.outputs, layout, next(given, 0 if is_final else _DEFAULT_THRESHOLD), is_final)
 
 
 def _extras_probe(extras: Array, scores: Array, rng: np.random.Generator) -> Array:
@@ -222,13 +231,13 @@ def _extras_probe(extras: Array, scores: Array, rng: np.random.Generator) -> Arr
     return np.asarray(noise_like(extras, rng) * scores[:, None] * np.sqrt(_BOX_WEIGHT / squared_size))
 
 
-def _match(want: Anchors, got: Anchors, threshold: float) -> _Matching:
+def _matched(want: Anchors, got: Anchors, want_detections: Array, got_detections: Array) -> _Matching:
     """Give each of float's detections, the best first, the unmatched one of int8 in its class that overlaps it most."""
-    unmatched = _non_max_suppression(got, threshold).tolist()
+    unmatched = got_detections.tolist()
     kept_in_want = []
     kept_in_got = []
     lost = []
-    for index in _non_max_suppression(want, threshold).tolist():
+    for index in want_detections.tolist():
         has_same_class = got.labels[unmatched] == want.labels[index]
         overlaps = _iou(want.boxes[index], got.boxes[unmatched]) * has_same_class
         if overlaps.max(initial=0) > _MATCH_IOU:
@@ -239,11 +248,16 @@ def _match(want: Anchors, got: Anchors, threshold: float) -> _Matching:
     return _Matching(kept_in_want, kept_in_got, lost, new=unmatched)
 
 
-def _non_max_suppression(anchors: Anchors, threshold: float) -> Array:
-    """Return the indices of the boxes over the threshold that no better box of their class covers, the best first."""
+def _firing(anchors: Anchors, threshold: float) -> Array:
+    """Return the indices of the boxes over the threshold, the best first."""
     firing = np.flatnonzero(anchors.scores > threshold)
     best_first = np.argsort(-anchors.scores[firing], kind="stable")
-    waiting = firing[best_first][:_MAX_CANDIDATES]
+    return np.asarray(firing[best_first][:_MAX_CANDIDATES])
+
+
+def _non_max_suppression(anchors: Anchors, threshold: float) -> Array:
+    """Return the indices of the boxes over the threshold that no better box of their class covers, the best first."""
+    waiting = _firing(anchors, threshold)
     chosen = []
     while waiting.size:
         best = waiting[0]

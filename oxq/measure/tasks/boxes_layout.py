@@ -54,7 +54,8 @@ class Layout:
     """How one detector head lays out its results over one or more outputs."""
 
     boxes: Columns
-    scores: Columns
+    #: None for a list that gives no scores. All of its boxes are then certain.
+    scores: Columns | None
     #: "corners", "centres" (with sizes) or "offsets" (from anchors, and so undecoded).
     form: str
     #: What makes probabilities of the scores: "", "sigmoid" or "softmax".
@@ -89,12 +90,12 @@ class Layout:
         boxes = self.boxes.read(outputs)
         if self.form == "centres":
             boxes = _centres_to_corners(boxes)
-        scores = self._class_probabilities(outputs)
+        scores = self._class_probabilities(self.scores.read(outputs)) if self.scores else np.ones((len(boxes), 1))
         labels = self.labels.read(outputs)[:, 0] if self.labels else scores.argmax(axis=1)
         return Anchors(boxes, scores.max(axis=1), labels, self._read_extras(outputs, len(boxes)))
 
-    def _class_probabilities(self, outputs: Outputs) -> Array:
-        scores = activate(self.scores.read(outputs), self.activation)
+    def _class_probabilities(self, raw_scores: Array) -> Array:
+        scores = activate(raw_scores, self.activation)
         if self.background is not None:
             scores = np.delete(scores, self.background, axis=1)
         if self.has_objectness:

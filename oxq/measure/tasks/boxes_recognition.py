@@ -74,7 +74,13 @@ class _Table:
 
     @property
     def is_list(self) -> bool:
-        return self.output.follows(*_SELECTING_OPS)
+        return _is_selected(self.output)
+
+    @property
+    def may_hold_boxes(self) -> bool:
+        """Whether its type and its width allow that. A post-processing may round boxes to whole pixels."""
+        is_rounded = self.output.is_postprocessed and self.output.name_contains("box")
+        return self.width >= _BOX and (self.output.is_real or is_rounded)
 
     def columns(self, start: int = 0, stop: int | None = None) -> Columns:
         return Columns(self.name, self.axis, start, stop)
@@ -94,7 +100,7 @@ def find_layouts(outputs: Sequence[ObservedOutput], *, forced: bool) -> list[Lay
     layouts = []
     taken: set[str] = set()
     for boxes in sorted(tables, key=lambda table: table.width):
-        if boxes.name in taken or boxes.width < _BOX or not boxes.output.is_real:
+        if boxes.name in taken or not boxes.may_hold_boxes:
             continue
         others = [table for table in tables if table.name not in taken and table.name != boxes.name]
         partners = [table for table in others if table.anchor_counts == boxes.anchor_counts]
@@ -107,6 +113,13 @@ def find_layouts(outputs: Sequence[ObservedOutput], *, forced: bool) -> list[Lay
         layouts.append(layout)
         taken.update(layout.outputs)
     return layouts
+
+
+def _is_selected(output: ObservedOutput) -> bool:
+    """Return whether an output has only chosen entries, rather than one for each anchor."""
+    if output.is_postprocessed:
+        return bool(output.varying_axes) or output.name_contains("box")
+    return output.follows(*_SELECTING_OPS)
 
 
 def _tables_of(output: ObservedOutput) -> Iterator[_Table]:
@@ -132,6 +145,8 @@ def _layout_around(boxes: _Table, partners: list[_Table], forced: bool) -> Layou
     for scores in partners:
         if layout := _two_output_layout(boxes, scores, partners, forced):
             return layout
+    if boxes.width == _BOX and boxes.output.is_postprocessed and boxes.output.name_contains("box"):
+        return Layout(boxes.columns(), None, _box_form(boxes.rows), is_list=True, labels=_labels_among(partners))
     layout = _one_list_layout(boxes) if boxes.is_list else None
     return layout or _one_output_layout(boxes, forced)
 
@@ -141,7 +156,7 @@ def _as_list(layout: Layout, box_counts: list[int], others: list[ObservedOutput]
     per_box_outputs = []
     count_outputs = []
     for output in others:
-        if not output.follows(*_SELECTING_OPS) or not is_numeric(output.values):
+        if not _is_selected(output) or not is_numeric(output.values):
             continue
         if all(y.size == 1 for y in output.samples) and _are_integers(output.values):
             count_outputs.append(output.name)
@@ -166,11 +181,13 @@ def _two_output_layout(boxes: _Table, scores: _Table, partners: list[_Table], fo
     else:
         landmarks = boxes.columns(_BOX) if boxes.width > _BOX else None
         layout = Layout(boxes.columns(0, _BOX), scores.columns(), form, extras=landmarks)
-    if boxes.is_list and is_probability(scores.rows):
-        single_columns = [table for table in partners if table.width == 1 and table is not scores]
-        labels = (table.columns() for table in single_columns if _are_integers(table.rows))
-        return replace(layout, is_list=True, labels=next(labels, None))
+    if boxes.is_list and is_probability(scores.rows) and _background_class(scores.rows) is None:
+        return replace(layout, is_list=True, labels=_labels_among(partners))
     return _with_score_format(layout, scores.rows, forced)
+
+
+def _labels_among(partners: list[_Table]) -> Columns | None:
+    return next((table.columns() for table in partners if table.width == 1 and _are_integers(table.rows)), None)
 
 
 def _may_have_landmarks(boxes: _Table, scores: _Table) -> bool:
@@ -196,11 +213,12 @@ def _one_output_layout(table: _Table, forced: bool) -> Layout | None:
         layout = Layout(table.columns(0, _BOX), table.columns(_BOX, scores_stop), form, extras=extras)
         is_plausible = layout.is_decoded and _boxes_stand_out(table)
     else:
+        scores_stop = table.width
         layout = Layout(table.columns(0, _BOX), table.columns(_BOX), "offsets")
         is_plausible = _is_raw_head(rows)
     if not forced and not is_plausible:
         return None
-    return _with_score_format(layout, rows[:, _BOX : layout.scores.stop], forced)
+    return _with_score_format(layout, rows[:, _BOX:scores_stop], forced)
 
 
 def _count_leading_probabilities(rows: Array) -> int:
@@ -255,7 +273,7 @@ def _with_score_format(layout: Layout, raw_scores: Array, forced: bool) -> Layou
     if not len(raw_scores):
         return None
     background = _background_class(raw_scores)
-    shares_output = layout.boxes.output == layout.scores.output
+    shares_output = len(layout.outputs) == 1
     if is_probability(raw_scores):
         activation = ""
     elif background is not None and not shares_output:
@@ -280,7 +298,7 @@ def _with_score_format(layout: Layout, raw_scores: Array, forced: bool) -> Layou
 
 def _background_class(scores: Array) -> int | None:
     """Return the class that wins with a high score on most anchors, if one does."""
-    wins = np.bincount(scores.argmax(axis=1))
+    wins = np.bincount(scores.argmax(axis=1), minlength=1)
     commonest = int(wins.argmax())
     wins_mostly = scores.shape[1] > 1 and wins[commonest] > _BACKGROUND_SHARE * len(scores)
     return commonest if wins_mostly and np.median(scores[:, commonest]) > 0.5 else None

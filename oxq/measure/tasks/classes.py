@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import groupby
 
 import numpy as np
 
 from oxq.graph import Array
+from oxq.measure.tasks.items import edit_loss
 from oxq.measure.tasks.log_odds import log_odds, log_odds_slope
 from oxq.measure.tasks.observed import as_rows
 from oxq.measure.tasks.overlay import ABSENT, KEPT, LOST, Overlay
@@ -212,27 +212,11 @@ def _class_name(choice: Array) -> str:
 
 def _ctc_edits(want: Array, got: Array, blank: int | None) -> Loss:
     """Decode two models' rows of choices as CTC does, and return the edits between them and their length."""
-    edits = 0
-    length = 0
-    for want_row, got_row in zip(as_rows(want, -1), as_rows(got, -1), strict=True):
-        want_labels = _ctc_decode(want_row, blank)
-        got_labels = _ctc_decode(got_row, blank)
-        edits += _count_edits(want_labels, got_labels)
-        length += max(len(want_labels), len(got_labels))
-    return min(edits, length), length
+    rows = zip(as_rows(want, -1), as_rows(got, -1), strict=True)
+    losses = [edit_loss(_ctc_decode(want_row, blank), _ctc_decode(got_row, blank)) for want_row, got_row in rows]
+    return sum(edits for edits, _ in losses), sum(length for _, length in losses)
 
 
 def _ctc_decode(row: Array, blank: int | None) -> list[int]:
     """Collapse each run of one label, and drop the blanks."""
     return [label for label, _ in groupby(row.tolist()) if label != blank]
-
-
-def _count_edits(want: list[int], got: list[int]) -> int:
-    if want == got:
-        return 0
-    edits = 0
-    matcher = SequenceMatcher(None, want, got, autojunk=False)
-    for operation, want_start, want_end, got_start, got_end in matcher.get_opcodes():
-        if operation != "equal":
-            edits += max(want_end - want_start, got_end - got_start)
-    return edits

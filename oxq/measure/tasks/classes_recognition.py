@@ -11,6 +11,7 @@ import numpy as np
 from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.tasks.classes import Classes
+from oxq.measure.tasks.items import Items
 from oxq.measure.tasks.observed import ObservedOutput
 from oxq.measure.tasks.task import Task
 from oxq.ops import AVERAGES, WEIGHT_OPS
@@ -28,10 +29,10 @@ _SMOOTH_SHARE = 0.85
 _SCORING_OPS = (*WEIGHT_OPS, *AVERAGES, "ReduceMean")
 
 
-def as_classes(output: ObservedOutput) -> Classes:
+def as_classes(output: ObservedOutput) -> Task:
     """Read an output as classes, whatever it looks like. Raise an error if it cannot hold any."""
     if not output.is_real:
-        return _build(output, "labels")
+        return _as_labels(output)
     is_one_number = _is_one_number(output)
     if is_one_number and not output.is_probability:
         raise OxqError(f"Output {output.name!r} is one number, and not a probability, so it holds no classes.")
@@ -39,7 +40,7 @@ def as_classes(output: ObservedOutput) -> Classes:
     return recognise(output) or _build(output, form, _class_axis(output))
 
 
-def recognise(output: ObservedOutput) -> Classes | None:
+def recognise(output: ObservedOutput) -> Task | None:
     """Return the task of an output whose values are clearly labels, probabilities or log-probabilities."""
     if not output.is_real:
         return _recognise_labels(output)
@@ -50,14 +51,23 @@ def recognise(output: ObservedOutput) -> Classes | None:
     return _recognise_distribution(output)
 
 
-def _recognise_labels(output: ObservedOutput) -> Classes | None:
+def _recognise_labels(output: ObservedOutput) -> Task | None:
     if output.last_op == "TopK" and output.shape and output.shape[-1] > 1:
         return _build(output, "ranks")
     values = output.values
     is_narrow_integer = values.dtype.kind in "iu" and values.itemsize <= 2
     if is_narrow_integer and len(np.unique(values)) > _MAX_NARROW_LABELS:
         return None
-    return _build(output, "labels")
+    return _as_labels(output)
+
+
+def _as_labels(output: ObservedOutput) -> Task:
+    """Read labels place by place. A post-processing's are a list if their number varies, unless they are tags."""
+    task = _build(output, "labels")
+    are_tags = task.background is not None and all(y.size for y in output.samples)
+    if output.is_postprocessed and output.varying_axes and not are_tags:
+        return Items(task.outputs, output.varying_axes[0])
+    return task
 
 
 def _is_binary_classifier(output: ObservedOutput) -> bool:

@@ -30,6 +30,7 @@ class ObservedOutput:
     name: str
     #: One array for each sample, without its padding.
     samples: list[Array]
+    #: For what the user's post-processing gives, this is an empty one.
     graph: Graph
     is_stream: bool = False
     #: As a probability, if the user gave one.
@@ -42,6 +43,16 @@ class ObservedOutput:
     def shape(self) -> tuple[int, ...]:
         """The shape of the largest sample."""
         return max((y.shape for y in self.samples), key=math.prod)
+
+    @property
+    def is_postprocessed(self) -> bool:
+        """Whether the user's own function gives it, rather than the model."""
+        return self.name not in self.graph.outputs
+
+    @property
+    def varying_axes(self) -> list[int]:
+        """The axes whose length differs between samples."""
+        return [axis for axis in range(len(self.shape)) if len({y.shape[axis] for y in self.samples}) > 1]
 
     @property
     def long_axes(self) -> list[int]:

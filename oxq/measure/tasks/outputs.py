@@ -11,20 +11,28 @@ import numpy as np
 
 from oxq.data.samples import Call, Samples, Stream
 from oxq.graph import Array, Feed
+from oxq.measure.tasks.postprocess import Postprocess
 from oxq.measure.tasks.task import Loss, Task, with_rank
 from oxq.models.runnable import Executable
 from oxq.runtime import in_parallel
 
 
-def outputs_of(model: Executable, samples: Samples) -> Iterator[Feed]:
-    """Yield each call's outputs as arrays, without the rows that only filled a fixed batch."""
-    for call, outputs in zip(samples.calls, _run_all(model, samples), strict=True):
-        yield {name: _without_filler(as_tensor(y), call) for name, y in outputs.items()}
+def outputs_of(model: Executable, samples: Samples, postprocess: Postprocess | None = None) -> Iterator[Feed]:
+    """Yield each call's outputs as arrays, or what `postprocess` makes of them, without a fixed batch's filler."""
+    for call, results in zip(samples.calls, _run_all(model, samples), strict=True):
+        outputs = {name: as_tensor(y) for name, y in results.items()}
+        if postprocess:
+            outputs = postprocess(outputs, call.read())
+        yield {name: _without_filler(y, call) for name, y in outputs.items()}
 
 
-def paired_outputs(reference: Executable, model: Executable, samples: Samples) -> Iterator[tuple[Call, Feed, Feed]]:
+def paired_outputs(
+    reference: Executable, model: Executable, samples: Samples, postprocess: Postprocess | None = None
+) -> Iterator[tuple[Call, Feed, Feed]]:
     """Yield each call, with the outputs of the reference and of the model."""
-    return zip(samples.calls, outputs_of(reference, samples), outputs_of(model, samples), strict=True)
+    expected = outputs_of(reference, samples, postprocess)
+    actual = outputs_of(model, samples, postprocess)
+    return zip(samples.calls, expected, actual, strict=True)
 
 
 def _run_all(model: Executable, samples: Samples) -> Iterator[dict[str, Any]]:
@@ -150,7 +158,7 @@ def losses_of(task: Task, want: Feed, got: Feed) -> list[Loss]:
     """Return one sample's loss for each of the task's criteria. An output that cannot be compared loses all."""
     want, usable_got = comparable(task, want, got)
     if _has_nothing_to_lose(task, want):
-        return [(0, 0)] * len(task.criteria)
+        return [(0, 0) if usable_got else (1, 1)] * len(task.criteria)
     if usable_got is None:
         totals = [total or 1 for _, total in task.losses(want, want)]
         return [(total, total) for total in totals]

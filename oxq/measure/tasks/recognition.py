@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from oxq.config import Config, by_output
 from oxq.data.samples import Samples
 from oxq.errors import OxqError
-from oxq.graph import Array, Feed, Graph
+from oxq.graph import Feed, Graph
 from oxq.graph.protos import inlined, read_graph
 from oxq.measure.tasks import Task, read_tasks
 from oxq.measure.tasks.observed import ObservedOutput
 from oxq.measure.tasks.output_filter import OutputFilter, find_filter
 from oxq.measure.tasks.outputs import finite, outputs_of, single_samples
+from oxq.measure.tasks.postprocess import Postprocess, postprocess_of
 from oxq.measure.tasks.task import with_rank
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
@@ -22,23 +24,48 @@ _MAX_CALLS = 32
 _MAX_BYTES = 64 << 20
 
 
+@dataclass(frozen=True)
+class Shipped:
+    """What the user makes of a model's outputs, and the tasks of that."""
+
+    postprocess: Postprocess
+    tasks: Sequence[Task]
+
+
 def tasks_of(source: Source, reference: Executable, samples: Samples, config: Config) -> list[Task]:
     """Choose the tasks of a model's outputs, from the user's options and from float's values on some samples."""
+    if config.postprocess:  # The options then speak of its results.
+        config = replace(config, task=None, threshold=None, min_sqnr=None, min_agreement=None)
     feeds, results = _run_some(reference, samples)
-    graph = read_graph(inlined(source.proto))
-    all_names = list(source.outputs)
-    kinds = by_output("task", config.task, all_names)
-    thresholds = by_output("threshold", config.threshold, all_names)
-    # Refuse a limit on an output that does not exist now, before the long work.
-    by_output("min_sqnr", config.min_sqnr, all_names)
-    by_output("min_agreement", config.min_agreement, all_names)
+    kinds = by_output("task", config.task, list(source.outputs))
     if samples.decoder and samples.decoder.logits == "logits":
         kinds = {"logits": "classes"} | kinds
+    graph = read_graph(inlined(source.proto))
+    judged = _judged_names(list(results[0]), samples, config)
+    outputs = [_observe(name, feeds, results, graph, bool(samples.stream)) for name in judged]
+    return _chosen(outputs, list(source.outputs), kinds, config)
 
-    outputs = []
-    for name in _judged_names(list(results[0]), samples, config):
-        arrays = [result[name] for result in results]
-        outputs.append(_observe(name, feeds, arrays, graph, bool(samples.stream), thresholds.get(name)))
+
+def shipped_of(reference: Executable, samples: Samples, config: Config) -> Shipped | None:
+    """Load the user's post-processing, if there is any, and choose the tasks of its results."""
+    if not (postprocess := postprocess_of(config)):
+        return None
+    feeds, results = _run_some(reference, samples, postprocess)
+    postprocess = postprocess.with_examples(results)
+    results = list(map(postprocess.conformed, results))
+    names = list(results[0])
+    no_graph = Graph((), (), {})
+    outputs = [_observe(name, feeds, results, no_graph, bool(samples.stream)) for name in names]
+    return Shipped(postprocess, _chosen(outputs, names, by_output("task", config.task, names), config))
+
+
+def _chosen(outputs: list[ObservedOutput], names: list[str], kinds: dict[str, str], config: Config) -> list[Task]:
+    """Choose the outputs' tasks, and refuse the options that fit none. `names` are those that an option may give."""
+    thresholds = by_output("threshold", config.threshold, names)
+    # Refuse a limit on an output that does not exist now, before the long work.
+    by_output("min_sqnr", config.min_sqnr, names)
+    by_output("min_agreement", config.min_agreement, names)
+    outputs = [replace(output, threshold=thresholds.get(output.name)) for output in outputs]
     tasks = read_tasks(outputs, kinds)
 
     if config.min_agreement is not None and not any(task.makes_decisions for task in tasks):
@@ -50,14 +77,16 @@ def tasks_of(source: Source, reference: Executable, samples: Samples, config: Co
     return tasks
 
 
-def _run_some(reference: Executable, samples: Samples) -> tuple[list[Feed], list[Feed]]:
+def _run_some(
+    reference: Executable, samples: Samples, postprocess: Postprocess | None = None
+) -> tuple[list[Feed], list[Feed]]:
     """Run evenly spaced calls, and return the inputs and the outputs of each single sample in them."""
     stride = math.ceil(len(samples) / _MAX_CALLS)
     some = samples[::stride]
     feeds = []
     results = []
     total_bytes = 0
-    for call, outputs in zip(some.calls, outputs_of(reference, some), strict=True):
+    for call, outputs in zip(some.calls, outputs_of(reference, some, postprocess), strict=True):
         for feed, result in single_samples(call, call.read(), outputs):
             feeds.append(feed)
             results.append(result)
@@ -80,15 +109,16 @@ def _judged_names(names: list[str], samples: Samples, config: Config) -> list[st
 
 
 def _observe(
-    name: str, feeds: Sequence[Feed], arrays: Sequence[Array], graph: Graph, is_stream: bool, threshold: float | None
+    name: str, feeds: Sequence[Feed], results: Sequence[Feed], graph: Graph, is_stream: bool
 ) -> ObservedOutput:
-    """Collect what is known of one output, from its value on each feed."""
+    """Collect what is known of one output, from the results for each feed."""
+    arrays = [result[name] for result in results]
     rank = max(y.ndim for y in arrays)
     arrays = [with_rank(finite(y), rank) for y in arrays]
     output_filter = OutputFilter() if is_stream else find_filter(feeds, arrays)
     unpadded = list(map(output_filter.padding_only().apply, feeds, arrays))
     corrections = list(map(output_filter.apply, feeds, arrays)) if output_filter.baseline else []
-    return ObservedOutput(name, unpadded, graph, is_stream, threshold, output_filter, corrections)
+    return ObservedOutput(name, unpadded, graph, is_stream, output_filter=output_filter, corrections=corrections)
 
 
 def _could_be_class_scores(output: ObservedOutput) -> bool:

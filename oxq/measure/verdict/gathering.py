@@ -11,6 +11,7 @@ from oxq.graph import Array, Feed
 from oxq.measure.sqnr import is_numeric
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.outputs import outputs_of, paired_outputs, single_samples
+from oxq.measure.tasks.postprocess import Postprocess
 from oxq.measure.verdict.duplicates import DuplicateFinder, Novelty
 from oxq.measure.verdict.evidence import Evidence
 from oxq.measure.verdict.ruling import MIN_SAMPLES_TO_PASS
@@ -26,8 +27,9 @@ _ADDITIVE_KINDS = ("classes", "values", "embedding")
 class Gatherer:
     """Gathers the evidence on a model's tasks. Add the fitted samples first, so that their duplicates are known."""
 
-    def __init__(self, reference: Executable, tasks: Sequence[Task]) -> None:
+    def __init__(self, reference: Executable, tasks: Sequence[Task], postprocess: Postprocess | None) -> None:
         self._reference = reference
+        self._postprocess = postprocess
         self._tasks = tasks
         self._duplicates = DuplicateFinder()
         # How many held-out samples were added, duplicates included.
@@ -44,7 +46,7 @@ class Gatherer:
         """Remember the samples that shaped the model, and `with_margins`, add float's margins on some of them."""
         needs_margins = with_margins and any(evidence.takes_margins for evidence in self.evidence)
         margin_calls = _MAX_MARGIN_CALLS if needs_margins else 0
-        results = outputs_of(self._reference, fitted[:margin_calls])
+        results = outputs_of(self._reference, fitted[:margin_calls], self._postprocess)
         for call in fitted.calls:
             expected = next(results, {})
             for feed, want in single_samples(call, _identifying_inputs(call, fitted), expected):
@@ -56,7 +58,7 @@ class Gatherer:
 
     def add_rare(self, model: Executable, rare: Samples) -> None:
         """Run both models on the samples that were picked for being rare, and add those."""
-        for call, expected, actual in paired_outputs(self._reference, model, rare):
+        for call, expected, actual in paired_outputs(self._reference, model, rare, self._postprocess):
             for feed, want, got in single_samples(call, call.read(), expected, actual):
                 for evidence in self.evidence:
                     evidence.add_rare(feed, want, got)

@@ -16,6 +16,8 @@ from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
 from oxq.measure.tasks.outputs import paired_outputs
+from oxq.measure.tasks.postprocess import Postprocess
+from oxq.measure.tasks.recognition import Shipped
 from oxq.measure.verdict.evidence import Evidence
 from oxq.measure.verdict.gathering import Gatherer
 from oxq.measure.verdict.intervals import Estimate
@@ -65,7 +67,20 @@ class Judge:
     """Judges quantized models against one float model, by its tasks."""
 
     reference: Executable
+    #: Of the model's own outputs. Searches compare models by these.
     tasks: Sequence[Task]
+    #: If the user gave a post-processing, verdicts and limits go by its results.
+    shipped: Shipped | None = None
+
+    @property
+    def judged_tasks(self) -> Sequence[Task]:
+        """The tasks that get a verdict."""
+        return self.shipped.tasks if self.shipped else self.tasks
+
+    @property
+    def postprocess(self) -> Postprocess | None:
+        """What turns the model's outputs into those that are judged."""
+        return self.shipped.postprocess if self.shipped else None
 
     def judge(
         self,
@@ -84,15 +99,15 @@ class Judge:
         margins on them are. `rare` samples count only for the classes and tails. `caveat` is any reason that the caller
         knows why these samples cannot show a model to be faithful. `scorer` compares both models with labels.
         """
-        gatherer = Gatherer(self.reference, self.tasks)
+        gatherer = Gatherer(self.reference, self.judged_tasks, self.postprocess)
         if fitted:
             gatherer.add_fitted(fitted, with_margins=margins)
         if rare:
             gatherer.add_rare(model, rare)
 
         comparison = Comparison()
-        token_scorer = TokenScorer(samples.decoder) if samples.decoder else None
-        results = paired_outputs(self.reference, model, samples)
+        token_scorer = TokenScorer(samples.decoder) if samples.decoder and not self.shipped else None
+        results = paired_outputs(self.reference, model, samples, self.postprocess)
         for call, expected, actual in track(results, "Comparing", len(samples)):
             comparison.add(expected, actual)
             if scorer:

@@ -104,7 +104,7 @@ class LimitChecker:
 
     def _sqnr_lower_bounds(self, model: Executable) -> dict[str, float]:
         """Return the low end of the SQNR's interval, for each output that has a signal and a finite error."""
-        results = paired_outputs(self.judge.reference, model, self.samples.validation)
+        results = paired_outputs(self.judge.reference, model, self.samples.validation, self.judge.postprocess)
         calls = [Comparison([(expected, actual)]) for _, expected, actual in results]
         bounds = {}
         for name in calls[0].signals:

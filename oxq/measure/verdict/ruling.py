@@ -28,6 +28,9 @@ _SUSPICIOUS_SHARE = 0.5
 #: No advice asks for more samples than this.
 MAX_ADVISED_SAMPLES = 100_000
 
+_OWN_DECISIONS = "Give the function that makes your decisions, with --postprocess"
+_IF_MISREAD = "If the output is misread, give the function that makes your decisions, with --postprocess"
+
 _Measured = list[tuple[Criterion, Estimate]]
 
 
@@ -97,7 +100,7 @@ def _disagreement(worse: Evidence, reason: str, better: Evidence) -> Ruling:
     return Ruling(
         UNPROVEN,
         f"read as {better.task.reading}, it is close to float. Read as {worse.task.reading}, {reason}. "
-        f"Say how to read it, with {options}",
+        f"{_OWN_DECISIONS}, or say how to read it with {options}",
     )
 
 
@@ -143,7 +146,7 @@ def _why_too_little_evidence(evidence: Evidence) -> str | None:
         return None
     if evidence.task.makes_decisions:
         subject = evidence.task.criteria[0].subject
-        return f"there are {subject} in only {count} of the samples compared. Give more, or check the --task"
+        return f"there are {subject} in only {count} of the samples compared. Give more. {_IF_MISREAD}"
     return f"only {count} samples were compared. Give more"
 
 
@@ -160,7 +163,7 @@ def _why_inconclusive(evidence: Evidence, measured: _Measured) -> str | None:
     if evidence.only_class is not None:
         return (
             f"no sample gave any class but {evidence.only_class}, so nothing is known of the others. Give samples of "
-            "those, or --task values if the scores themselves are the result"
+            f"those, or --task values if the scores themselves are the result. {_IF_MISREAD}"
         )
     return None
 
