@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from graphs import Sketch, kernels, optimized, quantized, sqnr
+from graphs import Sketch, kernels, optimized, quantized, run, sqnr
 
 import oxq
 from oxq.graph.protos import all_nodes
@@ -31,6 +31,24 @@ def test_products_inside_an_if_are_integer_and_share_their_weights(tmp_path):
     result.save_plan(tmp_path / "plan.json")
     assert json.loads((tmp_path / "plan.json").read_text())["nodes"][y.removesuffix(":0")]["precision"] == "dynamic"
     assert oxq.quantize(s.model(y), plan=tmp_path / "plan.json").model == result.model
+
+
+def tokens(s):
+    return s.dense(s.Softplus(s.dense(s.Softplus(s.x), 64, 64)), 64, 64)
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize(("build", "shape"), [(tokens, ("N", 16, 64)), (lambda s: branching(s, s.x), ("N", 64))])
+def test_no_row_depends_on_another(build, shape, opset):
+    s = Sketch(*shape, opset=opset)
+    result = quantized(s, build(s))
+    assert inner_kernels(result).count("MatMulIntegerToFloat") == 2
+    feed = s.feeds(1)[0]
+    beside_others = feed | {"x": feed["x"].copy()}
+    beside_others["x"].reshape(-1, 64)[1:] *= 50
+    beside_others["x"].reshape(-1, 64)[-1] = 0
+    first, second = (run(result.model, each)[0].reshape(-1, 64) for each in (feed, beside_others))
+    assert (first[0] == second[0]).all() and np.isfinite(second).all()
 
 
 def test_they_stay_float_where_one_scale_would_ruin_them():
@@ -63,6 +81,7 @@ def test_an_integer_lstm_is_an_option(direction, count):
     result = quantized(s, y, integer_lstm=True)
     assert "DynamicQuantizeLSTM" in inner_kernels(result)
     assert (result.report.kernels.integer, result.report.float_nodes) == (1, [])
+    assert any("depends a little on its batch" in notice for notice in result.report.notices)
     onnx.checker.check_model(result.model)
 
 
