@@ -121,6 +121,21 @@ def test_a_grid_that_was_folded_into_float_weights_is_recovered(per_axis):
     assert steps.ravel() == pytest.approx(scales.ravel())
 
 
+@pytest.mark.parametrize(("top", "per_axis"), [(127, False), (7, True)])
+def test_float_weights_whose_codes_are_clipped_are_integer_weights(top, per_axis):
+    """Brevitas writes a narrow range, or fewer bits, as a Clip between Q and DQ."""
+    s = Quantized(1, 8, 6, 6)
+    weights = s.filters(16, 8, 1, 1)
+    scales = np.float32(0.8 * np.abs(weights).max(axis=(1, 2, 3) if per_axis else None) / top)
+    grid = scales, np.zeros(scales.shape, np.int8)
+    codes = s.Clip(s.QuantizeLinear(weights, *grid, axis=0), np.int8(-top), np.int8(top))
+    model = s.model(s.rounded(s.Conv(s.rounded(s.x), s.DequantizeLinear(codes, *grid, axis=0))))
+    result = oxq.quantize(model)
+    assert_integer(result)
+    expected = np.rint(np.float32(weights) / scales.reshape(-1, 1, 1, 1)).clip(-top, top)
+    assert (stored_weights(result.model)[0] == expected).all()
+
+
 def test_dynamic_quantization_is_calibrated_and_keeps_its_weights():
     s = Quantized("N", 8, 6, 6)
     model = s.model(s.Conv(s.DequantizeLinear(*s.DynamicQuantizeLinear(s.x, outputs=3)), s.weights(8, 8, 1, 1)))

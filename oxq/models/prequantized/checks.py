@@ -8,7 +8,7 @@ import onnx
 from oxq.errors import OxqError
 from oxq.graph import Array, Graph, Node
 from oxq.graph.shapes import typed_graph
-from oxq.ops import REARRANGEMENTS, source_of
+from oxq.models.prequantized.weights import is_weight
 from oxq.ops.qdq import DQ, Q, parameters
 
 _MOST_SHOWN = 8
@@ -39,8 +39,7 @@ def check_parameters(model: onnx.ModelProto) -> None:
 def check_activation_zero_points(graph: Graph) -> None:
     for node in graph.nodes:
         found = parameters(graph, node) if node.op in (Q, DQ) else None
-        is_weight = source_of(graph, node.input(0), (Q, *REARRANGEMENTS)) in graph.constants
-        if found and not is_weight and len(set(found[1].tolist())) > 1:
+        if found and not is_weight(graph, node.inputs[0]) and len(set(found[1].tolist())) > 1:
             raise OxqError(
                 f"{_subject(node)} has a zero point per channel, {shown(found[1])}, and integer kernels take "
                 "one for all of an activation. Quantize activations per tensor, or start from the float model."

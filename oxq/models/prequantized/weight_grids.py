@@ -8,8 +8,9 @@ from oxq.graph import Array, Constraint, Graph
 from oxq.graph.layers import as_layer
 from oxq.graph.spec import WeightGrid
 from oxq.models.prequantized.lifting import PER_CHANNEL
-from oxq.ops import REARRANGEMENTS, final_readers, source_of
-from oxq.ops.qdq import DQ, Q, grids_of, is_groupwise
+from oxq.models.prequantized.weights import is_weight
+from oxq.ops import final_readers, source_of
+from oxq.ops.qdq import DQ, grids_of, is_groupwise
 
 # In steps. Float32's own rounding stays ten times under it.
 _TOLERANCE = 1e-3
@@ -25,7 +26,7 @@ _OFF_GRID = Constraint.in_float(
 def note_weight_grids(graph: Graph) -> None:
     """Before constants are folded, tell each reader of a dequantized constant where it came from."""
     for node in graph.nodes:
-        if node.op != DQ or source_of(graph, node.inputs[0], (Q, *REARRANGEMENTS)) not in graph.constants:
+        if node.op != DQ or not is_weight(graph, node.inputs[0]):
             continue
         if is_groupwise(graph, node):
             for reader in (node, *final_readers(graph, node.output)):
