@@ -62,11 +62,58 @@ def test_nothing_folds_past_another_reader():
     assert ops(normalized(s, x, scaled, s.conv(scaled, 4, 4)))["Mul"] == 1
 
 
-@pytest.mark.parametrize(("before", "pads"), [("Relu", 0), ("Identity", 1)])
-def test_zeros_around_a_max_pool_fold_only_after_a_relu(before, pads):
-    s = Sketch("N", 4, 6, 6)
-    x = s.Pad(getattr(s, before)(s.conv(s.x, 4, 4)), [0, 0, 1, 1] * 2)
-    assert ops(normalized(s, s.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2])))["Pad"] == pads
+PADDED = {
+    "zeros after a Relu": (lambda s, x: s.Relu(x), {}, 0.0),
+    "zeros after joined Relus": (lambda s, x: s.Concat(s.Relu(x), s.Sigmoid(x), axis=1), {}, 0.0),
+    "minus infinity": (lambda s, x: x, {}, -np.inf),
+    "edges": (lambda s, x: x, {"mode": "edge"}, ""),
+    "mirror": (lambda s, x: x, {"mode": "reflect"}, ""),
+    "zeros": (lambda s, x: x, {}, ""),
+    "ones after a Relu": (lambda s, x: s.Relu(x), {}, 1.0),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "pool", "settings", "pads_left"),
+    [
+        *((kind, "MaxPool", {}, 0) for kind in list(PADDED)[:5]),
+        ("minus infinity", "MaxPool", {"ceil_mode": 1}, 0),
+        ("zeros", "AveragePool", {}, 0),
+        ("zeros", "AveragePool", {"pads": [1, 0, 0, 1], "count_include_pad": 1}, 0),
+        ("zeros", "MaxPool", {}, 1),
+        ("ones after a Relu", "MaxPool", {}, 1),
+        ("mirror", "MaxPool", {"kernel_shape": [2, 2]}, 1),
+        ("edges", "MaxPool", {"dilations": [2, 2]}, 1),
+        ("edges", "MaxPool", {"kernel_shape": [2, 2], "ceil_mode": 1}, 1),
+        ("edges", "AveragePool", {}, 1),
+        ("zeros", "AveragePool", {"pads": [1, 0, 0, 1]}, 1),
+    ],
+)
+def test_a_pad_becomes_a_pools_padding_only_where_they_mean_the_same(kind, pool, settings, pads_left):
+    before, mode, fill = PADDED[kind]
+    s = Sketch("N", 4, 6, 7)
+    x = s.Pad(before(s, s.conv(s.x, 4, 4)), [0, 0, 1, 1] * 2, fill, **mode)
+    y = getattr(s, pool)(x, **{"kernel_shape": [3, 3], "strides": [2, 2]} | settings)
+    assert ops(normalized(s, y))["Pad"] == pads_left
+
+
+@pytest.mark.parametrize(("axis", "keepdims"), [(0, 0), (-1, 0), (1, 1)])
+@pytest.mark.parametrize("reduction", ["ReduceSum", "ReduceMean"])
+def test_a_weighted_stack_is_summed_by_integer_adds(reduction, axis, keepdims):
+    s = Sketch("N", 4, 5, 6, opset=18)
+    stack = s.Concat(*(s.Unsqueeze(s.Relu(s.conv(s.x, 4, 8)), [axis]) for _ in range(3)), axis=axis)
+    weights = np.moveaxis(np.reshape([1.3, 0.6, 0.4], (3, 1, 1, 1, 1)), 0, axis)
+    y = getattr(s, reduction)(s.Div(s.Mul(weights, stack), 2.3), [axis], keepdims=keepdims)
+    y = s.conv(s.Squeeze(y, [axis]) if keepdims else y, 8, 4)
+    assert not ops(normalized(s, y)).keys() & {"Concat", reduction}
+    assert_integer(quantized(s, y, fast=True))
+
+
+@pytest.mark.parametrize(("joined", "summed"), [(1, 1), (0, 2)])
+def test_a_sum_over_more_than_a_stacks_axis_stays(joined, summed):
+    s = Sketch(1, 4, 5, 6)
+    parts = (s.conv(s.x, 4, 8) for _ in range(2))
+    assert ops(normalized(s, s.ReduceSum(s.Concat(*parts, axis=joined), [summed])))["ReduceSum"] == 1
 
 
 @pytest.mark.parametrize(("added", "resizes"), [((2, 3), 1), ((1, 2), 0)], ids=["each-pixel", "whole-picture"])

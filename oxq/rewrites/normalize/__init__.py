@@ -22,6 +22,7 @@ from oxq.rewrites.normalize import (
     pooling,
     reshapes,
     spelling,
+    stacks,
     transposes,
     upsampling,
 )
@@ -36,6 +37,7 @@ _SPELLING = (
     spelling.arithmetic_as_mul_and_add,
     spelling.batch_norm_as_mul_and_add,
     spelling.split_variadic,
+    stacks.stack_as_sum,
     upsampling.repeat_as_resize,
     upsampling.merge_repeats,
     reshapes.fix_computed_shape,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from oxq.graph import Builder, Graph, Node
+from oxq.graph import Array, Builder, Graph, Node
 from oxq.graph.layers import as_layer
 from oxq.graph.operands import clamp_bounds, integers, scalar
+from oxq.ops import GATES, REARRANGEMENTS, SELECTIONS, data_inputs
 
 
 def explicit_pads(graph: Graph, node: Node) -> bool:
@@ -22,32 +23,78 @@ def explicit_pads(graph: Graph, node: Node) -> bool:
 
 
 def fold_pad(graph: Graph, node: Node) -> bool:
-    """Zeros around the input of a Conv, or of a MaxPool whose input is never negative."""
-    pad = graph.producer(node.input(0), "Pad") if node.op in ("Conv", "MaxPool") else None
-    if (
-        not pad
-        or pad.attrs.get("mode", "constant") != "constant"
-        or pad.input(3)
-        or pad.inputs[1] not in graph.constants
-    ):
+    """Make a Pad before a Conv or a pool that op's own padding, where the two mean the same."""
+    pad = graph.producer(node.input(0), "Pad") if node.op in _MEANS_THE_SAME else None
+    if not pad or pad.input(3) or pad.inputs[1] not in graph.constants:
         return False
     amounts = graph.constants[pad.inputs[1]].reshape(2, -1)
-    if (pad.input(2) and scalar(graph, pad.input(2)) != 0) or amounts[:, :2].any() or (amounts < 0).any():
-        return False
-    if node.attrs.get("auto_pad", "").startswith("SAME"):
+    if amounts[:, :2].any() or (amounts < 0).any() or node.attrs.get("auto_pad", "").startswith("SAME"):
         return False
     pads = amounts[:, 2:].ravel() + np.array(node.attrs.get("pads", 0))
-    if node.op == "MaxPool":
-        source = graph.producer(pad.inputs[0])
-        bounds = source and clamp_bounds(graph, source)
-        plain = (
-            not node.attrs.get("ceil_mode") and len(node.outputs) == 1 and max(node.attrs.get("dilations", [1])) == 1
-        )
-        if not (bounds and bounds[0] >= 0 and plain and (pads.reshape(2, -1) < node.attrs["kernel_shape"]).all()):
-            return False
+    if not _MEANS_THE_SAME[node.op](graph, pad, node, pads.reshape(2, -1)):
+        return False
     attrs = {**node.attrs, "auto_pad": "NOTSET", "pads": pads.tolist()}
+    if node.op == "AveragePool":
+        attrs["count_include_pad"] = 1
     Builder(graph, node, pad).op(node.op, pad.inputs[0], *node.inputs[1:], out=node.output, **attrs)
     return True
+
+
+def _fill(graph: Graph, pad: Node) -> float | None:
+    """Give the number that a Pad fills with, if it is a constant."""
+    if pad.attrs.get("mode", "constant") != "constant":
+        return None
+    return scalar(graph, pad.input(2)) if pad.input(2) else 0.0
+
+
+def _adds_zeros(graph: Graph, pad: Node, conv: Node, pads: Array) -> bool:
+    return _fill(graph, pad) == 0
+
+
+def _adds_counted_zeros(graph: Graph, pad: Node, pool: Node, pads: Array) -> bool:
+    skips_own_padding = any(pool.attrs.get("pads", ())) and not pool.attrs.get("count_include_pad")
+    # With both ceil_mode and counted padding, the average would lose its integer kernel.
+    is_plain = not skips_own_padding and not pool.attrs.get("ceil_mode")
+    return _fill(graph, pad) == 0 and is_plain and _every_window_has_a_pixel(pool, pads)
+
+
+def _never_wins(graph: Graph, pad: Node, pool: Node, pads: Array) -> bool:
+    """Whether no window's maximum can come from the padding alone."""
+    if len(pool.outputs) > 1 or not _every_window_has_a_pixel(pool, pads):
+        return False
+    mode = pad.attrs.get("mode")
+    if mode == "reflect":  # A window must also hold the pixels that its padding mirrors.
+        return not pool.attrs.get("ceil_mode") and bool((2 * pads < pool.attrs["kernel_shape"]).all())
+    fill = _fill(graph, pad)
+    return mode == "edge" or (fill is not None and fill <= _least_value(graph, pad.inputs[0]))
+
+
+def _every_window_has_a_pixel(pool: Node, pads: Array) -> bool:
+    overhang = np.array(pool.attrs.get("strides", 1)) - 1 if pool.attrs.get("ceil_mode") else 0
+    reach = np.maximum(pads[0], pads[1] + overhang)
+    return max(pool.attrs.get("dilations", [1])) == 1 and bool((reach < pool.attrs["kernel_shape"]).all())
+
+
+def _least_value(graph: Graph, tensor: str) -> float:
+    """Give a number that no finite element of the tensor is below."""
+    least = np.inf
+    pending = [tensor]
+    seen = {tensor}
+    while pending:
+        source = graph.producer(pending.pop())
+        if source and source.op in (*REARRANGEMENTS, *SELECTIONS, "Concat"):
+            sources = set(data_inputs(source)) - seen
+            seen |= sources
+            pending += sources
+        elif source and (bounds := clamp_bounds(graph, source)):
+            least = min(least, bounds[0])
+        else:
+            least = min(least, 0 if source and source.op in GATES else -np.inf)
+    return max(least, float(np.finfo(np.float32).min))
+
+
+#: By op: whether a Pad before it is the same as its own padding, which would then have these amounts.
+_MEANS_THE_SAME = {"Conv": _adds_zeros, "AveragePool": _adds_counted_zeros, "MaxPool": _never_wins}
 
 
 def pads_for_every_axis(graph: Graph, node: Node) -> bool:
