@@ -8,7 +8,7 @@ from onnx import version_converter
 from oxq.config import OPSETS
 from oxq.errors import OxqError, cause
 from oxq.graph import Feed, Graph
-from oxq.graph.protos import inlined, read_graph
+from oxq.graph.protos import all_nodes, inlined, read_graph
 from oxq.models.folding import fold_bulk, folded
 from oxq.models.loops import without_carried_constants
 from oxq.models.optional_inputs import with_required_inputs
@@ -17,6 +17,10 @@ from oxq.models.precision import in_float32
 from oxq.models.prequantized.checks import check_activation_zero_points
 from oxq.models.source import Source
 from oxq.models.surgery import edited
+
+# onnxruntime's optimizer writes these in the default domain, at opsets that do not have them.
+_RUNTIMES_OWN = ("LayerNormalization", "SimplifiedLayerNormalization")
+_ASIDE = "oxq.aside"
 
 
 def float_graph(source: Source, least_opset: int, opset: int | None, defaults: Feed) -> Graph:
@@ -31,7 +35,7 @@ def float_graph(source: Source, least_opset: int, opset: int | None, defaults: F
     try:
         model = edited(inlined(model), respell_resizes)
         if own and own != wanted:
-            model = version_converter.convert_version(model, wanted)
+            model = _converted(model, own, wanted)
         if own and own < 11:
             keep_old_coordinates(model)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
@@ -43,6 +47,21 @@ def float_graph(source: Source, least_opset: int, opset: int | None, defaults: F
     fold_bulk(graph)
     check_activation_zero_points(graph)
     return graph
+
+
+def _converted(model: onnx.ModelProto, own: int, opset: int) -> onnx.ModelProto:
+    """Convert a model. onnx refuses an op that it does not know, unless that is in another domain."""
+    for node in all_nodes(model):
+        if not node.domain and node.op_type in _RUNTIMES_OWN and not onnx.defs.has(node.op_type, own):
+            node.domain = _ASIDE
+    aside = onnx.helper.make_opsetid(_ASIDE, 1)
+    model.opset_import.append(aside)
+    model = version_converter.convert_version(model, opset)
+    model.opset_import.remove(aside)
+    for node in all_nodes(model):
+        if node.domain == _ASIDE:
+            node.domain = ""
+    return model
 
 
 def _refuse_unreadable(source: Source) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from oxq.config import OPSETS, Config, uses_16_bits
 from oxq.config.options import allows_groupwise_weights
 from oxq.graph import Feed, Graph
-from oxq.graph.protos import all_nodes
 from oxq.models.decoder import decoder_of
 from oxq.models.front_end import float_graph
+from oxq.models.function_opsets import opset_for_functions
 from oxq.models.optional_inputs import optional_inputs
 from oxq.models.source import Source
 from oxq.targets import has_groupwise_weights, target_of
@@ -42,9 +42,10 @@ def groupwise_bits(source: Source, config: Config) -> int | None:
 def _least_opset(source: Source, config: Config) -> int:
     if uses_16_bits(config) or groupwise_bits(source, config):
         return 21
-    may_have_gelu = any(node.op_type in ("Erf", "Tanh") for node in all_nodes(source.proto))
-    if target_of(config).form.whole_graph and may_have_gelu:
-        return 20  # An NPU takes a GELU only as one op.
     ends = (*source.inputs.values(), *source.outputs.values())
     came_with_int8_ends = source.is_quantized and any(kind.dtype == np.int8 for kind in ends)
-    return 14 if config.io == "int8" or came_with_int8_ends else OPSETS[0]
+    for_ends = 14 if config.io == "int8" or came_with_int8_ends else OPSETS[0]
+    form = target_of(config).form
+    # OpenVINO and TensorRT find these functions themselves.
+    wants_single_ops = form.whole_graph or not form.plain_qdq
+    return max(for_ends, opset_for_functions(source.proto)) if wants_single_ops else for_ends

@@ -41,6 +41,18 @@ def padded(s, x):
     return s.conv(x, C, C, 3, pads=[0] * 4)
 
 
+def stacked(s, x, old):
+    stack = s.Concat(s.Unsqueeze(x, [0]), s.Unsqueeze(old, [0]), axis=0)
+    return s.ReduceSum(s.Mul(stack, per_channel(s, 2, 1, 1, 1, 1)), [0], keepdims=0)
+
+
+def normed(s, x):
+    """Over the channels, with an epsilon that keeps a flat pixel's noise small."""
+    centred = s.Sub(x, s.ReduceMean(x, axes=[1]))
+    deviation = s.Sqrt(s.Add(s.ReduceMean(s.Mul(centred, centred), axes=[1]), 0.5))
+    return s.Mul(centred, s.Mul(s.Reciprocal(deviation), per_channel(s, C, 1, 1)))
+
+
 def resized(s, x):
     for factor in (2.0, 0.5):
         x = s.Resize(
@@ -122,6 +134,10 @@ STEPS = [
     lambda s, x, old: recurrent(s, x),
     lambda s, x, old: looped(s, x),
     branched,
+    stacked,
+    lambda s, x, old: normed(s, x),
+    lambda s, x, old: s.Mul(s.Mul(x, 0.5), s.Sub(1.0, s.Erf(s.Mul(s.Neg(x), 0.5**0.5)))),
+    lambda s, x, old: s.AveragePool(s.Pad(x, [0, 0, 1, 1] * 2), kernel_shape=[3, 3]),
 ]
 
 

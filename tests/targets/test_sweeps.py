@@ -83,7 +83,7 @@ def test_the_model_is_the_same_without_the_extra(monkeypatch):
     with_it = quantized("written-out Gelus", "qnn")
     monkeypatch.setitem(sys.modules, "onnxruntime_qnn", None)
     assert quantized("written-out Gelus", "qnn").model == with_it.model
-    assert with_it.report.rewrites == {"gelu_as_one_op": 2}
+    assert [node.op_type for node in with_it.model.graph.node].count("Gelu") == 2
 
 
 @pytest.mark.parametrize(("target", "kind"), [("openvino", "average with its padding"), ("qnn", "ceil average")])

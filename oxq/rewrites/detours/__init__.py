@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from oxq.graph import Graph, Rule, rewrite
-from oxq.rewrites.detours.functions import as_elu, floor_as_max, gelu_as_one_op, length_as_root, softsign_as_quotient
+from oxq.rewrites.detours.functions import as_elu, floor_as_max, length_as_root, softsign_as_quotient
 from oxq.rewrites.detours.windows import ceiling_as_pads, counted_padding_as_pad, pad_as_conv, uneven_as_gathers
 from oxq.targets import Target
 
@@ -17,7 +17,6 @@ _BY_RUNTIME: dict[str, tuple[Rule, ...]] = {
         floor_as_max,
         softsign_as_quotient,
         length_as_root,
-        gelu_as_one_op,
         ceiling_as_pads,
         uneven_as_gathers,
         pad_as_conv,

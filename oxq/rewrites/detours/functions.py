@@ -1,21 +1,9 @@
-"""Functions that Qualcomm's NPU lacks, or has only as one op."""
+"""Functions that Qualcomm's NPU lacks."""
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-from onnx import TensorProto, helper
-
-from oxq.graph import Array, Builder, Graph, Node
+from oxq.graph import Builder, Graph, Node
 from oxq.graph.operands import clamp_bounds
-from oxq.graph.protos import write_model
-from oxq.ops import BINARY, activations
-from oxq.patterns.curves import written_out
-from oxq.runtime import Session
-
-_GELU_OPSET = 20
-_PROBE = np.linspace(-8, 8, 257, dtype=np.float32)
 
 
 def as_elu(graph: Graph, node: Node) -> bool:
@@ -64,28 +52,3 @@ def length_as_root(graph: Graph, node: Node) -> bool:
     axes = [attrs.pop("axes")] if "axes" in attrs else node.inputs[1:]
     build.op("Sqrt", build.op("ReduceSum", build.op("Mul", x, x), *axes, **attrs), out=node.output)
     return True
-
-
-def gelu_as_one_op(graph: Graph, node: Node) -> bool:
-    """However its steps are spelled, it is known by its values."""
-    claim = written_out.find(graph, node) if node.op in BINARY and graph.opset >= _GELU_OPSET else None
-    if claim is None or isinstance(claim, str):
-        return False
-    steps = list(claim.nodes)
-    (x,) = {name for step in steps for name in activations(graph, step)} - {step.output for step in steps}
-    probe = _PROBE.reshape(*[1] * (max(graph.rank(x) or 1, 1) - 1), -1)
-    kind = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
-    if not graph.is_float(x) or graph.rank(x) != graph.rank(steps[-1].output):
-        return False
-    values = Session(write_model(graph, steps, {x: kind}, steps[-1].outputs), level="none").run({x: probe})
-    for approximate, gelu in _gelus(_PROBE).items():
-        if np.allclose(values[steps[-1].output].ravel(), gelu, atol=2e-5):
-            Builder(graph, *steps[::-1]).op("Gelu", x, approximate=approximate, out=steps[-1].output)
-            return True
-    return False
-
-
-def _gelus(x: Array) -> dict[str, Array]:
-    erf = np.array([math.erf(value / math.sqrt(2)) for value in x])
-    tanh = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-    return {"none": x * (1 + erf) / 2, "tanh": x * (1 + tanh) / 2}

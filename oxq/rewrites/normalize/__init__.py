@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from oxq.graph import Graph, rewrite
+from oxq.graph import Graph, Rule, rewrite
 from oxq.graph.shapes import infer_all
 from oxq.models.foreign_types import infer_foreign
 from oxq.models.prequantized import lifting
@@ -17,7 +17,9 @@ from oxq.rewrites.normalize import (
     affine,
     dense,
     dilation,
+    gelu,
     layers,
+    norms,
     padding,
     pooling,
     reshapes,
@@ -55,7 +57,9 @@ _SPELLING = (
     dense.plain_gemm,
     dense.matmul_as_gemm,
 )
-# These come second: folding the first step of a hard-sigmoid into its Conv would hide the idiom.
+# These need the Transposes between a function's steps gone, and none of those steps folded yet.
+_FUNCTIONS = (gelu.gelu_as_one_op, norms.norm_as_one_op, norms.batch_norm_as_layer_norm)
+# These come last: folding the first step of a hard-sigmoid into its Conv would hide the idiom.
 _FOLDING = (
     affine.merge_affine,
     affine.fold_into_producer,
@@ -70,11 +74,15 @@ _FOLDING = (
 )
 
 
-NORMALIZATIONS = tuple(rule.__name__ for rule in _SPELLING + _FOLDING)
+NORMALIZATIONS = tuple(rule.__name__ for rule in _SPELLING + _FUNCTIONS + _FOLDING)
 
 
 def normalize(source: Graph, without: Collection[str] = ()) -> Graph:
-    spellings, foldings = ([rule for rule in rules if rule.__name__ not in without] for rules in (_SPELLING, _FOLDING))
+    """Give an equal graph in the one spelling, by every rule that `without` does not name."""
+
+    def allowed(*rules: Rule) -> list[Rule]:
+        return [rule for rule in rules if rule.__name__ not in without]
+
     graph = source.copy()
     infer_all(graph)
     while rewrite(graph, [layers.unfuse_layer]):
@@ -88,10 +96,11 @@ def normalize(source: Graph, without: Collection[str] = ()) -> Graph:
     if imported:
         rewrite(graph, _LIFTING)
         rewrite(graph, [lifting.pin_integer_ends])
-    rewrite(graph, spellings)
+    rewrite(graph, allowed(*_SPELLING))
+    rewrite(graph, allowed(*_FUNCTIONS))
     if imported:
         settle_weight_grids(graph, final=False)
-    rewrite(graph, spellings + foldings)
+    rewrite(graph, allowed(*_SPELLING, *_FOLDING))
     if imported:
         settle_weight_grids(graph, final=True)
     return graph

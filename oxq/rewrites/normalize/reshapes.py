@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from oxq.graph import Builder, Graph, Node
 from oxq.graph.builder import bypass
+from oxq.graph.ir import Dim
+from oxq.graph.layers import as_layer
 from oxq.ops import RESHAPES
 
 
@@ -16,10 +20,24 @@ def fixed_target(graph: Graph, tensor: str) -> list[int] | None:
 
 
 def fix_computed_shape(graph: Graph, node: Node) -> bool:
-    if node.op != "Reshape" or node.inputs[1] in graph.constants or not (target := fixed_target(graph, node.output)):
+    if node.op != "Reshape" or node.inputs[1] in graph.constants:
+        return False
+    if not (target := fixed_target(graph, node.output) or _rows_of_a_gemm(graph, node.output)):
         return False
     Builder(graph, node).op("Reshape", node.inputs[0], target, out=node.output)
+    graph.types[node.output] = replace(graph.type(node.output), shape=_told_by(target, graph.shape(node.output)))
     return True
+
+
+def _rows_of_a_gemm(graph: Graph, tensor: str) -> list[int] | None:
+    """Give the target that a dense layer's weights ask for. Keras computes it by ops that inference cannot follow."""
+    layers = (as_layer(graph, reader) for reader in graph.readers(tensor) if reader.op == "Gemm")
+    return next(([-1, layer.in_channels] for layer in layers if layer and layer.node.inputs[0] == tensor), None)
+
+
+def _told_by(target: list[int], shape: tuple[Dim, ...] | None) -> tuple[Dim, ...]:
+    inferred = shape or (None,) * len(target)
+    return tuple(dim if size < 0 else size for size, dim in zip(target, inferred, strict=True))
 
 
 def merge_reshapes(graph: Graph, node: Node) -> bool:
