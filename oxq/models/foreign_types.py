@@ -6,6 +6,7 @@ import numpy as np
 
 from oxq.graph import Graph, TensorType
 from oxq.graph.protos import write_model
+from oxq.graph.shapes import infer_all
 from oxq.runtime import Session
 
 _DTYPES = {"tensor(float)": "float32", "tensor(int64)": "int64", "tensor(uint8)": "uint8", "tensor(int8)": "int8"}
@@ -20,3 +21,10 @@ def infer_foreign(graph: Graph) -> None:
     for name, (kind, dims) in session.output_types().items():
         if dtype := _DTYPES.get(kind):
             graph.types[name] = TensorType(np.dtype(dtype), tuple(dims) or None)
+
+
+def infer_more(graph: Graph) -> None:
+    """Infer the types anew, but keep each shape that only onnxruntime could tell."""
+    known = {name: kind for name, kind in graph.types.items() if kind.shape is not None}
+    infer_all(graph)
+    graph.types |= {name: kind for name, kind in known.items() if graph.shape(name) is None}

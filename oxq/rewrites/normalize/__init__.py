@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from oxq.graph import Graph, Rule, rewrite
 from oxq.graph.shapes import infer_all
-from oxq.models.foreign_types import infer_foreign
+from oxq.models.foreign_types import infer_foreign, infer_more
 from oxq.models.prequantized import lifting
 from oxq.models.prequantized.operators import spell_out_operators
 from oxq.models.prequantized.weight_grids import note_weight_grids, settle_weight_grids
@@ -15,8 +15,10 @@ from oxq.ops.qdq import DQ
 from oxq.rewrites.normalize import (
     activations,
     affine,
+    attention,
     dense,
     dilation,
+    fused,
     gelu,
     layers,
     norms,
@@ -30,6 +32,15 @@ from oxq.rewrites.normalize import (
 )
 
 _LIFTING = (lifting.hoist_dequantize, lifting.pair_as_pin, lifting.per_channel_pair_as_pin)
+_UNFUSING = (
+    attention.unfuse_attention,
+    attention.unfuse_multi_head_attention,
+    fused.unfuse_embeddings,
+    fused.unfuse_skip_norm,
+    fused.unfuse_rms_norm,
+    fused.unfuse_gelu,
+    fused.unfuse_matmul,
+)
 _SPELLING = (
     lifting.merge_pins,
     spelling.drop_no_op,
@@ -74,7 +85,7 @@ _FOLDING = (
 )
 
 
-NORMALIZATIONS = tuple(rule.__name__ for rule in _SPELLING + _FUNCTIONS + _FOLDING)
+NORMALIZATIONS = tuple(rule.__name__ for rule in _UNFUSING + _SPELLING + _FUNCTIONS + _FOLDING)
 
 
 def normalize(source: Graph, without: Collection[str] = ()) -> Graph:
@@ -93,6 +104,8 @@ def normalize(source: Graph, without: Collection[str] = ()) -> Graph:
         note_weight_grids(graph)
         dequantize_constants(graph)
     infer_foreign(graph)
+    while rewrite(graph, allowed(*_UNFUSING)):
+        infer_more(graph)
     if imported:
         rewrite(graph, _LIFTING)
         rewrite(graph, [lifting.pin_integer_ends])

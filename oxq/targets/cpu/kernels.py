@@ -23,6 +23,7 @@ _INTEGER = {
     "MatMulInteger": 1,
     "MatMulIntegerToFloat": 1,
     "DynamicQuantizeMatMul": 1,
+    "QAttention": 1,
 }
 _FLOAT = (
     "Conv",
@@ -33,9 +34,21 @@ _FLOAT = (
     "FusedGemm",
     "MatMul",
     "FusedMatMul",
+    "TransposeMatMul",
     "MatMulNBits",
+    "MatMulBnb4",
+    "MatMulFpQ4",
+    "ConvTransposeWithDynamicPads",
+    "DeformConv",
+    "CausalConvWithState",
+    "VarlenCausalConvWithState",
+    "WordConvEmbedding",
+    "AttnLSTM",
+    "MoE",
+    "QMoE",
 )
-
+# These are layers only where one of their first two operands is stored. ONNX's own Attention has no weights.
+_MAYBE_FLOAT = ("Attention", "Einsum")
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _INTEGER_RECURRENT = "DynamicQuantizeLSTM"
@@ -44,7 +57,9 @@ _INTEGER_RECURRENT = "DynamicQuantizeLSTM"
 def count_kernels(optimized: onnx.ModelProto) -> Kernels:
     ops = Counter(node.op_type for node in all_nodes(optimized))
     integer = sum(ops[op] for op in (*_INTEGER, _INTEGER_RECURRENT))
-    products = _products(optimized)
+    stored = _stored(optimized)
+    products = _products(optimized, stored)
+    other_layers = sum(n.op_type in _MAYBE_FLOAT and not stored.isdisjoint(n.input[:2]) for n in all_nodes(optimized))
     # At this level, it rounds its input to 8 bits.
     groupwise = sum(
         a.name == "accuracy_level" and a.i == 4
@@ -54,7 +69,7 @@ def count_kernels(optimized: onnx.ModelProto) -> Kernels:
     )
     return Kernels(
         integer=integer + groupwise,
-        total=integer + sum(ops[op] for op in (*_FLOAT, *_RECURRENT)),
+        total=integer + other_layers + sum(ops[op] for op in (*_FLOAT, *_RECURRENT)),
         recurrent=sum(ops[op] for op in (*_RECURRENT, _INTEGER_RECURRENT)),
         products=len(products),
         integer_products=sum(op in _INTEGER for op in products),
@@ -64,14 +79,18 @@ def count_kernels(optimized: onnx.ModelProto) -> Kernels:
     )
 
 
-def _products(optimized: onnx.ModelProto) -> list[str]:
-    """The op of each MatMul that has no weights: both its operands are computed."""
-    nodes = all_nodes(optimized)
+def _stored(optimized: onnx.ModelProto) -> set[str]:
+    """Name the initializers, and what is computed from them alone."""
     stored = {tensor.name for graph in all_graphs(optimized.graph) for tensor in graph.initializer}
-    for node in nodes:
+    for node in all_nodes(optimized):
         if stored.issuperset(filter(None, node.input)) and not subgraphs(node):
             stored.update(node.output)
-    matmuls = [node for node in nodes if "MatMul" in node.op_type]
+    return stored
+
+
+def _products(optimized: onnx.ModelProto, stored: set[str]) -> list[str]:
+    """Give the op of each MatMul that has no weights: both its operands are computed."""
+    matmuls = [node for node in all_nodes(optimized) if "MatMul" in node.op_type]
     return [n.op_type for n in matmuls if stored.isdisjoint([n.input[0], n.input[_INTEGER.get(n.op_type, 1)]])]
 
 
