@@ -66,6 +66,7 @@ PADDED = {
     "zeros after a Relu": (lambda s, x: s.Relu(x), {}, 0.0),
     "zeros after joined Relus": (lambda s, x: s.Concat(s.Relu(x), s.Sigmoid(x), axis=1), {}, 0.0),
     "minus infinity": (lambda s, x: x, {}, -np.inf),
+    "a stand-in for it": (lambda s, x: x, {}, -1e9),
     "edges": (lambda s, x: x, {"mode": "edge"}, ""),
     "mirror": (lambda s, x: x, {"mode": "reflect"}, ""),
     "zeros": (lambda s, x: x, {}, ""),
@@ -76,7 +77,7 @@ PADDED = {
 @pytest.mark.parametrize(
     ("kind", "pool", "settings", "pads_left"),
     [
-        *((kind, "MaxPool", {}, 0) for kind in list(PADDED)[:5]),
+        *((kind, "MaxPool", {}, 0) for kind in list(PADDED)[:6]),
         ("minus infinity", "MaxPool", {"ceil_mode": 1}, 0),
         ("zeros", "AveragePool", {}, 0),
         ("zeros", "AveragePool", {"pads": [1, 0, 0, 1], "count_include_pad": 1}, 0),
@@ -95,6 +96,15 @@ def test_a_pad_becomes_a_pools_padding_only_where_they_mean_the_same(kind, pool,
     x = s.Pad(before(s, s.conv(s.x, 4, 4)), [0, 0, 1, 1] * 2, fill, **mode)
     y = getattr(s, pool)(x, **{"kernel_shape": [3, 3], "strides": [2, 2]} | settings)
     assert ops(normalized(s, y))["Pad"] == pads_left
+
+
+def test_a_max_pool_whose_padding_is_computed_stays_on_the_codes():
+    s = Sketch("N", 4, "H", "W")
+    odd = s.Mod(s.Slice(s.Shape(s.x), [2], [4]), [2])
+    x = s.Pad(s.conv(s.x, 4, 8), s.Concat([0, 0], odd, [0, 0, 1, 1], axis=0), -np.inf)
+    y = s.conv(s.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2]), 8, 4)
+    assert sqnr(s.model(y), write_model(normalized(s, y)), s.feeds(1, H=7, W=9)) > EXACT_DB
+    assert_integer(quantized(s, y, fast=True))
 
 
 @pytest.mark.parametrize(("axis", "keepdims"), [(0, 0), (-1, 0), (1, 1)])

@@ -77,6 +77,7 @@ _FOLDING = (
     affine.fold_into_readers,
     padding.explicit_pads,
     padding.fold_pad,
+    padding.minus_infinity_as_edges,
     dilation.fold_crop,
     pooling.mean_as_global_pool,
     pooling.plain_average_pool,

@@ -9,6 +9,9 @@ from oxq.graph.layers import as_layer
 from oxq.graph.operands import clamp_bounds, integers, scalar
 from oxq.ops import GATES, REARRANGEMENTS, SELECTIONS, data_inputs
 
+# Models write this, or less, for minus infinity.
+_LOWEST = -1e9
+
 
 def explicit_pads(graph: Graph, node: Node) -> bool:
     """A Conv's `auto_pad` as numbers, where they are the same for every input."""
@@ -76,7 +79,7 @@ def _every_window_has_a_pixel(pool: Node, pads: Array) -> bool:
 
 
 def _least_value(graph: Graph, tensor: str) -> float:
-    """Give a number that no finite element of the tensor is below."""
+    """Give a number that no element of the tensor is below, or one that stands for minus infinity."""
     least = np.inf
     pending = [tensor]
     seen = {tensor}
@@ -90,11 +93,23 @@ def _least_value(graph: Graph, tensor: str) -> float:
             least = min(least, bounds[0])
         else:
             least = min(least, 0 if source and source.op in GATES else -np.inf)
-    return max(least, float(np.finfo(np.float32).min))
+    return max(least, _LOWEST)
 
 
 #: By op: whether a Pad before it is the same as its own padding, which would then have these amounts.
 _MEANS_THE_SAME = {"Conv": _adds_zeros, "AveragePool": _adds_counted_zeros, "MaxPool": _never_wins}
+
+
+def minus_infinity_as_edges(graph: Graph, node: Node) -> bool:
+    """Repeat the edges before a MaxPool whose padding is computed. No grid holds minus infinity."""
+    pool = graph.sole_reader(node.output, "MaxPool") if node.op == "Pad" else None
+    if not pool or node.inputs[1] in graph.constants or len(pool.outputs) > 1:
+        return False
+    fill = _fill(graph, node)
+    if fill is None or not fill <= _LOWEST or max(pool.attrs.get("dilations", [1])) > 1:
+        return False
+    Builder(graph, node).op("Pad", *node.inputs[:2], "", *node.inputs[3:], mode="edge", out=node.output)
+    return True
 
 
 def pads_for_every_axis(graph: Graph, node: Node) -> bool:
