@@ -26,7 +26,6 @@ from oxq.measure.checks.conversion import check_conversion
 from oxq.measure.checks.divergence import load_on
 from oxq.measure.checks.model import runtime_gap
 from oxq.measure.checks.unrounded import unrounded
-from oxq.measure.tasks.recognition import shipped_of, tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judge, Judgement
@@ -94,8 +93,8 @@ def _compared(
     notices = [*samples.notices, *check_conversion(first, reference, samples)]
     notices += check_conversion(second, reference_of(second), samples) if second.original else []
     watch = Stopwatch(*timing_feed(samples[0], first.inputs, config.batch), config.threads, _TIMING_SECONDS)
-    judge = Judge(reference, tasks_of(first, reference, samples, config), shipped_of(reference, samples, config))
     truth = None if labels is None else read_labels(labels, samples, notices.append)
+    judge = Judge.of(first, reference, samples, config, truth, notices.append)
 
     def judged(loaded: Executable) -> Judgement:
         return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.judged_tasks))

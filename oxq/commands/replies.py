@@ -13,7 +13,6 @@ from oxq.data.samples import Call, Samples
 from oxq.errors import OxqError
 from oxq.facts.parts import Speed
 from oxq.graph import Array, Feed
-from oxq.measure.tasks.recognition import tasks_of
 from oxq.measure.timing import Stopwatch
 from oxq.measure.verdict.judge import Judge, Judgement
 from oxq.measure.verdict.ruling import VERDICTS
@@ -22,7 +21,7 @@ from oxq.models.exports import Export
 from oxq.models.generation import Generation
 from oxq.models.runnable import Executable, Runnable, reference_of
 from oxq.models.source import Source
-from oxq.progress import track
+from oxq.progress import announce, track
 from oxq.targets import target_of
 
 # These speak of one model's nodes, ends or figures.
@@ -80,7 +79,7 @@ class Reference:
         for route in routes_through(others):
             reference = self.whole(route)
             decoder = self.sources[self.route_like(route).first]
-            judge = Judge(reference, tasks_of(decoder, reference, test, replace(config, task="classes")))
+            judge = Judge.of(decoder, reference, test, replace(config, task="classes"), labels=None, notice=announce)
             judgements.append(
                 judge.judge(EncoderDecoder.of(others, models, route, self.generation), test, caveat=caveat)
             )

@@ -17,7 +17,6 @@ from oxq.fused import fused_ops_library
 from oxq.graph import Array
 from oxq.measure.checks.conversion import check_conversion
 from oxq.measure.tasks.rare import rare_among
-from oxq.measure.tasks.recognition import shipped_of, tasks_of
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.measure.verdict.judge import Judge
 from oxq.measure.verdict.limits import has_fidelity_limits
@@ -85,12 +84,11 @@ def prepare(
     watch = Stopwatch(
         *timing_feed(samples.calibration[0], source.inputs, config.batch), config.threads, _TIMING_SECONDS
     )
-    tasks = tasks_of(source, reference, samples.calibration, config)
-    judge = Judge(reference, tasks, shipped_of(reference, samples.calibration, config))
+    truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
+    judge = Judge.of(source, reference, samples.calibration, config, truth, notices.append)
     samples = samples.with_rare(rare_among(others, samples.calibration, reference, judge.tasks))
     if (looked_at := given.size + others.size) < given.given and others:
         notices.append(f"Only {looked_at} of the {given.given} samples were looked through for rare ones.")
-    truth = None if labels is None else _labels(labels, given, evaluation, notices.append)
     return Setup(config, target, source, judge, samples, truth, watch, list(dict.fromkeys(notices)))
 
 

@@ -36,7 +36,7 @@ from oxq.errors import OxqError
 if TYPE_CHECKING:
     import onnx
 
-TASKS = ("classes", "boxes", "mask", "keypoints", "embedding", "sound", "values")
+TASKS = ("classes", "boxes", "mask", "keypoints", "ranking", "embedding", "sound", "values")
 TARGET_NAMES = ("cpu", "vnni", "arm64", "openvino", "tensorrt", "qnn")
 #: The accuracy steps, in the order in which they run.
 STEPS = ("equalize", "gains", "range-search", "floats", "rounding", "bias-correction")

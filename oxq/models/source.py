@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -53,6 +53,8 @@ class Source:
     digest: str = ""
     #: How anything that was open to interpretation was read.
     notices: Sequence[str] = ()
+    #: Of a compiled Keras model: the name of each output's loss.
+    losses: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -94,9 +96,10 @@ def load_model(
             raise OxqError(f"{export.folder} holds several models: {', '.join(export.models)}. Name one of them.")
     if tensorflow.is_tensorflow(model):
         name = encodable(os.fspath(model)) if isinstance(model, str | os.PathLike) else "the Keras model"
-        proto, original, notices = tensorflow.convert(model, name, config, check)
+        proto, original, notices, losses = tensorflow.convert(model, name, config, check)
         files = files_of(Path(model)) if isinstance(model, str | os.PathLike) else ()
-        return _cut(_checked(replace(_source(proto, name), files=files, original=original, notices=notices)), config)
+        source = replace(_source(proto, name), files=files, original=original, notices=notices, losses=losses)
+        return _cut(_checked(source), config)
     source = _checked(_read_onnx(exported(model) if isinstance(model, gs.Graph) else model))
     return _cut(source, config)
 

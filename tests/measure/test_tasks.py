@@ -208,6 +208,8 @@ def test_the_worst_output_decides_and_a_constant_one_does_not_count(rng):
         ({"task": {"y:0": "mask"}}, "Did you mean 'y0:0'"),
         ({"task": "boxes"}, "Cannot find boxes"),
         ({"task": "keypoints"}, "four axes"),
+        ({"task": "ranking"}, "one score for each sample"),
+        ({"task": "sound"}, "one long axis"),
         ({"threshold": 0.3}, "no such output"),
         ({"threshold": 3}, "between 0 and 1"),
         ({"task": "values", "min_agreement": 90}, "needs an output with class scores"),
@@ -217,6 +219,34 @@ def test_a_task_that_cannot_be(rng, options, message):
     scores = rng.normal(size=(COUNT, 3))
     with pytest.raises(oxq.OxqError, match=message):
         compared((scores, scores, layer), **options)
+
+
+@pytest.mark.parametrize(
+    ("task", "shape", "low", "high", "message"),
+    [
+        ("boxes", (10,), -3, 3, "Cannot find boxes"),
+        ("boxes", (60, 10), 0, 1, "Cannot find boxes"),
+        ("boxes", (60, 9), -3, 3, "Cannot find boxes"),
+        ("mask", (1, 8, 8), 0, 255, "no mask's probabilities or logits"),
+        ("keypoints", (3, 8, 8), 0, 1, "no heat maps"),
+        ("classes", (1,), 5, 9, "holds no classes"),
+        ("embedding", (1,), -1, 1, "is one number"),
+    ],
+)
+def test_a_task_that_the_numbers_do_not_fit_gets_no_figure(rng, task, shape, low, high, message):
+    y = rng.uniform(low, high, (COUNT, *shape))
+    with pytest.raises(oxq.OxqError, match=message):
+        compared((y, y), task=task)
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0.02, "faithful"), (0.6, "degraded")])
+def test_a_soft_mask_agrees_by_the_overlap_of_its_gains(rng, error, verdict):
+    logits = rng.normal(0, 1.5, (COUNT, 6, 33))
+    pair = logits, logits + rng.normal(0, error, logits.shape)
+    gains = 1 / (1 + np.exp(-np.array(pair)))
+    found = compared((*pair, sigmoid))
+    overlap = 100 * gains.min(axis=0).sum() / gains.max(axis=0).sum()
+    assert (found.task, found.verdict, found.agreement) == ("mask", verdict, pytest.approx(overlap, abs=0.01))
 
 
 def sigmoid(s, y):

@@ -2,15 +2,15 @@
 
 `task.py` says what a task must provide. Each kind has a module, which also recognises its outputs:
 
-- `classes.py` and `items.py`, with `classes_recognition.py`
-- `boxes.py`, with `boxes_layout.py` and `boxes_recognition.py`
-- `mask.py`, `keypoints.py`, `embedding.py` and `sound.py`
+- `classes.py`, `span.py` and `items.py`, with `classes_recognition.py`
+- `boxes.py`, with `boxes_layout.py`, `boxes_grid.py`, `boxes_tables.py` and `boxes_recognition.py`
+- `mask.py`, `soft_mask.py`, `keypoints.py`, `ranking.py`, `embedding.py` and `sound.py`
 - `values.py`, for anything else
 
 The other files serve them all:
 
 - `recognition.py` runs the float model on a few samples, and `observed.py` holds what was seen of one output.
-  `read_tasks`, below, chooses the tasks from that.
+  `purposes.py` adds what the user has already said of it. `read_tasks`, below, chooses the tasks from that.
 - `outputs.py` runs a model, cuts its outputs into single samples, and has the tasks score them.
 - `postprocess.py` runs the user's own function on the outputs. Its results have tasks too.
 - `output_filter.py` takes out padding, and an input that the model only hands on.
@@ -26,12 +26,14 @@ from dataclasses import replace
 
 from oxq.errors import OxqError
 from oxq.measure.sqnr import is_numeric
-from oxq.measure.tasks import classes_recognition, embedding, keypoints, mask, sound, values
+from oxq.measure.tasks import classes_recognition, embedding, keypoints, mask, ranking, soft_mask, sound, values
 from oxq.measure.tasks.boxes import as_boxes
 from oxq.measure.tasks.boxes_layout import Layout
 from oxq.measure.tasks.boxes_recognition import find_layouts
 from oxq.measure.tasks.classes import Classes
-from oxq.measure.tasks.observed import ObservedOutput
+from oxq.measure.tasks.observed import ObservedOutput, Purpose
+from oxq.measure.tasks.output_filter import OutputFilter
+from oxq.measure.tasks.span import find_span
 from oxq.measure.tasks.task import Task
 from oxq.ops import WEIGHT_OPS
 
@@ -40,8 +42,9 @@ __all__ = ["Task", "read_tasks"]
 #: How an output is read when the user names its kind. Boxes can span outputs, so they are found separately.
 _READERS: dict[str, Callable[[ObservedOutput], Task]] = {
     "classes": classes_recognition.as_classes,
-    "mask": mask.as_mask,
+    "mask": mask.as_named_mask,
     "keypoints": keypoints.as_keypoints,
+    "ranking": ranking.as_ranking,
     "embedding": embedding.as_embedding,
     "sound": sound.as_sound,
     "values": values.as_values,
@@ -52,6 +55,7 @@ _RECOGNISERS: tuple[Callable[[ObservedOutput], Task | None], ...] = (
     classes_recognition.recognise,
     sound.recognise,
     keypoints.recognise,
+    soft_mask.recognise,
     mask.recognise,
     embedding.recognise,
     values.recognise_mixed_scales,
@@ -67,9 +71,15 @@ def read_tasks(outputs: Sequence[ObservedOutput], kinds: Mapping[str, str]) -> l
     layouts = _box_layouts(outputs, kinds)
     tasks: list[Task] = [as_boxes(layout, outputs) for layout in layouts]
     in_layouts = {name for layout in layouts for name in layout.outputs}
+    may_choose = [output for output in outputs if kinds.get(output.name, "classes") == "classes"]
+    if span := find_span([output for output in may_choose if output.name not in in_layouts]):
+        tasks.append(span)
+    taken = {name for task in tasks for name in task.outputs}
+    # Given for all outputs, boxes leave any others of a detector to be worked out.
+    is_detector = bool(layouts) and all(kinds.get(output.name) == "boxes" for output in outputs)
     for output in outputs:
-        if output.name not in in_layouts:
-            tasks.append(_read_one(output, kinds.get(output.name), has_boxes=bool(layouts)))
+        if output.name not in taken:
+            tasks.append(_read_one(output, None if is_detector else kinds.get(output.name)))
     tasks = classes_recognition.link_labels_to_scores(tasks, outputs)
 
     ranks = {output.name: len(output.shape) for output in outputs}
@@ -81,7 +91,7 @@ def read_tasks(outputs: Sequence[ObservedOutput], kinds: Mapping[str, str]) -> l
 def _box_layouts(outputs: Sequence[ObservedOutput], kinds: Mapping[str, str]) -> list[Layout]:
     """Find the outputs that look like boxes. Then, for any more that the user calls boxes, go by the shapes alone."""
     named = [output for output in outputs if kinds.get(output.name) == "boxes"]
-    unnamed = [output for output in outputs if output.name not in kinds]
+    unnamed = [output for output in outputs if output.name not in kinds and not output.is_per_token]
     layouts = find_layouts(named + unnamed, forced=False)
     found = {name for layout in layouts for name in layout.outputs}
     missing = [output for output in named if output.name not in found]
@@ -96,9 +106,9 @@ def _with_ranks(task: Task, ranks: Mapping[str, int]) -> Task:
     return replace(task, ranks=tuple(ranks[name] for name in task.outputs), alternatives=alternatives)
 
 
-def _read_one(output: ObservedOutput, kind: str | None, *, has_boxes: bool) -> Task:
+def _read_one(output: ObservedOutput, kind: str | None) -> Task:
     """Return the task of an output that is no part of a detector's boxes. `kind` is the user's choice, if any."""
-    if kind == "boxes" and not has_boxes:
+    if kind == "boxes":
         raise OxqError(
             f"Cannot find boxes in output {output.name!r} {list(output.shape)}. They need four numbers and a score for "
             "each anchor, in one output or in two. Decode them with --postprocess, or choose another --task."
@@ -109,9 +119,11 @@ def _read_one(output: ObservedOutput, kind: str | None, *, has_boxes: bool) -> T
     if kind in _READERS:
         return replace(_READERS[kind](output), output_filter=padding_filter)
 
-    task = _recognise(output)
-    alternatives = tuple(replace(other, output_filter=padding_filter) for other in _alternatives(task, output))
-    task = replace(task, output_filter=padding_filter, alternatives=alternatives)
+    stated = _as_stated(output)
+    task = stated or _recognise(output)
+    alternatives = _alternatives(task, output) if isinstance(task, Classes) or not stated else []
+    alternatives = [replace(each, output_filter=each.output_filter or padding_filter) for each in alternatives]
+    task = replace(task, output_filter=padding_filter, alternatives=tuple(alternatives))
     if output.output_filter.baseline and (output.is_residual or isinstance(task, values.Values)):
         return _as_correction(output, whole=task)
     return task
@@ -127,6 +139,23 @@ def _as_correction(output: ObservedOutput, whole: Task) -> Task:
     return replace(correction, output_filter=output.output_filter, alternatives=alternatives)
 
 
+def _as_stated(output: ObservedOutput) -> Task | None:
+    """Read an output as what the user has said that it is for, if it can be that."""
+    purpose = output.purpose
+    if not purpose or not output.is_real or not output.values.size:
+        return None
+    # These two are trained with the same losses as plain values and masks are.
+    if purpose in (Purpose.VALUES, Purpose.YES_OR_NO) and (sound.recognise(output) or keypoints.recognise(output)):
+        return None
+    if purpose is Purpose.VALUES:
+        return values.as_values(output)
+    if purpose is Purpose.ORDER:
+        return ranking.as_ranking(output)
+    if purpose is Purpose.YES_OR_NO and not output.is_one_number:
+        return mask.recognise(output) or mask.as_mask(output)
+    return classes_recognition.as_classes(output) if classes_recognition.may_hold_classes(output) else None
+
+
 def _recognise(output: ObservedOutput) -> Task:
     recognisers = _RECOGNISERS
     if output.samples[0].dtype.kind != "f":  # Zeros and ones would otherwise pass for labels.
@@ -140,12 +169,21 @@ def _recognise(output: ObservedOutput) -> Task:
 def _alternatives(task: Task, output: ObservedOutput) -> list[Task]:
     """List the other readings that also fit what was observed."""
     if _may_be_values(task, output):
+        if isinstance(task, Classes) and task.form == "logits" and not task.is_guess:
+            return [_as_centred_values(output, task.axis)]
         return [values.as_values(output)]
-    if _may_be_a_soft_mask(task, output):
+    if _may_be_soft_labels(task, output):
         return [mask.as_mask(output)]
     if _may_be_class_logits(task, output):
         return [classes_recognition.as_classes(output)]
     return []
+
+
+def _as_centred_values(output: ObservedOutput, axis: int) -> Task:
+    """Read logits as values, without what a softmax would ignore."""
+    centring = OutputFilter(centred_axis=axis)
+    centred = replace(output, samples=[centring.apply({}, y) for y in output.samples])
+    return replace(values.as_values(centred), output_filter=centring)
 
 
 def _may_be_values(task: Task, output: ObservedOutput) -> bool:
@@ -156,8 +194,8 @@ def _may_be_values(task: Task, output: ObservedOutput) -> bool:
     return isinstance(task, sound.Sound) and has_fixed_length
 
 
-def _may_be_a_soft_mask(task: Task, output: ObservedOutput) -> bool:
-    if not isinstance(task, values.Values):
+def _may_be_soft_labels(task: Task, output: ObservedOutput) -> bool:
+    if not isinstance(task, values.Values) or len(output.shape) > 2:
         return False
     return output.last_op == "Sigmoid" and output.is_probability and output.straddles_one_half
 

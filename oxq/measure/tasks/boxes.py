@@ -38,7 +38,13 @@ _MAX_DRIFT = 0.25
 # In the proxy loss, a box that is off by its own size counts as a score does that goes from the threshold to certain.
 _BOX_WEIGHT = CERTAIN_MARGIN**2
 _EXTRAS = guardrail("what goes with the boxes", 0.1)
-_FORM_NAMES = {"corners": "as corners", "centres": "as centres and sizes", "offsets": "undecoded"}
+_FORM_NAMES = {
+    "corners": "as corners",
+    "centres": "as centres and sizes",
+    "distances": "as the distances of their sides",
+    "distributions": "as a distribution for each side",
+    "offsets": "undecoded",
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ class Boxes(Task):
 
     @property
     def mixes_scales(self) -> bool:
-        return len(self.outputs) == 1
+        return self.layout.has_scores_beside_boxes
 
     def _anchors(self, want: Outputs, got: Outputs) -> tuple[Anchors, Anchors]:
         return self.layout.read(want), self.layout.read(got)
@@ -115,7 +121,7 @@ class Boxes(Task):
         stays = self._squared_drifts(want, got) < _MAX_DRIFT**2
         is_kept = want_fires & got_fires & (want.labels == got.labels) & stays
         anchors_loss = count_true(either_fires & ~is_kept), count_true(either_fires)
-        return [anchors_loss, (0, 0)]
+        return [anchors_loss, centred_loss(want.extras[is_kept], got.extras[is_kept], mean=0)]
 
     def part_losses(self, want: Outputs, got: Outputs) -> Array | None:
         want_anchors, got_anchors = self._anchors(want, got)
@@ -181,7 +187,8 @@ class Boxes(Task):
             layout.scores.write(probes, noise_like(scores, rng) * self._score_weights(scores, anchors))
 
         box_weights = anchors.scores * np.sqrt(_BOX_WEIGHT / self._squared_sizes(anchors))
-        layout.boxes.write(probes, noise_like(anchors.boxes, rng) * box_weights[:, None])
+        by_corner = noise_like(anchors.boxes, rng) * box_weights[:, None]
+        layout.boxes.write(probes, layout.backpropagated(want, by_corner))
 
         if layout.extras:
             extras = layout.extras.read(want)
@@ -204,7 +211,7 @@ class Boxes(Task):
         return f"boxes: {len(matching.kept_in_want)} kept, {len(matching.lost)} lost, {len(matching.new)} new"
 
     def overlay(self, want: Outputs, got: Outputs) -> Overlay | None:
-        if not self.layout.is_decoded:
+        if not self.layout.can_be_drawn:
             return None
         want_anchors, got_anchors = self._anchors(want, got)
         matching = self._match(want_anchors, got_anchors)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from oxq.graph import Array
+from oxq.measure.tasks.boxes_grid import lone_points
 from oxq.measure.tasks.observed import as_rows
 from oxq.measure.tasks.task import Outputs
+
+_FROM_POINTS = ("distances", "distributions")
+# The directions of the left, top, right and bottom side.
+_OUTWARDS = np.array([-1, -1, 1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,26 +32,30 @@ class Anchors:
 
 @dataclass(frozen=True)
 class Columns:
-    """A range of columns in an output that has a row for each anchor."""
+    """A range of columns in the outputs that together have a row for each anchor: one output for each level."""
 
-    output: str
-    #: The axis of the columns. None for an output with one number an anchor.
+    outputs: tuple[str, ...]
+    #: The axis of the columns. None for outputs with one number an anchor.
     axis: int | None
     start: int = 0
     stop: int | None = None
 
     def read(self, outputs: Outputs) -> Array:
         """Return these columns as `(anchors, columns)`."""
-        y = outputs[self.output]
-        table = y.reshape(-1, 1) if self.axis is None else as_rows(y, self.axis)
-        return table[:, self.start : self.stop].astype(np.float64)
+        views = [self._view(outputs[name]) for name in self.outputs]
+        return np.concatenate([as_rows(view, -1) for view in views], dtype=np.float64)
 
     def write(self, outputs: Outputs, table: Array) -> None:
         """Write a table of `(anchors, columns)` into these columns, in place."""
-        y = outputs[self.output]
+        for name in self.outputs:
+            view = self._view(outputs[name])
+            count = view.size // table.shape[1]
+            view[...] = table[:count].reshape(view.shape)
+            table = table[count:]
+
+    def _view(self, y: Array) -> Array:
         columns_last = y[..., None] if self.axis is None else np.moveaxis(y, self.axis, -1)
-        view = columns_last[..., self.start : self.stop]
-        view[...] = table.reshape(view.shape)
+        return columns_last[..., self.start : self.stop]
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,8 @@ class Layout:
     boxes: Columns
     #: None for a list that gives no scores. All of its boxes are then certain.
     scores: Columns | None
-    #: "corners", "centres" (with sizes) or "offsets" (from anchors, and so undecoded).
+    #: "corners", "centres" (with sizes), "distances" (of the sides from the anchor, in strides), "distributions" (the
+    #: logits of each whole such distance) or "offsets" (from anchors of unknown sizes, and so undecoded).
     form: str
     #: What makes probabilities of the scores: "", "sigmoid" or "softmax".
     activation: str = ""
@@ -73,12 +83,20 @@ class Layout:
     per_box_outputs: tuple[str, ...] = ()
     #: Of a list: outputs that only count the boxes.
     count_outputs: tuple[str, ...] = ()
+    #: For distances: each anchor's x, y and stride, if they are known.
+    points: Array | None = field(default=None, compare=False)
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of all outputs that belong to it."""
-        tables = [columns.output for columns in (self.boxes, self.scores, self.labels) if columns]
+        parts = (self.boxes, self.scores, self.labels, self.extras)
+        tables = [name for columns in parts if columns for name in columns.outputs]
         return tuple(dict.fromkeys([*tables, *self.per_box_outputs, *self.count_outputs]))
+
+    @property
+    def has_scores_beside_boxes(self) -> bool:
+        """Whether the same outputs hold both."""
+        return self.scores is not None and self.scores.outputs == self.boxes.outputs
 
     @property
     def is_decoded(self) -> bool:
@@ -87,12 +105,38 @@ class Layout:
 
     def read(self, outputs: Outputs) -> Anchors:
         """Read one sample's anchors from the outputs."""
-        boxes = self.boxes.read(outputs)
-        if self.form == "centres":
-            boxes = _centres_to_corners(boxes)
+        boxes = self._decoded(self.boxes.read(outputs))
         scores = self._class_probabilities(self.scores.read(outputs)) if self.scores else np.ones((len(boxes), 1))
         labels = self.labels.read(outputs)[:, 0] if self.labels else scores.argmax(axis=1)
         return Anchors(boxes, scores.max(axis=1), labels, self._read_extras(outputs, len(boxes)))
+
+    def _decoded(self, numbers: Array) -> Array:
+        if self.form == "centres":
+            return _centres_to_corners(numbers)
+        if self.form not in _FROM_POINTS:
+            return numbers
+        distances = _mean_distances(_side_probabilities(numbers)) if self.form == "distributions" else numbers
+        points = self._points(len(numbers))
+        return np.asarray(np.tile(points[:, :2], 2) + _OUTWARDS * distances * points[:, 2:])
+
+    def backpropagated(self, outputs: Outputs, by_corner: Array) -> Array:
+        """Turn weights on the boxes, as `read` gives them, into weights on the numbers that they are decoded from."""
+        if self.form not in _FROM_POINTS:
+            return by_corner
+        by_distance = _OUTWARDS * by_corner * self._points(len(by_corner))[:, 2:]
+        if self.form == "distances":
+            return np.asarray(by_distance)
+        probabilities = _side_probabilities(self.boxes.read(outputs))
+        deviations = np.arange(probabilities.shape[2]) - _mean_distances(probabilities)[:, :, None]
+        return np.asarray((by_distance[:, :, None] * probabilities * deviations).reshape(len(by_corner), -1))
+
+    @property
+    def can_be_drawn(self) -> bool:
+        """Whether its boxes are known in the picture's own coordinates."""
+        return self.is_decoded and (self.form not in _FROM_POINTS or self.points is not None)
+
+    def _points(self, count: int) -> Array:
+        return self.points if self.points is not None and len(self.points) == count else lone_points(count)
 
     def _class_probabilities(self, raw_scores: Array) -> Array:
         scores = activate(raw_scores, self.activation)
@@ -107,6 +151,16 @@ class Layout:
         if count:
             tables += [outputs[name].reshape(count, -1) for name in self.per_box_outputs]
         return np.hstack(tables)
+
+
+def _side_probabilities(logits: Array) -> Array:
+    """Return the probability of each distance, as `(anchors, sides, distances)`."""
+    distances = logits.shape[1] // len(_OUTWARDS)
+    return activate(logits.reshape(-1, distances), "softmax").reshape(len(logits), -1, distances)
+
+
+def _mean_distances(probabilities: Array) -> Array:
+    return np.asarray((probabilities * np.arange(probabilities.shape[2])).sum(axis=2))
 
 
 def _centres_to_corners(boxes: Array) -> Array:

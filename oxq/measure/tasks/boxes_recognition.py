@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from oxq.graph import Array
 from oxq.measure.sqnr import is_numeric
 from oxq.measure.tasks.boxes_layout import Columns, Layout, activate
+from oxq.measure.tasks.boxes_tables import Table, is_selected, tables_of
 from oxq.measure.tasks.observed import ObservedOutput, is_probability
 
-# After one of these, the model has chosen its boxes itself.
-_SELECTING_OPS = ("NonMaxSuppression", "TopK")
 # A box is four numbers.
 _BOX = 4
 _MIN_ANCHORS = 16
-_MAX_COLUMNS = 1300
 _MAX_COLUMNS_WITH_LANDMARKS = 40
 # Corners and a score, and perhaps a class and a picture's number.
 _LIST_WIDTHS = (5, 6, 7)
+# How many distances a side's distribution may have. Beside scores in one output, it must be a usual number.
+_DISTANCE_COUNTS = range(7, 33)
+_USUAL_DISTANCE_COUNTS = (8, 16, 17)
+# A box's place follows that of its anchor by more than this. Its reach does not.
+_MIN_PLACE_CORRELATION = 0.7
 
 # Nearly all anchors see nothing.
 _MAX_FIRING_SHARE = 0.2
@@ -46,63 +48,20 @@ _POSITIVE_SHARE = 0.95
 _ORDERED_SHARE = 0.98
 
 
-@dataclass(frozen=True, eq=False)
-class _Table:
-    """One way to see an output as a table with a row for each anchor."""
-
-    output: ObservedOutput
-    #: The axis of the columns. None makes one column of all its values.
-    axis: int | None
-
-    @property
-    def name(self) -> str:
-        return self.output.name
-
-    @cached_property
-    def rows(self) -> Array:
-        """The anchors of all samples."""
-        return np.concatenate([self.columns().read({self.name: y}) for y in self.output.samples])
-
-    @property
-    def width(self) -> int:
-        return 1 if self.axis is None else self.output.shape[self.axis]
-
-    @property
-    def anchor_counts(self) -> list[int]:
-        """The number of rows in each sample."""
-        return [y.size // self.width for y in self.output.samples]
-
-    @property
-    def is_list(self) -> bool:
-        return _is_selected(self.output)
-
-    @property
-    def may_hold_boxes(self) -> bool:
-        """Whether its type and its width allow that. A post-processing may round boxes to whole pixels."""
-        is_rounded = self.output.is_postprocessed and self.output.name_contains("box")
-        return self.width >= _BOX and (self.output.is_real or is_rounded)
-
-    def columns(self, start: int = 0, stop: int | None = None) -> Columns:
-        return Columns(self.name, self.axis, start, stop)
-
-    def column(self, index: int) -> Columns:
-        return self.columns(index, index + 1)
-
-
 def find_layouts(outputs: Sequence[ObservedOutput], *, forced: bool) -> list[Layout]:
     """Find the detector heads among these outputs. No output belongs to two.
 
-    With `forced`, fitting shapes are enough, even where the values do not look like a detector's.
+    With `forced`, the anchors may be few, and many of them may fire. The numbers must still be able to be boxes.
     """
-    tables = [table for output in outputs for table in _tables_of(output)]
+    tables = tables_of(outputs)
     if not forced:
         tables = [table for table in tables if table.is_list or max(table.anchor_counts) >= _MIN_ANCHORS]
     layouts = []
     taken: set[str] = set()
-    for boxes in sorted(tables, key=lambda table: table.width):
-        if boxes.name in taken or not boxes.may_hold_boxes:
+    for boxes in sorted(tables, key=lambda table: (not table.has_levels, table.width)):
+        if not taken.isdisjoint(boxes.names) or not _may_hold_boxes(boxes):
             continue
-        others = [table for table in tables if table.name not in taken and table.name != boxes.name]
+        others = [table for table in tables if {*taken, *boxes.names}.isdisjoint(table.names)]
         partners = [table for table in others if table.anchor_counts == boxes.anchor_counts]
         layout = _layout_around(boxes, partners, forced)
         if not layout:
@@ -115,39 +74,23 @@ def find_layouts(outputs: Sequence[ObservedOutput], *, forced: bool) -> list[Lay
     return layouts
 
 
-def _is_selected(output: ObservedOutput) -> bool:
-    """Return whether an output has only chosen entries, rather than one for each anchor."""
-    if output.is_postprocessed:
-        return bool(output.varying_axes) or output.name_contains("box")
-    return output.follows(*_SELECTING_OPS)
+def _may_hold_boxes(table: Table) -> bool:
+    """Return whether its type and its width allow that. A post-processing may round boxes to whole pixels."""
+    return table.width >= _BOX and (table.output.is_real or _is_called_boxes(table))
 
 
-def _tables_of(output: ObservedOutput) -> Iterator[_Table]:
-    """Yield the ways to see an output as a table. Those with columns come narrowest first."""
-    shape = output.shape
-    if not shape or output.samples[0].dtype.kind not in "iuf":
-        return
-    axes = []
-    if len(shape) > 1:
-        axes.append(-1)
-    if len(shape) in (3, 4):
-        axes.append(1)
-    for axis in sorted(axes, key=lambda axis: shape[axis]):
-        is_fixed = len({y.shape[axis] for y in output.samples}) == 1
-        if is_fixed and 0 < shape[axis] <= _MAX_COLUMNS:
-            yield _Table(output, axis)
-    if len(shape) <= 2:
-        yield _Table(output, None)
+def _is_called_boxes(table: Table) -> bool:
+    return table.output.is_postprocessed and table.output.name_contains("box")
 
 
-def _layout_around(boxes: _Table, partners: list[_Table], forced: bool) -> Layout | None:
+def _layout_around(boxes: Table, partners: list[Table], forced: bool) -> Layout | None:
     """Find the scores for a table that may hold boxes: in a partner with as many rows, or else in the table itself."""
     for scores in partners:
         if layout := _two_output_layout(boxes, scores, partners, forced):
             return layout
-    if boxes.width == _BOX and boxes.output.is_postprocessed and boxes.output.name_contains("box"):
+    if boxes.width == _BOX and _is_called_boxes(boxes):
         return Layout(boxes.columns(), None, _box_form(boxes.rows), is_list=True, labels=_labels_among(partners))
-    layout = _one_list_layout(boxes) if boxes.is_list else None
+    layout = _one_list_layout(boxes) if boxes.is_list else _one_output_distributions(boxes, forced)
     return layout or _one_output_layout(boxes, forced)
 
 
@@ -156,7 +99,7 @@ def _as_list(layout: Layout, box_counts: list[int], others: list[ObservedOutput]
     per_box_outputs = []
     count_outputs = []
     for output in others:
-        if not _is_selected(output) or not is_numeric(output.values):
+        if not is_selected(output) or not is_numeric(output.values):
             continue
         if all(y.size == 1 for y in output.samples) and _are_integers(output.values):
             count_outputs.append(output.name)
@@ -169,56 +112,122 @@ def _has_an_entry_per_box(y: Array, count: int) -> bool:
     return y.shape[:1] == (count,) or y.shape[:2] == (1, count)
 
 
-def _two_output_layout(boxes: _Table, scores: _Table, partners: list[_Table], forced: bool) -> Layout | None:
+def _two_output_layout(boxes: Table, scores: Table, partners: list[Table], forced: bool) -> Layout | None:
     """Read one table as boxes and another as their scores. A list may have its labels in a third."""
-    if boxes.width != _BOX and not _may_have_landmarks(boxes, scores):
-        return None
     if not scores.output.is_real or _are_integers(scores.rows):
+        return None
+    if not (layout := _with_box_format(boxes, scores, forced)):
+        return None
+    has_probabilities = is_probability(scores.rows)
+    if boxes.is_list and has_probabilities and _background_class(scores.rows) is None:
+        return replace(layout, is_list=True, labels=_labels_among(partners))
+    if boxes.has_levels and not layout.extras:
+        layout = replace(layout, extras=_extras_among(partners, scores))
+    # No model but a detector gives probabilities and a box's sides at each point of several grids.
+    is_evident = boxes.has_levels and layout.points is not None and has_probabilities
+    return _with_score_format(layout, scores.rows, forced or is_evident)
+
+
+def _with_box_format(boxes: Table, scores: Table, forced: bool) -> Layout | None:
+    """Start a layout with the form of its boxes. The result is None if the table holds none."""
+    if _may_be_raw_head(boxes, forced) and _may_be_distributions(boxes.rows):
+        return Layout(boxes.columns(), scores.columns(), "distributions", points=boxes.points)
+    if boxes.width != _BOX and not _may_have_landmarks(boxes, scores):
         return None
     form = _box_form(boxes.rows[:, :_BOX])
     if form == "offsets":
-        layout = Layout(boxes.columns(), scores.columns(), form)
-    else:
-        landmarks = boxes.columns(_BOX) if boxes.width > _BOX else None
-        layout = Layout(boxes.columns(0, _BOX), scores.columns(), form, extras=landmarks)
-    if boxes.is_list and is_probability(scores.rows) and _background_class(scores.rows) is None:
-        return replace(layout, is_list=True, labels=_labels_among(partners))
-    return _with_score_format(layout, scores.rows, forced)
+        return Layout(boxes.columns(), scores.columns(), form)
+    landmarks = boxes.columns(_BOX) if boxes.width > _BOX else None
+    layout = Layout(boxes.columns(0, _BOX), scores.columns(), form, extras=landmarks)
+    return replace(layout, form="distances", points=boxes.points) if _holds_distances(boxes) else layout
 
 
-def _labels_among(partners: list[_Table]) -> Columns | None:
+def _may_be_raw_head(table: Table, forced: bool) -> bool:
+    return not table.is_list and (forced or table.has_levels or table.points is not None)
+
+
+def _may_be_distributions(rows: Array) -> bool:
+    """Return whether these could be the logits of each side's distances, rather than scores."""
+    distances, rest = divmod(rows.shape[1], _BOX)
+    return not rest and distances in _DISTANCE_COUNTS and not is_probability(rows) and not _are_all_quiet(rows)
+
+
+def _holds_distances(table: Table) -> bool:
+    """Return whether positive numbers say how far a box reaches from its anchor, rather than where it lies."""
+    if not table.has_levels or table.points is None:
+        return False
+    first_numbers = table.rows[: len(table.points), 0]
+    if not np.ptp(first_numbers):
+        return False
+    correlations = np.corrcoef([first_numbers, *table.points[:, :2].T])[0, 1:]
+    return bool(np.abs(correlations).max() < _MIN_PLACE_CORRELATION)
+
+
+def _extras_among(partners: list[Table], scores: Table) -> Columns | None:
+    """Find what else the levels give for each anchor, such as landmarks. Further scores are judged by themselves."""
+    others = [table for table in partners if set(table.names).isdisjoint(scores.names)]
+    return next((table.columns() for table in others if table.has_levels and not is_probability(table.rows)), None)
+
+
+def _labels_among(partners: list[Table]) -> Columns | None:
     return next((table.columns() for table in partners if table.width == 1 and _are_integers(table.rows)), None)
 
 
-def _may_have_landmarks(boxes: _Table, scores: _Table) -> bool:
+def _may_have_landmarks(boxes: Table, scores: Table) -> bool:
     """Return whether pairs of coordinates could follow each box, as they do in a detector of one class, like faces."""
     has_one_class = scores.width <= 2
     has_pairs = boxes.width <= _MAX_COLUMNS_WITH_LANDMARKS and boxes.width % 2 == 0
     return has_one_class and has_pairs and len(boxes.output.shape) < 4
 
 
-def _one_output_layout(table: _Table, forced: bool) -> Layout | None:
+def _one_output_distributions(table: Table, forced: bool) -> Layout | None:
+    """Read each row as a distribution for each side, with the scores before or after those."""
+    if not _may_be_raw_head(table, forced):
+        return None
+    for width in [_BOX * count for count in _USUAL_DISTANCE_COUNTS if _BOX * count < table.width]:
+        classes = table.width - width
+        # The logits of far distances are as quiet as scores, but a wrong cut makes the four sides unlike.
+        cuts = sorted([(0, width), (classes, 0)], key=lambda cut: _unlikeness(table.rows[:, cut[0] : cut[0] + width]))
+        sides_start, scores_start = cuts[0]
+        scores = table.rows[:, scores_start : scores_start + classes]
+        if _are_all_quiet(scores) and _may_be_distributions(table.rows[:, sides_start : sides_start + width]):
+            sides = table.columns(sides_start, sides_start + width)
+            score_columns = table.columns(scores_start, scores_start + classes)
+            activation = "" if is_probability(scores) else "sigmoid"
+            return Layout(sides, score_columns, "distributions", activation, points=table.points)
+    return None
+
+
+def _unlikeness(logits: Array) -> float:
+    """Return how much the mean logits of the four sides differ from each other."""
+    return float(logits.mean(axis=0).reshape(_BOX, -1).std(axis=0).mean())
+
+
+def _are_all_quiet(scores: Array) -> bool:
+    """Return whether every column is that of a class which nearly no anchor sees."""
+    highest_median = np.median(scores, axis=0).max()
+    return bool(highest_median < (_MAX_MEDIAN_SCORE if is_probability(scores) else _MAX_RAW_LOGIT))
+
+
+def _one_output_layout(table: Table, forced: bool) -> Layout | None:
     """Read each row as a box and then its scores. Keypoints or a mask's coefficients may follow those."""
     rows = table.rows
     if table.width <= _BOX or not len(rows):
         return None
-    if not forced and len(table.output.shape) not in (3, 5):
+    if not forced and not table.has_levels and len(table.output.shape) not in (3, 5):
         return None
-    boxes = rows[:, :_BOX]
     probability_count = _count_leading_probabilities(rows[:, _BOX:])
     if probability_count:
-        form = _box_form(boxes)
         scores_stop = _BOX + probability_count
         extras = table.columns(scores_stop) if scores_stop < table.width else None
+        form = _box_form(rows[:, :_BOX])
         layout = Layout(table.columns(0, _BOX), table.columns(_BOX, scores_stop), form, extras=extras)
-        is_plausible = layout.is_decoded and _boxes_stand_out(table)
+        is_plausible = _boxes_stand_out(table, forced) if layout.is_decoded else forced
     else:
         scores_stop = table.width
         layout = Layout(table.columns(0, _BOX), table.columns(_BOX), "offsets")
-        is_plausible = _is_raw_head(rows)
-    if not forced and not is_plausible:
-        return None
-    return _with_score_format(layout, rows[:, _BOX:scores_stop], forced)
+        is_plausible = _is_raw_head(rows, forced) and max(table.anchor_counts) >= _MIN_ANCHORS
+    return _with_score_format(layout, rows[:, _BOX:scores_stop], forced) if is_plausible else None
 
 
 def _count_leading_probabilities(rows: Array) -> int:
@@ -228,22 +237,22 @@ def _count_leading_probabilities(rows: Array) -> int:
     return int(rows.shape[1])
 
 
-def _boxes_stand_out(table: _Table) -> bool:
+def _boxes_stand_out(table: Table, forced: bool) -> bool:
     """Return whether the first four columns differ in kind from the scores after them."""
     rows = table.rows
     are_larger = np.median(rows[:, :_BOX]) > _COORDINATES_OVER_SCORE * np.median(rows[:, _BOX])
     # If all lie from 0 to 1, they could all be scores, unless the graph joins them from separate branches.
     are_separate = not is_probability(rows) or table.output.last_op == "Concat"
-    return bool(are_larger and are_separate)
+    return bool(are_larger or are_separate) if forced else bool(are_larger and are_separate)
 
 
-def _is_raw_head(rows: Array) -> bool:
+def _is_raw_head(rows: Array, forced: bool) -> bool:
     usual_logit = np.median(rows[:, _BOX])
     usual_offsets = np.median(rows[:, :_BOX], axis=0)
-    return bool(usual_logit < _MAX_RAW_LOGIT and np.abs(usual_offsets).max() < _MAX_RAW_OFFSET)
+    return bool(usual_logit < (-1 if forced else _MAX_RAW_LOGIT) and np.abs(usual_offsets).max() < _MAX_RAW_OFFSET)
 
 
-def _one_list_layout(table: _Table) -> Layout | None:
+def _one_list_layout(table: Table) -> Layout | None:
     """Read each row as corners, a score, and perhaps a class and a picture's number, in any order."""
     if table.width not in _LIST_WIDTHS:
         return None
@@ -273,7 +282,7 @@ def _with_score_format(layout: Layout, raw_scores: Array, forced: bool) -> Layou
     if not len(raw_scores):
         return None
     background = _background_class(raw_scores)
-    shares_output = len(layout.outputs) == 1
+    shares_output = layout.has_scores_beside_boxes
     if is_probability(raw_scores):
         activation = ""
     elif background is not None and not shares_output:

@@ -47,7 +47,7 @@ class Classes(Task):
     """Classification. A decision is kept if the top class is the same."""
 
     kind = "classes"
-    #: "labels", "ranks" (the best first), "probability" (of one of two classes), "probabilities" or "logits".
+    #: "labels", "ranks" (the best first), "probabilities", "logits", or for two classes one "probability" or "logit".
     form: str
     axis: int = -1
     #: A sample has a choice for each of many positions, such as pixels or tokens.
@@ -62,6 +62,8 @@ class Classes(Task):
     is_imbalanced: bool = False
     #: The background is the blank of a CTC sequence, so only the order of the other classes is a result.
     has_blanks: bool = False
+    #: The background is the tag of the tokens that are no entity, so only the other tags are a result.
+    has_tags: bool = False
     #: For labels: the output with the scores that they are chosen by.
     score_output: str | None = None
 
@@ -74,20 +76,31 @@ class Classes(Task):
     def reading(self) -> str:
         if self.has_blanks:
             return f"a sequence of classes, without class {self.background}, from {self.form}"
+        if self.has_tags:
+            return f"a tag for each token, without class {self.background}, from {self.form}"
         if self.is_dense:
             return f"classes for each place, from {self.form}"
         return f"classes, from {self.form}"
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        criteria = [agreement("top classes")]
-        if self.background is not None and not self.has_blanks:
+        criteria = [agreement("tags" if self.has_tags else "top classes")]
+        if self._guards_foreground:
             criteria.append(_FOREGROUND)
         if self.mean_probability is not None:
             criteria.append(_PROBABILITY)
-        if self.form == "probabilities":
+        if self._guards_confidence:
             criteria.append(_CONFIDENCE)
         return tuple(criteria)
+
+    @property
+    def _guards_foreground(self) -> bool:
+        return self.background is not None and not self.has_blanks and not self.has_tags
+
+    @property
+    def _guards_confidence(self) -> bool:
+        """Guessed logits are also read as values, and a softmax at each of many places would be slow."""
+        return self.form == "probabilities" or (self.form == "logits" and not self.is_guess and not self.is_dense)
 
     def choices(self, y: Array) -> Array:
         """Return the class that is chosen at each position."""
@@ -97,6 +110,8 @@ class Classes(Task):
             return y[..., 0]
         if self.form == "probability":
             return np.asarray(y > 0.5)
+        if self.form == "logit":
+            return np.asarray(y > 0)
         return np.asarray(y.argmax(self.axis))
 
     def both_choices(self, want: Outputs, got: Outputs) -> tuple[Array, Array]:
@@ -118,6 +133,8 @@ class Classes(Task):
         """Return scores of any form on the scale of logits, as `(positions, classes)`."""
         if self.form == "probability":
             return np.stack([np.zeros(y.size), log_odds(y.ravel())], axis=1)
+        if self.form == "logit":
+            return np.stack([np.zeros(y.size), y.ravel()], axis=1)
         rows = as_rows(y, self.axis).astype(np.float64)
         if self.form == "probabilities":
             return np.asarray(np.log(rows.clip(min=math.exp(MIN_LOG_PROBABILITY))))
@@ -125,22 +142,28 @@ class Classes(Task):
 
     def losses(self, want: Outputs, got: Outputs) -> list[Loss]:
         want_y, got_y = self.pair(want, got)
-        want_choices, got_choices = self.both_choices(want, got)
+        want_choices = self.choices(want_y)
+        got_choices = self.choices(got_y)
         changed = count_true(want_choices != got_choices)
+        foreground = count_true((want_choices != self.background) | (got_choices != self.background))
         losses: list[Loss] = []
         if self.has_blanks:
             losses.append(_ctc_edits(want_choices, got_choices, self.background))
         else:
-            losses.append((changed, want_choices.size))
-        if self.background is not None and not self.has_blanks:
-            is_foreground = (want_choices != self.background) | (got_choices != self.background)
-            losses.append((changed, count_true(is_foreground)))
+            losses.append((changed, foreground if self.has_tags else want_choices.size))
+        if self._guards_foreground:
+            losses.append((changed, foreground))
         if self.mean_probability is not None:
             losses.append(centred_loss(want_y, got_y, self.mean_probability))
-        if self.form == "probabilities":
-            confidence_errors = want_y.max(self.axis) - got_y.max(self.axis)
-            losses.append((power(confidence_errors), want_choices.size))
+        if self._guards_confidence:
+            losses.append((power(self._confidences(want_y) - self._confidences(got_y)), want_choices.size))
         return losses
+
+    def _confidences(self, y: Array) -> Array:
+        """Return the probability of the top class at each position."""
+        if self.form == "probabilities":
+            return np.asarray(y.max(self.axis))
+        return np.asarray(1 / np.exp(y - y.max(self.axis, keepdims=True)).sum(self.axis))
 
     def part_losses(self, want: Outputs, got: Outputs) -> Array | None:
         want_choices, got_choices = self.both_choices(want, got)
@@ -162,7 +185,7 @@ class Classes(Task):
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
         name = self.outputs[0]
         y = want[name]
-        if not self.has_scores:
+        if not self.has_scores or self.form == "logit":
             return {name: noise_like(y, rng)}
         if self.form == "probability":
             return {name: noise_like(y, rng) * log_odds_slope(y)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -33,11 +32,23 @@ def as_classes(output: ObservedOutput) -> Task:
     """Read an output as classes, whatever it looks like. Raise an error if it cannot hold any."""
     if not output.is_real:
         return _as_labels(output)
-    is_one_number = _is_one_number(output)
-    if is_one_number and not output.is_probability:
-        raise OxqError(f"Output {output.name!r} is one number, and not a probability, so it holds no classes.")
-    form = "probability" if is_one_number else "logits"
-    return recognise(output) or _build(output, form, _class_axis(output))
+    if not output.is_one_number:
+        return recognise(output) or _build(output, "logits", _class_axis(output))
+    if output.is_probability:
+        return _build(output, "probability")
+    if not output.values.min(initial=0) < 0:
+        raise OxqError(f"Output {output.name!r} is one number, and no probability or logit, so it holds no classes.")
+    return _build(output, "logit")
+
+
+def may_hold_classes(output: ObservedOutput) -> bool:
+    """Return whether an output has two or more scores to choose from, or one that could decide between two."""
+    if not output.is_real or not output.values.size:
+        return False
+    if output.is_one_number:
+        return output.is_probability or bool(output.values.min() < 0)
+    axis = _class_axis(output) % len(output.shape)
+    return output.shape[axis] > 1 and axis not in output.varying_axes
 
 
 def recognise(output: ObservedOutput) -> Task | None:
@@ -46,7 +57,7 @@ def recognise(output: ObservedOutput) -> Task | None:
         return _recognise_labels(output)
     if not output.values.size:
         return None
-    if _is_one_number(output):
+    if output.is_one_number:
         return _build(output, "probability") if _is_binary_classifier(output) else None
     return _recognise_distribution(output)
 
@@ -64,7 +75,7 @@ def _recognise_labels(output: ObservedOutput) -> Task | None:
 def _as_labels(output: ObservedOutput) -> Task:
     """Read labels place by place. A post-processing's are a list if their number varies, unless they are tags."""
     task = _build(output, "labels")
-    are_tags = task.background is not None and all(y.size for y in output.samples)
+    are_tags = task.has_tags and all(y.size for y in output.samples)
     if output.is_postprocessed and output.varying_axes and not are_tags:
         return Items(task.outputs, output.varying_axes[0])
     return task
@@ -99,15 +110,11 @@ def _sums_to_one(rows: Array) -> bool:
 
 
 def guess(output: ObservedOutput) -> Classes | None:
-    """Return the task of an output that is probably bare logits, by its name or by how its top class behaves."""
+    """Return the task of an output that is probably bare logits, by how its top class behaves."""
+    if len(output.shape) < 2 or output.is_one_number or not may_hold_classes(output):
+        return None
     axis = _class_axis(output)
-    if not output.is_real or not output.values.size:
-        return None
-    if len(output.shape) < 2 or output.shape[axis] < 2:
-        return None
-    if output.name_contains("logit") or _behaves_like_logits(output, axis):
-        return _build(output, "logits", axis, is_guess=True)
-    return None
+    return _build(output, "logits", axis, is_guess=True) if _behaves_like_logits(output, axis) else None
 
 
 def _behaves_like_logits(output: ObservedOutput, axis: int) -> bool:
@@ -136,13 +143,6 @@ def _class_axis(output: ObservedOutput) -> int:
     return output.long_axes[0] if len(output.long_axes) == 1 else output.channel_axis
 
 
-def _is_one_number(output: ObservedOutput) -> bool:
-    """Return whether each sample has a single value."""
-    if len(output.shape) > 1:
-        return math.prod(output.shape[1:]) == 1
-    return output.shape in ((), (1,))
-
-
 def _build(output: ObservedOutput, form: str, axis: int = -1, *, is_guess: bool = False) -> Classes:
     """Make the task for an output of a known form, with what its choices show: imbalance, a background or blanks."""
     task = Classes((output.name,), form, axis, is_guess=is_guess)
@@ -158,6 +158,8 @@ def _build(output: ObservedOutput, form: str, axis: int = -1, *, is_guess: bool 
     has_majority = 2 * counts.max() > counts.sum()
     background = int(labels[counts.argmax()]) if has_majority else None
     task = replace(task, is_dense=True, background=background)
+    if output.is_per_token or (output.is_postprocessed and output.varying_axes and not task.has_scores):
+        return replace(task, has_tags=background is not None)
     return replace(task, has_blanks=_has_ctc_blanks(task, output.shape))
 
 

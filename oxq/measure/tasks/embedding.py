@@ -128,6 +128,8 @@ def as_embedding(output: ObservedOutput) -> Embedding:
     if not _has_fixed_width(output):
         raise OxqError(f"Output {output.name!r} has no axis of a fixed length, so it cannot be an embedding.")
     width = _width(output)
+    if width == 1:
+        raise OxqError(f"Output {output.name!r} is one number, so it cannot be an embedding.")
     vectors = np.concatenate([y.reshape(-1, width) for y in output.samples])
     if len(vectors) < _MIN_VECTORS_FOR_A_MEAN:
         return Embedding((output.name,), np.zeros(width))

@@ -128,11 +128,21 @@ def _could_be_heat_maps(output: ObservedOutput) -> bool:
     return len(output.shape) == 4 and output.is_real and output.values.size > 0
 
 
+def _build(output: ObservedOutput) -> Keypoints:
+    return Keypoints((output.name,), output.threshold or _DEFAULT_THRESHOLD, output.channel_axis)
+
+
 def as_keypoints(output: ObservedOutput) -> Keypoints:
-    """Read an output as heat maps, whatever it looks like. Raise an error if its shape cannot be theirs."""
+    """Read an output as heat maps, whatever it looks like. Raise an error if it cannot hold any."""
     if not _could_be_heat_maps(output):
         raise OxqError(f"Keypoints need heat maps with four axes, but output {output.name!r} is {list(output.shape)}.")
-    return Keypoints((output.name,), output.threshold or _DEFAULT_THRESHOLD, output.channel_axis)
+    task = _build(output)
+    if np.median(output.values) > task.threshold:
+        raise OxqError(
+            f"Most of output {output.name!r} lies over {task.threshold:g}, so it holds no heat maps with a peak each. "
+            "Find its points with --postprocess, or choose another --threshold or --task."
+        )
+    return task
 
 
 def recognise(output: ObservedOutput) -> Keypoints | None:
@@ -143,7 +153,7 @@ def recognise(output: ObservedOutput) -> Keypoints | None:
     low, high = _VALUE_RANGE
     if values.min() < low or values.max() > high or np.median(np.abs(values)) > _MAX_MEDIAN:
         return None
-    task = as_keypoints(output)
+    task = _build(output)
     samples = [task.heat_maps(y) for y in output.samples]
     if min(samples[-1].shape[1:]) < _MIN_SIDE:
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oxq.errors import OxqError
 from oxq.graph import Array
 from oxq.measure.sqnr import is_numeric
 from oxq.measure.tasks.log_odds import log_odds, log_odds_slope, margin_loss, margin_weights
@@ -31,8 +32,8 @@ _PROBABILITIES = guardrail("the probabilities", 0.15)
 # A probability in this range is uncertain. A picture that a Sigmoid bounds has many such, and a mask has few.
 _UNCERTAIN_RANGE = (0.2, 0.8)
 # The share of them that a mask may have, by whether anything else speaks for one.
-_MAX_UNCERTAIN_WITHOUT_HINT = 0.1
-_MAX_UNCERTAIN_IN_A_PICTURE = 0.3
+MAX_UNCERTAIN_WITHOUT_HINT = 0.1
+MAX_UNCERTAIN_IN_A_PICTURE = 0.3
 _MAX_UNCERTAIN_IN_A_ROW = 0.9
 # A logit this far from zero is a confident one.
 _CONFIDENT_LOGIT = 2
@@ -128,6 +129,23 @@ def as_mask(output: ObservedOutput) -> Mask:
     return Mask((output.name,), output.threshold or _DEFAULT_THRESHOLD, is_logits, output.channel_axis)
 
 
+def as_named_mask(output: ObservedOutput) -> Mask:
+    """Read an output that the user calls a mask. Raise an error if its numbers could only ever be positives."""
+    task = as_mask(output)
+    if task.is_logits and output.values.size and output.values.min() >= 0:
+        raise OxqError(
+            f"Output {output.name!r} lies from {output.values.min():.3g} to {output.values.max():.3g}, so it holds no "
+            "mask's probabilities or logits. Threshold it with --postprocess, or choose another --task."
+        )
+    return task
+
+
+def uncertain_share(output: ObservedOutput) -> float:
+    """Return the share of an output's probabilities that lie far from both 0 and 1."""
+    low, high = _UNCERTAIN_RANGE
+    return float(np.mean((output.values > low) & (output.values < high)))
+
+
 def recognise(output: ObservedOutput) -> Mask | None:
     """Return the task of an output that looks like a mask: as flags, probabilities or logits."""
     values = output.values
@@ -152,15 +170,12 @@ def _holds_flags(output: ObservedOutput) -> bool:
 def _holds_mask_probabilities(output: ObservedOutput) -> bool:
     if not output.is_decisive:
         return False
-    values = output.values
-    low, high = _UNCERTAIN_RANGE
-    uncertain_share = np.mean((values > low) & (values < high))
     has_hint = output.last_op in GATES or output.is_stream or output.name_contains("mask", "prob")
     if not has_hint:
-        return bool(uncertain_share < _MAX_UNCERTAIN_WITHOUT_HINT and values.max() > 0.5)
+        return uncertain_share(output) < MAX_UNCERTAIN_WITHOUT_HINT and bool(output.values.max() > 0.5)
     is_picture = len(output.shape) > 2
-    max_share = _MAX_UNCERTAIN_IN_A_PICTURE if is_picture else _MAX_UNCERTAIN_IN_A_ROW
-    return bool(uncertain_share < max_share)
+    max_share = MAX_UNCERTAIN_IN_A_PICTURE if is_picture else _MAX_UNCERTAIN_IN_A_ROW
+    return uncertain_share(output) < max_share
 
 
 def _holds_multi_label_logits(output: ObservedOutput) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
-from oxq.graph import Array, Graph
+from oxq.graph import Array, Feed, Graph
 from oxq.measure.tasks.output_filter import OutputFilter
 from oxq.ops import REARRANGEMENTS, source_of
 from oxq.ops.qdq import DQ, Q
@@ -23,6 +25,18 @@ _CONFIDENT_DISTANCE = 0.05
 _PROBABILITY_RANGE = (-0.01, 1.01)
 
 
+class Purpose(Enum):
+    """What the user has said that an output is for, in any way but `--task`."""
+
+    CLASSES = auto()
+    #: Each score is a decision of its own.
+    YES_OR_NO = auto()
+    VALUES = auto()
+    ORDER = auto()
+    SPAN_START = auto()
+    SPAN_END = auto()
+
+
 @dataclass(frozen=True, eq=False)
 class ObservedOutput:
     """One output of the float model, as seen on a few samples."""
@@ -32,7 +46,10 @@ class ObservedOutput:
     samples: list[Array]
     #: For what the user's post-processing gives, this is an empty one.
     graph: Graph
+    #: The inputs of each sample.
+    feeds: Sequence[Feed]
     is_stream: bool = False
+    purpose: Purpose | None = None
     #: As a probability, if the user gave one.
     threshold: float | None = None
     output_filter: OutputFilter = field(default_factory=OutputFilter)
@@ -48,6 +65,27 @@ class ObservedOutput:
     def is_postprocessed(self) -> bool:
         """Whether the user's own function gives it, rather than the model."""
         return self.name not in self.graph.outputs
+
+    @property
+    def is_one_number(self) -> bool:
+        """Whether each sample has a single value."""
+        if len(self.shape) > 1:
+            return math.prod(self.shape[1:]) == 1
+        return self.shape in ((), (1,))
+
+    @property
+    def token_input(self) -> str:
+        """The name of the input that holds tokens. It is empty if there is none."""
+        return token_input_of(self.feeds[0])
+
+    @property
+    def is_per_token(self) -> bool:
+        """Whether it has a result for each token of the input."""
+        if not self.token_input:
+            return False
+        pairs = zip(self.feeds, self.samples, strict=True)
+        has_their_length = all(feed[self.token_input].shape == y.shape[:2] for feed, y in pairs)
+        return has_their_length or bool(self.output_filter.mask)
 
     @property
     def varying_axes(self) -> list[int]:
@@ -71,6 +109,11 @@ class ObservedOutput:
         if shape[-1] == shape[-2]:
             return 1
         return 1 if shape[1] < shape[-1] else -1
+
+    @property
+    def is_colour_picture(self) -> bool:
+        """Whether it has four axes and three channels."""
+        return len(self.shape) == 4 and self.shape[self.channel_axis] == 3
 
     @cached_property
     def values(self) -> Array:
@@ -145,6 +188,15 @@ class ObservedOutput:
 
     def _is_constant(self, tensor: str) -> bool:
         return self._source_of(tensor) in self.graph.constants
+
+
+def token_input_of(feed: Feed) -> str:
+    """Name the input that has a row of token ids for each sample, or return an empty name."""
+    for name, x in feed.items():
+        is_about_tokens = any(word in name.lower() for word in ("mask", "type", "segment", "position"))
+        if x.dtype.kind in "iu" and x.itemsize >= 4 and x.ndim == 2 and x.size and not is_about_tokens:
+            return name
+    return ""
 
 
 def _float_op_name(op: str) -> str:

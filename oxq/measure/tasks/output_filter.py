@@ -15,24 +15,28 @@ _MAX_CORRECTION_SHARE = 0.25
 
 @dataclass(frozen=True)
 class OutputFilter:
-    """The inputs that say what to take out of an output. It is false if there are none."""
+    """What to take out of an output. It is false if that is nothing."""
 
     #: The input that tells a sequence's real positions from its padding.
     mask: str = ""
     #: The input that the output is a correction of.
     baseline: str = ""
+    #: The axis of logits whose mean is taken out, since a softmax ignores it.
+    centred_axis: int | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.mask or self.baseline)
+        return self != OutputFilter()
 
     def padding_only(self) -> OutputFilter:
         """Return the filter that drops the padding and leaves the baseline in."""
         return OutputFilter(mask=self.mask)
 
     def apply(self, feed: Mapping[str, Array], y: Array) -> Array:
-        """Subtract the baseline from an output and drop its padding, where the shapes in `feed` allow it."""
+        """Take all of that out of an output, where the shapes in `feed` allow it."""
         if self.baseline and feed[self.baseline].shape == y.shape:
             y = y - feed[self.baseline]
+        if self.centred_axis is not None:
+            y = y - y.mean(self.centred_axis, keepdims=True)
         if self.mask and feed[self.mask].shape == y.shape[:2]:
             is_marked = feed[self.mask] != 0
             marks_padding = "pad" in self.mask.lower()
@@ -43,17 +47,20 @@ class OutputFilter:
 
 def find_filter(feeds: Sequence[Mapping[str, Array]], outputs: Sequence[Array]) -> OutputFilter:
     """Find the filter for an output, from its value on each of these feeds."""
-    inputs = {name: [feed[name] for feed in feeds] for name in feeds[0]}
-    masks = (name for name in inputs if _is_padding_mask(name, inputs[name], outputs))
-    baselines = (name for name in inputs if _is_baseline(inputs[name], outputs))
-    return OutputFilter(mask=next(masks, ""), baseline=next(baselines, ""))
+    baselines = (name for name in feeds[0] if _is_baseline([feed[name] for feed in feeds], outputs))
+    # An embedding may happen to be as wide as its sequence is long.
+    may_be_an_embedding = outputs[0].ndim <= 2 and outputs[0].dtype.kind == "f"
+    mask = "" if may_be_an_embedding else padding_mask_of(feeds, outputs)
+    return OutputFilter(mask=mask, baseline=next(baselines, ""))
 
 
-def _is_padding_mask(name: str, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
-    if "mask" not in name.lower():
-        return False
-    if outputs[0].ndim <= 2 and outputs[0].dtype.kind == "f":
-        return False  # An embedding may happen to be as wide as its sequence is long.
+def padding_mask_of(feeds: Sequence[Mapping[str, Array]], outputs: Sequence[Array]) -> str:
+    """Name the input that marks an output's padding, or return an empty name."""
+    names = (name for name in feeds[0] if "mask" in name.lower())
+    return next((name for name in names if _marks_places([feed[name] for feed in feeds], outputs)), "")
+
+
+def _marks_places(inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
     for x, y in zip(inputs, outputs, strict=True):
         if x.ndim != 2 or x.shape != y.shape[:2] or not np.isin(x, (0, 1)).all():
             return False

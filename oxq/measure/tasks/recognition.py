@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from oxq.config import Config, by_output
 from oxq.data.samples import Samples
 from oxq.errors import OxqError
-from oxq.graph import Feed, Graph
+from oxq.graph import Array, Feed, Graph
 from oxq.graph.protos import inlined, read_graph
 from oxq.measure.tasks import Task, read_tasks
 from oxq.measure.tasks.observed import ObservedOutput
 from oxq.measure.tasks.output_filter import OutputFilter, find_filter
 from oxq.measure.tasks.outputs import finite, outputs_of, single_samples
 from oxq.measure.tasks.postprocess import Postprocess, postprocess_of
+from oxq.measure.tasks.purposes import Purposes, purposes_of
 from oxq.measure.tasks.task import with_rank
 from oxq.models.runnable import Executable
 from oxq.models.source import Source
@@ -32,21 +33,28 @@ class Shipped:
     tasks: Sequence[Task]
 
 
-def tasks_of(source: Source, reference: Executable, samples: Samples, config: Config) -> list[Task]:
-    """Choose the tasks of a model's outputs, from the user's options and from float's values on some samples."""
-    if config.postprocess:  # The options then speak of its results.
+def tasks_of(
+    source: Source,
+    reference: Executable,
+    samples: Samples,
+    config: Config,
+    labels: Array | None,
+    notice: Callable[[str], None],
+) -> list[Task]:
+    """Choose the tasks of a model's outputs, from what the user has said and from float's values on some samples."""
+    if config.postprocess:  # The options and the labels then speak of its results.
         config = replace(config, task=None, threshold=None, min_sqnr=None, min_agreement=None)
+        labels = None
     feeds, results = _run_some(reference, samples)
-    kinds = by_output("task", config.task, list(source.outputs))
-    if samples.decoder and samples.decoder.logits == "logits":
-        kinds = {"logits": "classes"} | kinds
     graph = read_graph(inlined(source.proto))
     judged = _judged_names(list(results[0]), samples, config)
     outputs = [_observe(name, feeds, results, graph, bool(samples.stream)) for name in judged]
-    return _chosen(outputs, list(source.outputs), kinds, config)
+    return _chosen(outputs, list(source.outputs), purposes_of(outputs, source, labels, notice), config)
 
 
-def shipped_of(reference: Executable, samples: Samples, config: Config) -> Shipped | None:
+def shipped_of(
+    reference: Executable, samples: Samples, config: Config, labels: Array | None, notice: Callable[[str], None]
+) -> Shipped | None:
     """Load the user's post-processing, if there is any, and choose the tasks of its results."""
     if not (postprocess := postprocess_of(config)):
         return None
@@ -56,16 +64,17 @@ def shipped_of(reference: Executable, samples: Samples, config: Config) -> Shipp
     names = list(results[0])
     no_graph = Graph((), (), {})
     outputs = [_observe(name, feeds, results, no_graph, bool(samples.stream)) for name in names]
-    return Shipped(postprocess, _chosen(outputs, names, by_output("task", config.task, names), config))
+    return Shipped(postprocess, _chosen(outputs, names, purposes_of(outputs, None, labels, notice), config))
 
 
-def _chosen(outputs: list[ObservedOutput], names: list[str], kinds: dict[str, str], config: Config) -> list[Task]:
+def _chosen(outputs: list[ObservedOutput], names: list[str], purposes: Purposes, config: Config) -> list[Task]:
     """Choose the outputs' tasks, and refuse the options that fit none. `names` are those that an option may give."""
+    kinds = by_output("task", config.task, names)
     thresholds = by_output("threshold", config.threshold, names)
     # Refuse a limit on an output that does not exist now, before the long work.
     by_output("min_sqnr", config.min_sqnr, names)
     by_output("min_agreement", config.min_agreement, names)
-    outputs = [replace(output, threshold=thresholds.get(output.name)) for output in outputs]
+    outputs = [replace(each, threshold=thresholds.get(each.name), purpose=purposes.get(each.name)) for each in outputs]
     tasks = read_tasks(outputs, kinds)
 
     if config.min_agreement is not None and not any(task.makes_decisions for task in tasks):
@@ -118,7 +127,7 @@ def _observe(
     output_filter = OutputFilter() if is_stream else find_filter(feeds, arrays)
     unpadded = list(map(output_filter.padding_only().apply, feeds, arrays))
     corrections = list(map(output_filter.apply, feeds, arrays)) if output_filter.baseline else []
-    return ObservedOutput(name, unpadded, graph, is_stream, output_filter=output_filter, corrections=corrections)
+    return ObservedOutput(name, unpadded, graph, feeds, is_stream, output_filter=output_filter, corrections=corrections)
 
 
 def _could_be_class_scores(output: ObservedOutput) -> bool:

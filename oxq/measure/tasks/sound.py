@@ -25,6 +25,9 @@ _AUDIBLE_SHARE = 1e-5
 _SPECTRA = Criterion("the spectra", max_loss=0.06, max_upper_bound=0.12, unit="power")
 _LOUDNESS = guardrail("the loudness", 0.015)
 
+# No stream gives its sound in shorter frames.
+_SHORTEST_FRAME = 64
+
 # What a waveform looks like.
 _MIN_LENGTH = 4 * _FRAME
 _MAX_AMPLITUDE = 2
@@ -142,7 +145,7 @@ def _is_one_row(output: ObservedOutput) -> bool:
 
 def as_sound(output: ObservedOutput) -> Sound:
     """Read an output as a waveform, whatever it looks like. Raise an error if its shape cannot be one's."""
-    if not _is_one_row(output):
+    if not _is_one_row(output) or max(output.shape) < _SHORTEST_FRAME:
         raise OxqError(f"Sound needs one long axis of numbers, but output {output.name!r} is {list(output.shape)}.")
     return Sound((output.name,))
 

@@ -15,6 +15,7 @@ from oxq.measure.sqnr import Comparison
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.outputs import comparable, losses_of, paired_outputs, proxy_losses, single_samples
+from oxq.measure.tasks.span import Span
 from oxq.measure.trace.pictures import pictures_of
 from oxq.models.runnable import Runnable
 from oxq.progress import track
@@ -88,7 +89,7 @@ def _describe(sample: _ScoredSample, samples: Samples) -> BadSample:
 
 def _top_classes(task: Task, want: Feed, got: Feed) -> tuple[int, int] | None:
     """Return float's class and int8's, if the task chooses one class index for the sample."""
-    if not isinstance(task, Classes):
+    if not isinstance(task, Classes) or isinstance(task, Span):
         return None
     want_choice, got_choice = task.both_choices(want, got)
     if want_choice.size != 1 or want_choice.dtype.kind not in "biu":

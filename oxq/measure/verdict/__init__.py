@@ -3,8 +3,8 @@
 `judge.py` is the way in. It takes these steps:
 
 1. `gathering.py` runs both models on the samples, and `duplicates.py` finds the samples that add nothing new.
-2. `evidence.py` accumulates each task's losses. `part_losses.py` does so for each class or channel, and `margins.py`
-   for how near the decisions are to changing.
+2. `evidence.py` accumulates each task's losses. `part_losses.py` does so for each class or channel, `orders.py` for a
+   ranking, and `margins.py` for how near the decisions are to changing.
 3. `intervals.py` estimates the share that is lost, with a 95% confidence interval.
 4. `ruling.py` turns those estimates into a verdict, with its reason.
 

@@ -8,9 +8,12 @@ from oxq.graph import Array, Feed
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.embedding import Embedding, cosines
 from oxq.measure.tasks.outputs import comparable, filtered_outputs, losses_of
+from oxq.measure.tasks.ranking import Ranking
+from oxq.measure.tasks.span import Span
 from oxq.measure.tasks.task import Loss
 from oxq.measure.verdict.intervals import Estimate, estimate_loss
 from oxq.measure.verdict.margins import ClassMargins, margins_for
+from oxq.measure.verdict.orders import Orders
 from oxq.measure.verdict.part_losses import PartLosses
 
 _MAX_VECTORS = 1000
@@ -36,6 +39,7 @@ class Evidence:
         self.want_vectors: list[Array] = []
         self.got_vectors: list[Array] = []
         self._margins = margins_for(task)
+        self._orders = Orders() if isinstance(task, Ranking) else None
         # For each sample, or batch of them: a loss for each criterion.
         self._losses: list[list[Loss]] = []
         self._first_outputs: Feed | None = None
@@ -68,6 +72,9 @@ class Evidence:
             self._add_vectors(self.task, usable_want, usable_got)
         if self._margins:
             self._margins.add_held_out(usable_want, usable_got)
+        if self._orders:
+            name = self.task.outputs[0]
+            self._orders.add(feed, usable_want[name], usable_got[name] if usable_got else None)
 
     def add_rare(self, feed: Feed, want: Feed, got: Feed) -> None:
         """Add a sample that was picked for being rare. It would skew the totals, so it counts only for its parts."""
@@ -113,7 +120,9 @@ class Evidence:
         if not self._losses:
             return [None] * len(self.task.criteria)
         run_starts = np.arange(0, len(self._losses), run_length)
-        losses = np.add.reduceat(np.array(self._losses, float), run_starts)  # (runs, criteria, 2)
+        by_sample = np.array(self._losses, float)
+        by_sample[:, 0] = self._headline_losses
+        losses = np.add.reduceat(by_sample, run_starts)  # (runs, criteria, 2)
         estimates: list[Estimate | None] = []
         for index, criterion in enumerate(self.task.criteria):
             lost, totals = losses[:, index].T
@@ -126,7 +135,7 @@ class Evidence:
     @property
     def is_classifier(self) -> bool:
         """Whether the task chooses one class for each sample, from scores."""
-        return isinstance(self._margins, ClassMargins)
+        return isinstance(self._margins, ClassMargins) and not isinstance(self.task, Span)
 
     @property
     def takes_margins(self) -> bool:
@@ -155,7 +164,7 @@ class Evidence:
 
     @property
     def _headline_losses(self) -> list[Loss]:
-        return [losses[0] for losses in self._losses]
+        return self._orders.losses if self._orders and self._losses else [losses[0] for losses in self._losses]
 
     @property
     def lost_by_sample(self) -> list[float]:

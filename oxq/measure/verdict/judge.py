@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oxq.config import Config
 from oxq.data.samples import Samples
 from oxq.data.split import LEAST_TO_SPLIT, Split
 from oxq.facts.parts import LabelScore, OutputFidelity
+from oxq.graph import Array
 from oxq.measure.sqnr import Comparison, decibels
 from oxq.measure.tasks import Task
 from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import neighbours_kept
 from oxq.measure.tasks.outputs import paired_outputs
 from oxq.measure.tasks.postprocess import Postprocess
-from oxq.measure.tasks.recognition import Shipped
+from oxq.measure.tasks.recognition import Shipped, shipped_of, tasks_of
 from oxq.measure.verdict.evidence import Evidence
 from oxq.measure.verdict.gathering import Gatherer
 from oxq.measure.verdict.intervals import Estimate
@@ -25,6 +27,7 @@ from oxq.measure.verdict.labels import LabelScorer
 from oxq.measure.verdict.perplexity import TokenScorer
 from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL, UNPROVEN, Ruling, finding, meets_bounds, rule, severity
 from oxq.models.runnable import Executable, Runnable
+from oxq.models.source import Source
 from oxq.progress import track
 
 # A constant output is kept if its SQNR is over this.
@@ -71,6 +74,20 @@ class Judge:
     tasks: Sequence[Task]
     #: If the user gave a post-processing, verdicts and limits go by its results.
     shipped: Shipped | None = None
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        reference: Executable,
+        samples: Samples,
+        config: Config,
+        labels: Array | None,
+        notice: Callable[[str], None],
+    ) -> Judge:
+        """Make the judge for a model, once its tasks are settled on some of the samples."""
+        tasks = tasks_of(source, reference, samples, config, labels, notice)
+        return cls(reference, tasks, shipped_of(reference, samples, config, labels, notice))
 
     @property
     def judged_tasks(self) -> Sequence[Task]:

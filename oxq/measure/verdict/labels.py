@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class LabelScorer:
     def __init__(self, labels: Array, tasks: Sequence[Task]) -> None:
         self._labels = labels
         self._classifiers = {task.outputs[0] for task in tasks if isinstance(task, Classes)}
+        self._logits = {task.outputs[0] for task in tasks if isinstance(task, Classes) and task.form == "logit"}
         self._samples = 0
         self._candidates: list[_Candidate] = []
 
@@ -51,7 +53,8 @@ class LabelScorer:
         truth = self._labels[list(indices)]
         self._samples += len(indices)
         for candidate in self._candidates:
-            score = _squared_errors if candidate.metric == "rmse" else _correctness
+            threshold = 0 if candidate.output in self._logits else 0.5
+            score = _squared_errors if candidate.metric == "rmse" else partial(_correctness, threshold=threshold)
             float_scores = score(expected[candidate.output], truth)
             int8_scores = score(actual[candidate.output], truth)
             candidate.float_sum += float(float_scores.sum())
@@ -122,11 +125,11 @@ def _squared_errors(y: Array, truth: Array) -> Array:
     return np.asarray(np.square(errors).mean(axis=1))
 
 
-def _correctness(y: Array, truth: Array) -> Array:
-    """Return 1 for each sample whose class is right, and 0 for the others."""
+def _correctness(y: Array, truth: Array, threshold: float) -> Array:
+    """Return 1 for each sample whose class is right, and 0 for the others. A lone score chooses by the threshold."""
     chosen = _class_of_each(y.reshape(len(truth), -1))
     if chosen.dtype.kind == "f":
-        chosen = chosen > 0.5
+        chosen = chosen > threshold
     return np.asarray(chosen == _class_of_each(truth), float)
 
 

@@ -22,7 +22,7 @@ from oxq.measure.verdict.ruling import DEGRADED, FAITHFUL
 _MIN_SPEEDUP = 0.97
 # Under this percent, labels that do not fit are likelier than so poor a model.
 _MIN_PLAUSIBLE_ACCURACY = 25
-_DECISION_TASKS = ("classes", "boxes", "mask", "keypoints")
+_DECISION_TASKS = ("classes", "boxes", "mask", "keypoints", "ranking")
 
 
 def verdict_of(judgement: Judgement) -> dict[str, Any]:
@@ -87,7 +87,8 @@ def fidelity_shortfalls(outputs: Sequence[OutputFidelity], config: Config) -> li
     deciding = {output.name for output in outputs if output.task in _DECISION_TASKS}
     if (min_agreements and not deciding) or not _named_outputs(config.min_agreement) <= deciding:
         raise OxqError(
-            "min_agreement needs an output with class scores, boxes, a mask or keypoints. Use min_sqnr, or --task."
+            "min_agreement needs an output with class scores, boxes, a mask, keypoints or a ranking. "
+            "Use min_sqnr, --task or --postprocess."
         )
     if min_sqnrs and all(output.is_text for output in outputs):
         raise OxqError("min_sqnr needs an output that is a tensor of numbers, and the model has none.")

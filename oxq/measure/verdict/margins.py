@@ -61,7 +61,7 @@ class ClassMargins(Margins):
         self.fitted_choices: set[int] = set()
 
     def add_fitted(self, want: Feed) -> None:
-        y = want[self._task.outputs[0]]
+        y, _ = self._task.pair(want, want)
         logits, _ = self._task.top_logits(y, y)
         self.margins.extend(logits[:, :1] - logits[:, 1:])
         self.fitted_choices.update(np.ravel(self._task.choices(y)).tolist())

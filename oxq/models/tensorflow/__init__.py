@@ -43,8 +43,8 @@ def _is_onnx(path: Path) -> bool:
 
 def convert(
     model: Any, name: str, config: Config, check: Callable[[Mapping[str, Any]], None]
-) -> tuple[onnx.ModelProto, Callable[[Feed], Feed], Sequence[str]]:
-    """Give the ONNX model, a function that runs the original on its feeds, and any notices.
+) -> tuple[onnx.ModelProto, Callable[[Feed], Feed], Sequence[str], dict[str, str]]:
+    """Give the ONNX model, a function that runs the original on its feeds, any notices, and each output's loss.
 
     `check` is first called with the type of each input.
     """
@@ -55,8 +55,10 @@ def convert(
     announce("Converting")
     with _quietly(f"Cannot convert {name}"):
         from oxq.models.tensorflow.forms import converted
+        from oxq.models.tensorflow.losses import losses_of
 
         proto, run, notices, network = converted(model, config, check)
+        losses = [] if network is None else losses_of(model, network)
     proto = repaired(proto)
     check_is_converted(proto, name, network)
     if not (config.inputs or config.outputs):  # What is cut off need not load.
@@ -67,7 +69,7 @@ def convert(
             results = run([feed[value.name] for value in proto.graph.input])
         return dict(zip((value.name for value in proto.graph.output), results, strict=True))
 
-    return proto, run_original, notices
+    return proto, run_original, notices, dict(zip((value.name for value in proto.graph.output), losses, strict=False))
 
 
 @contextmanager

@@ -158,6 +158,19 @@ class FakeQuantized(layers.Layer):
         return fake(y, self.low, self.high, **self.settings)
 
 
+@pytest.mark.parametrize("form", ["live", "model.keras", "model.h5"])
+def test_each_outputs_loss_settles_its_task(form, tmp_path):
+    keras.utils.set_random_seed(0)
+    row = layers.Input((8,))
+    network = keras.Model(row, [layers.Dense(64, name=name)(row) for name in "abc"])
+    crossentropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    network.compile(loss={"c": keras.losses.binary_crossentropy, "b": "mse", "a": crossentropy})
+    if form != "live":
+        network.save(tmp_path / form)
+    report = oxq.quantize(network if form == "live" else tmp_path / form, X.reshape(-1, 8)[:8], fast=True).report
+    assert [output.task for output in report.outputs] == ["classes", "values", "mask"]
+
+
 @pytest.mark.parametrize(("low", "settings"), [(-0.5, {}), (-0.5, {"narrow_range": True}), (0.2, {})])
 def test_learned_fake_quant_ranges_are_kept(low, settings):
     keras.utils.set_random_seed(0)
