@@ -1,17 +1,22 @@
 """Fit the cost model's rates to this CPU, or measure its error on real networks.
 
     python benchmarks/cost_model.py fit
+    python benchmarks/cost_model.py groups cpu|vnni
     python benchmarks/cost_model.py check cpu|vnni FOLDER...
 
 `fit` times a few hundred small random networks: in float, in integers, and partly in each. It prints the rates for
-`oxq/ops/rates.py`. `check` takes the folders that `run.py` does, or any with a `model.onnx` and a `calibration.npy` or
-`.npz`, and holds the estimated speed of their default models against the measured one. Give `vnni` on a CPU that has
-it. Run nothing else meanwhile.
+`oxq/ops/rates.py`. `groups` keeps the other rates, and fits only those of grouped Convs. It scales its times by how
+far the kept rates are off on this CPU, and bears a busy machine. `check` takes the folders that `run.py` does, or any
+with a `model.onnx` and a `calibration.npy` or `.npz`, and holds the estimated speed of their default models against the
+measured one. Give `vnni` on a CPU that has it; `older_cpu.c` hides it. Run nothing else during `fit` or `check`.
 """
 
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +33,7 @@ from oxq.models.runnable import Runnable
 from oxq.models.source import load_model
 from oxq.ops import WEIGHT_OPS, Trait, op_of
 from oxq.ops.cost import CostModel
-from oxq.ops.rates import WITHOUT_VNNI
+from oxq.ops.rates import WITH_VNNI, WITHOUT_VNNI
 from oxq.plan import place
 from oxq.plan.constraints.edits import narrowed
 from oxq.rewrites.normalize import normalize
@@ -38,14 +43,26 @@ from oxq.targets import TARGETS
 from oxq.targets.importing import imported
 
 NETWORKS = 300
+GROUPED_NETWORKS = 150
+# With no rates, no grouped Conv is kept in float for being slow.
+TARGET = replace(TARGETS["cpu"], rates=())
 IN_FLOAT = Constraint.in_float("it is timed so")
 KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith("block")]  # blocks.py fits the others.
+GROUP_KINDS = [kind for kind in KINDS if "group" in kind.split()]
 # A busy machine only ever adds time, and can stay busy for a while. So the least of several passes is taken.
 PROFILED_CALLS, PASSES = 4, 3
+TIMED_CALLS = 5
+GROUP_PASSES = 3
 #: Kernels, and the starts of the kinds of work that only they do.
 FAMILIES = {
-    ("QLinearConv", "QGemm"): ("conv ", "slow ", "depthwise", "gemm", "weight"),
-    ("Conv", "FusedConv", "Gemm", "FusedGemm"): ("float conv", "float depthwise", "float gemm", "float weight"),
+    ("QLinearConv", "QGemm"): ("conv ", "slow ", "depthwise", "gemm", "weight", "group"),
+    ("Conv", "FusedConv", "Gemm", "FusedGemm"): (
+        "float conv",
+        "float depthwise",
+        "float gemm",
+        "float weight",
+        "float group",
+    ),
     ("QLinearAdd", "QLinearMul"): ("arithmetic",),
     ("QLinearSigmoid",): ("curve",),
     ("ReorderInput", "ReorderOutput"): ("reorder",),
@@ -55,9 +72,9 @@ FAMILIES = {
 
 
 class Network:
-    """A few blocks of one kind, at random sizes."""
+    """A few blocks of one kind, at random sizes. With `grouped`, nearly all of its time goes to grouped Convs."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, *, grouped=False):
         self.rng, self.nodes, self.constants = rng, [], []
         self.activation = rng.choice(["Relu", "Relu", "Sigmoid", "HardSigmoid"])
         blocks = [self.plain, self.separable, self.inverted, self.excited, self.padded, self.decoder, self.tokens]
@@ -65,7 +82,15 @@ class Network:
         ops = ["Add", "Mul", "Sigmoid", "HardSigmoid", "MaxPool", "Pad", "Transpose", "1x1", "depthwise", "depthwise"]
         self.alone = rng.choice(ops)
         block = rng.choice(blocks) if rng.random() < 0.55 else self.repeated
-        if block == self.tokens:
+        if grouped:
+            block = self.grouped
+            self.width = int(rng.choice([1, 1, 2, 3, 4, 8, 8, 12, 16, 24, 32, 48, 64]))
+            self.multiplier = int(rng.choice([2, 3, 4, 8] if self.width == 1 else [1, 1, 1, 2]))
+            self.size = int(rng.choice([1, 3, 3, 3, 5]))
+            side = int(rng.choice([7, 14, 28, 56]))
+            channels = self.width * max(int(rng.uniform(400, 3000) / side / self.width), 2)
+            shape = [1, channels, side, side]
+        elif block == self.tokens:
             channels = int(rng.choice([16, 32, 64, 128, 384, 768]))
             shape = [max(int(rng.choice([1, 8_000, 32_000, 128_000])) // channels, 1), channels]
         else:
@@ -129,6 +154,12 @@ class Network:
         large = self.op("Resize", small, "", [1.0, 1.0, 2.0, 2.0], mode=str(self.rng.choice(["nearest", "linear"])))
         return self.activated(self.conv(self.op("Concat", x, large, axis=1), 2 * channels, channels))
 
+    def grouped(self, x, channels):
+        groups = channels // self.width
+        wide = channels * self.multiplier
+        y = self.op("Relu", self.conv(x, channels, wide, self.size, groups))
+        return self.op("Relu", self.conv(y, wide, channels, self.size, groups))
+
     def repeated(self, x, channels):
         y, op = self.conv(x, channels, channels) if x == "x" else x, str(self.alone)
         first = y
@@ -182,7 +213,8 @@ def variants(network):
     for marked in (graph, narrowed(graph, graph.nodes[start : end + 1], IN_FLOAT)):
         # Lowering avoids the slow kernels, whose rates are needed too.
         without = frozenset(["pad_channels", "pack_pixels"] if network.rng.random() < 0.4 else ())
-        plan = build(calibrated(marked, Job([network.feed], TARGETS["cpu"], (), without), frozenset()), {}, {}).plan
+        without |= {"repeat_channels", "merge_groups"}
+        plan = build(calibrated(marked, Job([network.feed], TARGET, (), without), frozenset()), {}, {}).plan
         yield work_of(plan.placement, network.feed), write_model(write(plan).graph)
 
 
@@ -220,17 +252,51 @@ def equations(counted, models, feed):
 
 def fit():
     rng = np.random.default_rng(0)
-    networks = (Network(rng) for _ in range(NETWORKS))
+    networks = (Network(rng, grouped=index >= NETWORKS) for index in range(NETWORKS + GROUPED_NETWORKS))
     cases = [(*zip(*variants(network), strict=True), network.feed) for network in networks]
     passes = [[each for case in cases for each in equations(*case)] for _ in range(PASSES)]
     works = np.array([work for work, _ in passes[0]])
-    times = np.min([[time for _, time in each] for each in passes], axis=0)
+    times = np.min([[nanoseconds for _, nanoseconds in each] for each in passes], axis=0)
     start = np.log(nnls(works / times[:, None], np.ones(len(times)))[0] + 0.01)
     found = least_squares(lambda logs: np.log(works @ np.exp(logs) / times), start, loss="soft_l1", f_scale=0.1)
     rates = np.exp(found.x[:-3])
     print(f"# {cpu_name()}: the median error of a time is {np.median(np.abs(found.fun)):.0%}")
     for kind, rate in zip(KINDS, rates, strict=True):
         print(f'    "{kind}": {round(rate, 4):g},')
+
+
+def least_time(session, feed):
+    """The nanoseconds of the shortest of a few calls, by this thread's clock, which stops while others run."""
+    times = []
+    for _ in range(TIMED_CALLS):
+        start = time.thread_time_ns()
+        session.run_here(feed)
+        times.append(time.thread_time_ns() - start)
+    return min(times)
+
+
+def fit_groups(kept_rates):
+    rng = np.random.default_rng(0)
+    # One network in three has no groups, and shows how far the kept rates are off. They take turns with the others.
+    networks = [Network(rng, grouped=index % 3 > 0) for index in range(GROUPED_NETWORKS * 3 // 2)]
+    cases = [(work, Session(model), net.feed) for net in networks for work, model in islice(variants(net), 2)]
+    times = np.min([[least_time(session, feed) for _, session, feed in cases] for _ in range(GROUP_PASSES)], axis=0)
+    works = np.array([work for work, _, _ in cases])
+    is_new = np.isin(KINDS, GROUP_KINDS)
+    known = works[:, ~is_new] @ [kept_rates[kind] for kind in KINDS if kind not in GROUP_KINDS]
+    has_groups = works[:, is_new].any(axis=1)
+    scale = np.median((times / known)[~has_groups])
+
+    def errors(logs):
+        return np.log((known + works[:, is_new] @ np.exp(logs)) * scale / times)[has_groups]
+
+    start = np.log([kept_rates[kind] + 0.001 for kind in GROUP_KINDS])
+    found = least_squares(errors, start, loss="soft_l1", f_scale=0.1)
+    median, high = np.quantile(np.abs(found.fun), [0.5, 0.9])
+    print(f"# {cpu_name()} takes {scale:.2f} times as long as the kept rates say.")
+    print(f"# The median error of a time is {median:.0%}, and nine in ten are within {high:.0%}.")
+    for kind, rate in zip(GROUP_KINDS, np.exp(found.x), strict=True):
+        print(f'    "{kind}": {rate:.3g},')
 
 
 def check(target, folders):
@@ -245,4 +311,9 @@ def check(target, folders):
 
 
 if __name__ == "__main__":
-    fit() if sys.argv[1] == "fit" else check(sys.argv[2], [Path(argument) for argument in sys.argv[3:]])
+    if sys.argv[1] == "fit":
+        fit()
+    elif sys.argv[1] == "groups":
+        fit_groups({"cpu": WITHOUT_VNNI, "vnni": WITH_VNNI}[sys.argv[2]])
+    else:
+        check(sys.argv[2], [Path(argument) for argument in sys.argv[3:]])

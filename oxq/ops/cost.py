@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 
 from oxq.graph import Array, Feed, Graph, Node
-from oxq.graph.layers import as_layer
-from oxq.ops.idioms import self_gate
+from oxq.graph.layers import Layer, as_layer
+from oxq.ops.idioms import self_gate, source_of
 from oxq.ops.rates import WITHOUT_VNNI, Rates
 from oxq.ops.record import Trait
 from oxq.ops.sizes import as_called
@@ -37,14 +37,33 @@ def is_fast(inputs: int, outputs: int) -> bool:
     return inputs % 4 == 0 and outputs % 8 == 0 and outputs >= TILE
 
 
-def pixel_work(inputs: int, outputs: int, taps: int, *, depthwise: bool = False) -> Work:
+def is_grouped(layer: Layer) -> bool:
+    """Whether a Conv takes neither the dense kernels nor the depthwise ones. One with a depth multiplier is such."""
+    return layer.groups > 1 and not layer.is_depthwise
+
+
+def pixel_work(inputs: int, outputs: int, taps: int, *, groups: int = 1, depthwise: bool = False) -> Work:
     """Count the work for one output pixel of an integer Conv. Each output reads `inputs` channels."""
     if depthwise:
         path = "depthwise" if outputs % TILE == 0 else "slow depthwise"
         return {f"{path} output": outputs, f"{path} product": outputs * taps, f"{path} tap": taps}
+    if groups > 1:
+        # Each group gathers its patch tap by tap, and runs a product of its own, which is a whole tile wide.
+        lanes = groups * round_up(outputs // groups, TILE)
+        return {
+            "group": groups,
+            "group tap": groups * taps,
+            "group output": outputs,
+            "group product": lanes * inputs * taps,
+        }
     path = "conv" if is_fast(inputs, outputs) else "slow conv"
     lanes = round_up(outputs, TILE)
     return {f"{path} output": lanes, f"{path} product": lanes * inputs * taps, f"{path} tap": taps}
+
+
+def repeating_work(elements: int) -> Work:
+    """Count the Tile and the Transpose that repeat each channel, and so give that many codes."""
+    return {"copy": elements, "transpose": elements}
 
 
 def pixel_cost(inputs: int, outputs: int, taps: int, *, depthwise: bool = False) -> float:
@@ -65,7 +84,7 @@ class CostModel:
             costs = CostModel(lowered, example, cpus)
             convs = _convs_by_origin(lowered)
             shared = convs.keys() & _convs_by_origin(graph).keys()
-            self._lowered_work = {origins: costs.in_integers(convs[origins]) for origins in shared}
+            self._lowered_work = {origins: costs._with_repeated_input(convs[origins]) for origins in shared}
 
     def time(self, works: Iterable[Work]) -> Array:
         """Nanoseconds on each CPU."""
@@ -98,7 +117,7 @@ class CostModel:
         inputs = layer.weights.shape[1]
         outputs = layer.out_channels
         pixels = self.elements(node.output) / outputs
-        work = pixel_work(inputs, outputs, math.prod(layer.kernel), depthwise=layer.is_depthwise)
+        work = pixel_work(inputs, outputs, math.prod(layer.kernel), groups=layer.groups, depthwise=layer.is_depthwise)
         return {"kernel": 1, "weight": layer.weights.size} | {kind: pixels * each for kind, each in work.items()}
 
     def in_float(self, node: Node) -> Work:
@@ -107,6 +126,8 @@ class CostModel:
             return {}  # A swish is one kernel.
         if not layer or not layer.kernel:
             return self._simple_work(node, "float ")
+        if is_grouped(layer):
+            return self._float_groups(layer)
         path = "float depthwise" if layer.is_depthwise else "float conv"
         outputs = self.elements(node.output) / layer.out_channels * round_up(layer.out_channels, FLOAT_LANES)
         products = outputs * layer.weights[0].size
@@ -154,6 +175,31 @@ class CostModel:
 
     def extra_mul(self, tensor: str) -> Work:
         return {"kernel": 1, "arithmetic": self.elements(tensor)}
+
+    def _with_repeated_input(self, conv: Node) -> Work:
+        """Count a lowered Conv, with the repeat of its input's channels if lowering added one."""
+        work = Counter(self.in_integers(conv))
+        tile = self.graph.producer(source_of(self.graph, conv.inputs[0], ("Reshape", "Transpose")), "Tile")
+        if tile and tile.origins == conv.origins:
+            work.update({"kernel": 2, **repeating_work(self.elements(tile.output))})
+        return work
+
+    def _float_groups(self, layer: Layer) -> Work:
+        """Count a grouped float Conv. Groups that do not fill whole vectors each take an im2col and a product.
+
+        A vector holds eight channels on AVX2 and sixteen on AVX-512, so those multiples have rates of their own.
+        """
+        multiple = math.gcd(layer.weights.shape[1], layer.out_channels // layer.groups, TILE)
+        path = {8: "float group of eights", 16: "float group of sixteens"}.get(multiple, "float group")
+        outputs = self.elements(layer.node.output)
+        patches = outputs / layer.out_channels * layer.in_channels * math.prod(layer.kernel)
+        amounts = {
+            "call": layer.groups * (self.graph.size(layer.x, 0) or 1),
+            "patch": 0 if math.prod((*layer.kernel, *layer.strides)) == 1 else patches,
+            "output": outputs,
+            "product": outputs * layer.weights[0].size,
+        }
+        return {"kernel": 1, "float weight": layer.weights.size} | {f"{path} {kind}": n for kind, n in amounts.items()}
 
     def _reordered(self, tensor: str) -> int:
         """Float and integer Convs lay a picture out differently. At the model's ends, either one must move it."""

@@ -12,6 +12,7 @@ import numpy as np
 from oxq.allocate.distances import distance_constraints
 from oxq.allocate.guard import destroyed, keep_destroyed_in_float
 from oxq.allocate.kernels import with_kernels
+from oxq.allocate.slow_groups import keep_slow_groups_in_float
 from oxq.allocate.tail import tail_constraints
 from oxq.allocate.unbounded import unbounded_constraints
 from oxq.calibrate import Statistics, observe
@@ -114,6 +115,7 @@ class Calibration:
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
     """Find the tensors' ranges, and their sensitivities if those accuracy steps need them or `traced` asks for them."""
     graph, rewrites = prepared(source, job.target, job.without)
+    graph = keep_slow_groups_in_float(graph, job.target, job.calls[0], job.without)
     if job.fused_blocks:
         graph = with_kernels(graph, CostModel(graph, job.calls[0], job.target.rates_or_guess))
     traced = traced or bool(steps & _NEED_GRADIENTS)

@@ -39,7 +39,7 @@ def largest_pair_sum(rows):
 
 def one_signed(s):
     x = s.Relu(s.Conv(s.x, s.rng.uniform(0.7, 1, (6, 3, 3, 3))))
-    x = s.Conv(x, -s.rng.uniform(0.7, 1, (12, 1, 3, 3)), group=6)
+    x = s.Conv(x, -s.rng.uniform(0.7, 1, (12, 3, 3, 3)), group=2)
     x = s.Conv(x, s.rng.uniform(0.7, 1, (12, 1, 3, 3)), group=12)
     return s.MatMul(s.Flatten(x), s.rng.uniform(0.7, 1, (48, 5)))
 

@@ -16,6 +16,7 @@ from oxq.rewrites.lower.broadcast import scale_and_shift_as_conv, spread_constan
 from oxq.rewrites.lower.channel_padding import pad_channels
 from oxq.rewrites.lower.conv_transpose import conv_transpose_as_conv
 from oxq.rewrites.lower.float_result import conv_as_gemm
+from oxq.rewrites.lower.groups import merge_groups, repeat_channels
 from oxq.rewrites.lower.layout import pool_channels_last
 from oxq.rewrites.lower.pixel_packing import pack_pixels
 from oxq.rewrites.lower.resize import conv_before_resize, resize_as_gathers
@@ -25,7 +26,9 @@ from oxq.rewrites.normalize.transposes import merge_transposes
 
 Known = TypeVar("Known")
 #: The rewrites that only buy speed, and so may be left out where a CPU disagrees.
-OPTIONAL = tuple(rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate))
+OPTIONAL = tuple(
+    rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate, repeat_channels, merge_groups)
+)
 _OTHERS = (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
 LOWERINGS = (*OPTIONAL, *(rule.__name__ for rule in _OTHERS))
 _UNROUNDED = Constraint.in_float(
@@ -65,6 +68,11 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> Lowere
     applied = Counter[str]()
     if not _came_quantized(graph):
         integer = _integer_nodes(graph)
+        # These come first, since the dense Convs that they give may be padded or packed.
+        for rule in _allowed(without, repeat_channels, merge_groups):
+            applied += _on_nodes(graph, rule, integer)
+        if applied:
+            integer = _integer_nodes(graph)
         if pad_channels.__name__ not in without:
             applied[pad_channels.__name__] = pad_channels(graph, integer, element_counts(graph, example))
         outputs = {node.output for node in integer}  # Padding replaces nodes, but not their tensors.
