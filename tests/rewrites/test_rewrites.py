@@ -275,6 +275,12 @@ def test_a_gate_is_spread_along_a_long_row(size, applies):
     assert kernels(quantized(s, y).model)["Transpose"] == 2
 
 
+def test_a_linear_resize_before_the_last_activation_takes_the_range_of_its_input():
+    s = Sketch("N", 4, 6, 6)
+    y = s.Sigmoid(s.Resize(s.conv(s.x, 4, 4), "", [1.0, 1, 2, 2], mode="linear"))
+    assert quantized(s, y, fast=True).report.rewrites["resize_as_gathers"] == 1
+
+
 def test_a_batch_norm_that_cannot_fold_is_one_kernel():
     s = Sketch("N", 8, "H", "W")
     y = s.conv(s.Relu(s.BatchNormalization(s.Relu(s.conv(s.x, 8, 8)), *s.rng.uniform(0.5, 1.5, (4, 8)))), 8, 8)

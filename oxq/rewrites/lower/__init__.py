@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from oxq.graph import Constraint, Feed, Graph, Node, Rule, rewrite
@@ -42,10 +42,16 @@ class Lowered:
     rewrites: Counter[str]
     #: For each tensor, the one before lowering whose values it has.
     sources: dict[str, str]
+    #: What each linear Resize gave before lowering, and what it read. Its result is observed only if it was static.
+    blended: dict[str, str] = field(default_factory=dict)
 
     def inherited(self, known: Mapping[str, Known]) -> dict[str, Known]:
         """Extend what is known of the tensors before lowering to those after it."""
-        return {name: known[source] for name, source in self.sources.items() if source in known}
+        found = dict(known)
+        for y, x in self.blended.items():
+            if x in found:
+                found.setdefault(y, found[x])
+        return {name: found[source] for name, source in self.sources.items() if source in found}
 
 
 def as_layers(source: Graph, without: Collection[str] = ()) -> tuple[Graph, Counter[str]]:
@@ -83,7 +89,8 @@ def lower(source: Graph, example: Feed, without: Collection[str] = ()) -> Lowere
     sources = traced_back(graph, unlowered(source).sources)
     rewrite(graph, _allowed(without, merge_transposes, merge_reshapes))
     spread_constants(graph, _near_integers(graph))
-    return Lowered(graph, +applied, traced_back(graph, sources))
+    blended = {node.output: node.inputs[0] for node in source.nodes if blends(node)}
+    return Lowered(graph, +applied, traced_back(graph, sources), blended)
 
 
 def unlowered(graph: Graph) -> Lowered:
