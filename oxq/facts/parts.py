@@ -35,6 +35,8 @@ class OutputFidelity:
     distinct_samples: int = 0
     #: Of values: by how many dB each part's error lies under its own spread.
     parts: dict[str, float] = field(default_factory=dict)
+    #: Of a picture: the peak signal-to-noise ratio of int8's against float's.
+    psnr_db: float | None = None
     #: Of an embedding: the worst sample's cosine, and the percent of samples whose nearest neighbour is the same.
     least_cosine: float | None = None
     neighbours_kept: float | None = None

@@ -92,6 +92,8 @@ def fidelity(output: OutputFidelity, *, alone: bool) -> str:
     figures = [] if output.is_text else [decibels(output.sqnr_db), f"cosine {output.cosine:.4f}"]
     if output.agreement is not None:
         figures.insert(0, f"{'top-1 ' if output.task == 'classes' else ''}agreement {output.agreement:.1f}%")
+    if output.psnr_db is not None and output.psnr_db < math.inf:
+        figures.append(f"PSNR {output.psnr_db:.1f} dB")
     if output.kl_divergence is not None:
         figures.append(f"KL divergence {output.kl_divergence:.3g}")
     if output.perplexity:

@@ -22,15 +22,49 @@ def test_padding_is_no_decision():
     assert oxq.diff(tagger(1), tagger(9), feed).agreement == pytest.approx(real)
 
 
-def test_a_residual_model_is_judged_on_what_it_adds():
-    def sharpener(gain):
-        s = Sketch("N", 3, 8, 8)
-        return s, s.model(s.Add(s.x, s.conv(s.x, 3, 3, 3, gain=gain)))
+def enlarged(s, mode):
+    return s.Resize(s.x, "", [1.0, 1, 2, 2], mode=mode)
 
-    (s, model), feeds = sharpener(0.03), sharpener(0)[0].feeds()
-    idle, close = (oxq.diff(model, sharpener(gain)[1], feeds) for gain in (0.0, 0.0301))
-    assert (idle.sqnr_db > 25, idle.verdict, close.verdict) == (True, "degraded", "faithful")
-    assert f"what it adds to {s.x!r}" in str(idle)
+
+#: From what the layers give, at twice the input's size, to the output.
+SKIPS = {
+    "resized": lambda s, added: s.Add(added, enlarged(s, "linear")),
+    "shuffled": lambda s, added: s.Sub(s.DepthToSpace(s.Concat(*[s.x] * 4, axis=1), blocksize=2), added),
+    "cropped": lambda s, added: s.Add(*(s.Slice(y, [2, 2], [9, 9], [2, 3]) for y in (enlarged(s, "nearest"), added))),
+    "scaled": lambda s, added: s.Mul(s.Clip(s.Sub(added, s.Mul(enlarged(s, "cubic"), -1.0)), 0.0, 1.0), 255.0),
+    "added twice": lambda s, added: s.Add(s.Add(added, enlarged(s, "nearest")), added),
+}
+
+
+@pytest.mark.parametrize("skip", SKIPS)
+def test_a_model_is_judged_on_what_it_adds_to_its_skip(skip):
+    def upscaler(gain):
+        s = Sketch("N", 3, 6, 6)
+        return s.model(s.Identity(SKIPS[skip](s, s.DepthToSpace(s.conv(s.x, 3, 12, gain=gain), blocksize=2)), name="y"))
+
+    x = np.float32(np.random.default_rng(0).uniform(size=(16, 3, 6, 6)))
+    weak, close = (oxq.diff(upscaler(0.03), upscaler(gain), x) for gain in (0.025, 0.0301))
+    assert (weak.sqnr_db > 25, weak.verdict, close.verdict) == (True, "degraded", "faithful")
+    assert "what it adds to 'x'" in " ".join(str(weak).split())
+    want, got = (run(upscaler(gain), {"x": x})[0] / (255 if skip == "scaled" else 1) for gain in (0.03, 0.025))
+    assert weak.outputs[0].psnr_db == pytest.approx(-10 * np.log10(np.mean(np.square(want - got))), abs=0.01)
+
+
+@pytest.mark.parametrize("left_out", [0.05, 0.6])
+def test_a_reconstruction_is_judged_on_its_difference_from_the_input(left_out):
+    """The model keeps 8 of 12 directions. Its user looks for anomalies in the other 4, which have this spread."""
+    rng = np.random.default_rng(0)
+    directions = np.linalg.qr(rng.normal(size=(12, 12)))[0]
+    x = np.float32((rng.normal(size=(200, 12)) * np.r_[[1] * 8, [left_out] * 4]) @ directions.T)
+
+    def autoencoder(gain):
+        s = Sketch("N", 12)
+        return s.model(s.MatMul(s.MatMul(s.x, directions[:, :8]), gain * directions[:, :8].T, name="y"))
+
+    off = autoencoder(1 + 0.15 * left_out)
+    found, whole = (oxq.diff(autoencoder(1), off, x, task=task) for task in (None, "values"))
+    assert (found.task, found.verdict, whole.verdict) == ("values", "degraded", "faithful")
+    assert oxq.diff(autoencoder(1), autoencoder(1.001), x).verdict == "faithful"
 
 
 def test_rows_that_differ_little_beside_their_level_all_count():

@@ -13,7 +13,7 @@ The other files serve them all:
   `purposes.py` adds what the user has already said of it. `read_tasks`, below, chooses the tasks from that.
 - `outputs.py` runs a model, cuts its outputs into single samples, and has the tasks score them.
 - `postprocess.py` runs the user's own function on the outputs. Its results have tasks too.
-- `output_filter.py` takes out padding, and an input that the model only hands on.
+- `output_filter.py` takes out padding, and the trivial answer that `baseline.py` finds.
 - `log_odds.py` has the arithmetic of scores near a threshold.
 - `overlay.py` describes the changed decisions that are drawn on a sample's picture.
 - `rare.py` finds the samples with rare classes or extreme values.
@@ -27,6 +27,7 @@ from dataclasses import replace
 from oxq.errors import OxqError
 from oxq.measure.sqnr import is_numeric
 from oxq.measure.tasks import classes_recognition, embedding, keypoints, mask, ranking, soft_mask, sound, values
+from oxq.measure.tasks.baseline import Baseline
 from oxq.measure.tasks.boxes import as_boxes
 from oxq.measure.tasks.boxes_layout import Layout
 from oxq.measure.tasks.boxes_recognition import find_layouts
@@ -121,22 +122,19 @@ def _read_one(output: ObservedOutput, kind: str | None) -> Task:
 
     stated = _as_stated(output)
     task = stated or _recognise(output)
+    baseline = output.output_filter.baseline
+    if baseline and _is_a_correction(task, output, baseline):
+        return values.as_correction(output, baseline)
     alternatives = _alternatives(task, output) if isinstance(task, Classes) or not stated else []
     alternatives = [replace(each, output_filter=each.output_filter or padding_filter) for each in alternatives]
-    task = replace(task, output_filter=padding_filter, alternatives=tuple(alternatives))
-    if output.output_filter.baseline and (output.is_residual or isinstance(task, values.Values)):
-        return _as_correction(output, whole=task)
-    return task
+    return replace(task, output_filter=padding_filter, alternatives=tuple(alternatives))
 
 
-def _as_correction(output: ObservedOutput, whole: Task) -> Task:
-    """Read an output by what it adds to an input.
-
-    A reconstruction may also be wanted for itself, so unless the graph ends in that sum, `whole` is a second reading.
-    """
-    correction = values.as_values(replace(output, samples=output.corrections))
-    alternatives = () if output.is_residual else (whole,)
-    return replace(correction, output_filter=output.output_filter, alternatives=alternatives)
+def _is_a_correction(task: Task, output: ObservedOutput, baseline: Baseline) -> bool:
+    """Return whether an output is used for what it adds to its baseline, rather than as `task` reads it."""
+    if (isinstance(task, Classes) and not task.is_guess) or embedding.has_embedding_name(output):
+        return False
+    return baseline.is_skip or not isinstance(task, sound.Sound)  # A codec's sound is wanted for itself.
 
 
 def _as_stated(output: ObservedOutput) -> Task | None:

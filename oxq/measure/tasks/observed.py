@@ -53,7 +53,7 @@ class ObservedOutput:
     #: As a probability, if the user gave one.
     threshold: float | None = None
     output_filter: OutputFilter = field(default_factory=OutputFilter)
-    #: If the filter has a baseline input: each sample less that input.
+    #: If the filter has a baseline: each sample less that.
     corrections: list[Array] = field(default_factory=list)
 
     @property
@@ -166,14 +166,6 @@ class ObservedOutput:
                 return _float_op_name(node.op)
             tensor = computed[0]
         return ""
-
-    @property
-    def is_residual(self) -> bool:
-        """Whether the graph itself ends by adding a correction to the baseline input."""
-        node = self.graph.producer(self._source_of(self.name), "Add", "Sub")
-        if not node:
-            return False
-        return any(self._source_of(name) == self.output_filter.baseline for name in node.inputs)
 
     def follows(self, *ops: str) -> bool:
         """Return whether any of these ops takes part in computing it."""

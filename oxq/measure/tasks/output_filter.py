@@ -8,9 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxq.graph import Array
-
-# An output whose mean squared distance from an input is under this share of its variance is mostly that input.
-_MAX_CORRECTION_SHARE = 0.25
+from oxq.measure.tasks.baseline import Baseline
 
 
 @dataclass(frozen=True)
@@ -19,8 +17,8 @@ class OutputFilter:
 
     #: The input that tells a sequence's real positions from its padding.
     mask: str = ""
-    #: The input that the output is a correction of.
-    baseline: str = ""
+    #: The trivial answer that the output is a correction of.
+    baseline: Baseline | None = None
     #: The axis of logits whose mean is taken out, since a softmax ignores it.
     centred_axis: int | None = None
 
@@ -33,8 +31,8 @@ class OutputFilter:
 
     def apply(self, feed: Mapping[str, Array], y: Array) -> Array:
         """Take all of that out of an output, where the shapes in `feed` allow it."""
-        if self.baseline and feed[self.baseline].shape == y.shape:
-            y = y - feed[self.baseline]
+        if self.baseline:
+            y = self.baseline.subtracted(feed, y)
         if self.centred_axis is not None:
             y = y - y.mean(self.centred_axis, keepdims=True)
         if self.mask and feed[self.mask].shape == y.shape[:2]:
@@ -45,13 +43,11 @@ class OutputFilter:
         return y
 
 
-def find_filter(feeds: Sequence[Mapping[str, Array]], outputs: Sequence[Array]) -> OutputFilter:
-    """Find the filter for an output, from its value on each of these feeds."""
-    baselines = (name for name in feeds[0] if _is_baseline([feed[name] for feed in feeds], outputs))
+def find_padding(feeds: Sequence[Mapping[str, Array]], outputs: Sequence[Array]) -> OutputFilter:
+    """Return the filter that drops an output's padding, from its value on each of these feeds."""
     # An embedding may happen to be as wide as its sequence is long.
     may_be_an_embedding = outputs[0].ndim <= 2 and outputs[0].dtype.kind == "f"
-    mask = "" if may_be_an_embedding else padding_mask_of(feeds, outputs)
-    return OutputFilter(mask=mask, baseline=next(baselines, ""))
+    return OutputFilter(mask="" if may_be_an_embedding else padding_mask_of(feeds, outputs))
 
 
 def padding_mask_of(feeds: Sequence[Mapping[str, Array]], outputs: Sequence[Array]) -> str:
@@ -65,15 +61,3 @@ def _marks_places(inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
         if x.ndim != 2 or x.shape != y.shape[:2] or not np.isin(x, (0, 1)).all():
             return False
     return True
-
-
-def _is_baseline(inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
-    for x, y in zip(inputs, outputs, strict=True):
-        if x.shape != y.shape or x.dtype.kind != "f" or y.dtype.kind != "f":
-            return False
-    all_inputs = np.concatenate([x.ravel() for x in inputs])
-    all_outputs = np.concatenate([y.ravel() for y in outputs])
-    if not all_outputs.size:
-        return False
-    distance = np.mean(np.square(all_outputs - all_inputs, dtype=np.float64))
-    return bool(distance and distance < _MAX_CORRECTION_SHARE * all_outputs.var(dtype=np.float64))

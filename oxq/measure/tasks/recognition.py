@@ -12,8 +12,9 @@ from oxq.errors import OxqError
 from oxq.graph import Array, Feed, Graph
 from oxq.graph.protos import inlined, read_graph
 from oxq.measure.tasks import Task, read_tasks
+from oxq.measure.tasks.baseline import find_baseline
 from oxq.measure.tasks.observed import ObservedOutput
-from oxq.measure.tasks.output_filter import OutputFilter, find_filter
+from oxq.measure.tasks.output_filter import OutputFilter, find_padding
 from oxq.measure.tasks.outputs import finite, outputs_of, single_samples
 from oxq.measure.tasks.postprocess import Postprocess, postprocess_of
 from oxq.measure.tasks.purposes import Purposes, purposes_of
@@ -124,7 +125,9 @@ def _observe(
     arrays = [result[name] for result in results]
     rank = max(y.ndim for y in arrays)
     arrays = [with_rank(finite(y), rank) for y in arrays]
-    output_filter = OutputFilter() if is_stream else find_filter(feeds, arrays)
+    output_filter = OutputFilter()
+    if not is_stream:
+        output_filter = replace(find_padding(feeds, arrays), baseline=find_baseline(graph, name, feeds, arrays))
     unpadded = list(map(output_filter.padding_only().apply, feeds, arrays))
     corrections = list(map(output_filter.apply, feeds, arrays)) if output_filter.baseline else []
     return ObservedOutput(name, unpadded, graph, feeds, is_stream, output_filter=output_filter, corrections=corrections)

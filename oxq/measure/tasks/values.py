@@ -7,12 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oxq.graph import Array
+from oxq.measure.sqnr import dot
+from oxq.measure.tasks.baseline import Baseline
 from oxq.measure.tasks.observed import ObservedOutput, as_rows
 from oxq.measure.tasks.task import Criterion, Loss, Outputs, Task, centred_loss, guardrail, noise_like, power
 
 # An error of a tenth of the standard deviation is 20 dB, and one of a fifth is 14.
 _MAX_LOSS = 0.01
 _MAX_UPPER_BOUND = 0.04
+# An upscaler misses about as much detail as it adds, so noise of this share costs a quarter of a dB against the truth.
+_DETAIL_BOUNDS = (0.06, 0.12)
+# Details that are all weaker, or stronger, are seen much sooner than noise is.
+_DETAIL_STRENGTH = guardrail("details", 0.1, "decisions")
 # Columns whose sizes differ by more than this ratio belong to different groups.
 _MAX_SIZE_RATIO = 8
 _FEW_COLUMNS = 16
@@ -23,6 +29,8 @@ _CONSTANT_SHARE = 1e-5
 _TAIL_STARTS = np.array([2.5, -2.5, 3.5, -3.5])
 # Fewer samples than this give no statistics for single columns.
 _MIN_SAMPLES = 8
+# Pixels lie from 0 to 1, from -1 to 1, or from 0 to 255.
+_USUAL_PEAKS = (1.0, 2.0, 255.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +59,29 @@ class Values(Task):
     #: If there are several groups: the axis along which they lie, and its length.
     group_axis: int = 0
     group_axis_length: int = 0
+    #: Of a picture: the span of its pixels' values.
+    peak: float | None = None
+    #: These are the details that an upscaler adds.
+    is_detail: bool = False
 
     @property
     def reading(self) -> str:
         baseline = self.output_filter.baseline
-        what = f"what it adds to {baseline!r}" if baseline else "values"
+        what = "values"
+        if baseline:
+            what = (
+                f"what it adds to {baseline.input!r}" if baseline.is_skip else f"its difference from {baseline.input!r}"
+            )
         if self.mixes_scales:
             return f"{what}, in {len(self.groups)} parts of different sizes"
         return what
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        criteria = [Criterion(group.name, _MAX_LOSS, _MAX_UPPER_BOUND, "power") for group in self.groups]
+        bounds = _DETAIL_BOUNDS if self.is_detail else (_MAX_LOSS, _MAX_UPPER_BOUND)
+        criteria = [Criterion(group.name, *bounds, unit="power") for group in self.groups]
+        if self.is_detail:
+            criteria.append(_DETAIL_STRENGTH)
         if self.log_mean is not None:
             criteria.append(guardrail("the logarithms", _MAX_UPPER_BOUND))
         return tuple(criteria)
@@ -93,6 +112,8 @@ class Values(Task):
             noise = power(self._columns_of(group, error))
             signal = power(self._columns_of(group, centred))
             losses.append((noise, signal))
+        if self.is_detail:
+            losses.append((abs(dot(error.ravel(), centred.ravel())), power(centred)))
         if self.log_mean is not None:
             losses.append(centred_loss(_logarithm(want_y), _logarithm(got_y), self.log_mean))
         return losses
@@ -170,6 +191,21 @@ def recognise_mixed_scales(output: ObservedOutput) -> Values | None:
     return task if task.mixes_scales and len(output.shape) < 4 else None
 
 
+def as_correction(output: ObservedOutput, baseline: Baseline) -> Values:
+    """Read an output by what it adds to its baseline."""
+    task = replace(as_values(replace(output, samples=output.corrections)), output_filter=output.output_filter)
+    if len(output.shape) != 4 or output.shape[output.channel_axis] not in (1, 3):
+        return task
+    is_enlarged = output.samples[0].size > output.feeds[0][baseline.input].size
+    return replace(task, peak=_peak_of(output), is_detail=is_enlarged)
+
+
+def _peak_of(output: ObservedOutput) -> float | None:
+    """Return the usual span of pixels that a picture fills, give or take an overshoot, or else its own span."""
+    span = float(np.ptp(output.values)) if output.values.size else 0
+    return next((peak for peak in _USUAL_PEAKS if peak / 4 < span < 1.6 * peak), span) or None
+
+
 def as_values(output: ObservedOutput) -> Values:
     """Read an output as plain values: measure its mean and variation, and group its columns by size."""
     samples = [y.astype(np.float64) for y in output.samples if y.size]
@@ -192,7 +228,8 @@ def as_values(output: ObservedOutput) -> Values:
 
     all_values = np.concatenate([y.ravel() for y in centred])
     whole = ColumnGroup("the values", slice(None), _signal_per_sample(all_values, len(samples)))
-    task = Values((output.name,), (whole,), mean, std, channel_axis, log_mean)
+    peak = _peak_of(output) if output.is_colour_picture else None
+    task = Values((output.name,), (whole,), mean, std, channel_axis, log_mean, peak=peak)
     for axis in reversed(fixed_axes):
         groups = _groups_along(axis, centred, output)
         if len(groups) > 1:

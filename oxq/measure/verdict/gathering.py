@@ -49,8 +49,8 @@ class Gatherer:
         results = outputs_of(self._reference, fitted[:margin_calls], self._postprocess)
         for call in fitted.calls:
             expected = next(results, {})
-            for feed, want in single_samples(call, _identifying_inputs(call, fitted), expected):
-                novelty = self._duplicates.add(feed)
+            for feed, want in single_samples(call, call.read(), expected):
+                novelty = self._duplicates.add(_identifying_inputs(feed, fitted))
                 if want and novelty is Novelty.NEW:
                     for evidence in self.evidence:
                         evidence.add_fitted(feed, want)
@@ -65,17 +65,17 @@ class Gatherer:
 
     def add_held_out(self, samples: Samples, call: Call, expected: Feed, actual: Feed) -> None:
         """Add one of the calls of `samples`, with both models' outputs for it."""
-        inputs = _identifying_inputs(call, samples)
+        whole_feed = call.read()
+        inputs = _identifying_inputs(whole_feed, samples)
         if self._can_add_as_batch(call, [*inputs.values(), *expected.values(), *actual.values()]):
             self._add_batch(inputs, expected, actual)
             self._given += call.samples
             return
-        for feed, want, got in single_samples(call, inputs, expected, actual):
-            self._add_sample(feed, want, got)
+        for feed, want, got in single_samples(call, whole_feed, expected, actual):
+            self._add_sample(self._duplicates.add(_identifying_inputs(feed, samples)), feed, want, got)
             self._given += 1
 
-    def _add_sample(self, feed: Feed, want: Feed, got: Feed) -> None:
-        novelty = self._duplicates.add(feed)
+    def _add_sample(self, novelty: Novelty, feed: Feed, want: Feed, got: Feed) -> None:
         if novelty is Novelty.DUPLICATE:
             return
         for evidence in self.evidence:
@@ -110,9 +110,8 @@ class Gatherer:
         return ""
 
 
-def _identifying_inputs(call: Call, samples: Samples) -> Feed:
+def _identifying_inputs(inputs: Feed, samples: Samples) -> Feed:
     """Return the inputs that tell one sample from another: no stream state, and no setting that is one integer."""
-    inputs = call.read()
     states = samples.stream.states if samples.stream else {}
     identifying = {}
     for name, x in inputs.items():

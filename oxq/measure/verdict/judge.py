@@ -20,6 +20,7 @@ from oxq.measure.tasks.embedding import neighbours_kept
 from oxq.measure.tasks.outputs import paired_outputs
 from oxq.measure.tasks.postprocess import Postprocess
 from oxq.measure.tasks.recognition import Shipped, shipped_of, tasks_of
+from oxq.measure.tasks.values import Values
 from oxq.measure.verdict.evidence import Evidence
 from oxq.measure.verdict.gathering import Gatherer
 from oxq.measure.verdict.intervals import Estimate
@@ -220,6 +221,8 @@ def _with_findings(
     if evidence.want_vectors:
         kept = neighbours_kept(np.array(evidence.want_vectors), np.array(evidence.got_vectors))
         output = replace(output, neighbours_kept=kept)
+    if isinstance(task, Values) and task.peak:
+        output = replace(output, psnr_db=decibels(task.peak**2, output.rmse**2))
     if evidence.is_classifier:
         output = replace(output, classes_seen=evidence.classes_seen)
     return output
