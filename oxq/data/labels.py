@@ -21,25 +21,35 @@ LabelsLike = str | os.PathLike[str] | npt.ArrayLike
 
 
 def read_labels(labels: LabelsLike, samples: Samples, notice: Callable[[str], None]) -> Array:
+    """Give a row for each sample. Recordings may have a label for each of their pieces, or one for all of them."""
+    try:
+        return _read(labels, samples.given, samples.files, notice)
+    except OxqError:
+        if len(samples.pieces) in (0, samples.given):
+            raise
+    return _read(labels, len(samples.pieces), samples.files, notice).repeat(samples.pieces, axis=0)
+
+
+def _read(labels: LabelsLike, count: int, files: Sequence[Path], notice: Callable[[str], None]) -> Array:
     if not isinstance(labels, str | os.PathLike):
         found = as_array(labels, "the labels")
     elif (path := Path(labels)).is_dir():
-        found = _class_indices(_subfolders(path, samples.files), notice)
+        found = _class_indices(_subfolders(path, files), notice)
     elif path.suffix.lower() in (".npy", ".npz"):
         if isinstance(arrays := read_arrays(path), dict):
             raise OxqError(f"Expected one array of labels, but {path} is an .npz. Give an .npy.")
         found = arrays
     else:
         refuse_spreadsheet(path)
-        table = read_label_table(path, samples.given, samples.files, notice)
+        table = read_label_table(path, count, files, notice)
         found = _class_indices(table.tolist(), notice) if table.dtype.kind == "U" else table
     if found.dtype.kind not in "biuf" or not np.isfinite(found).all():
         raise OxqError(
             f"Expected finite numbers as labels, got {found.dtype} values or NaN. Give class indices or targets."
         )
-    if found.shape[:1] != (samples.given,):
-        raise OxqError(f"Got labels of shape {list(found.shape)} for {samples.given} samples. Give one per sample.")
-    return found.reshape(samples.given, -1)
+    if found.shape[:1] != (count,):
+        raise OxqError(f"Got labels of shape {list(found.shape)} for {count} samples. Give one per sample.")
+    return found.reshape(count, -1)
 
 
 def _subfolders(root: Path, files: Sequence[Path]) -> list[str]:

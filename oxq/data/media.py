@@ -22,7 +22,7 @@ def media_items(
 ) -> Iterator[Item] | None:
     """Give sounds or texts as feeds. None if the data is neither sound nor text for a model that takes tokens."""
     if listing.sounds:
-        return (Item(feed, str(file)) for feed, file in sound_feeds(listing.sounds, source, inputs, config, notice))
+        return (Item(feed, str(file)) for feed, file in sound_feeds(listing.sounds, source, inputs, config))
     if not token_input(inputs):
         if listing.texts:
             raise OxqError(f"{name_of(data)} holds text files, but no input takes token ids: {list(inputs)}.")

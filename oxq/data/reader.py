@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
@@ -45,6 +46,7 @@ _MOST_TEXTS = 96
 _SCANNED_BYTES = 1 << 29
 _MOST_SCANNED = 20_000
 _USUAL_SIZE = 256
+_STRETCH = 512
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class DataReader:
         if (decoder := decoder_of(self.source)) and not states:
             samples = self._of_decoder(decoder, items, data, listing, fixed, capped=capped)
             return replace(samples, notices=tuple(dict.fromkeys([*notices, *samples.notices])))
+        pieces: Counter[str] = Counter()
+        items = _counted(items, pieces) if listing.sounds else items
         first = list(islice(items, 1))
         free |= self._optional_in(first[0].data if first else None)
         states |= self._left_out_states(first[0].data if first else None, [x for x in free if x not in states], states)
@@ -106,7 +110,10 @@ class DataReader:
         samples = self._kept(
             rows, data, listing, splitter, capped=capped, is_stream=bool(states), is_rereadable=is_rereadable
         )
-        samples = replace(samples, notices=tuple(dict.fromkeys([*notices, *samples.notices])))
+        if pieces.total() > len(pieces):
+            notices.append(f"The sound was cut into {pieces.total()} consecutive pieces, each of which is a sample.")
+        notices += samples.notices
+        samples = replace(samples, pieces=tuple(pieces.values()), notices=tuple(dict.fromkeys(notices)))
         if not (zeros := self._zero_states(samples, inputs, states)):
             return self._completed(samples, fixed, states)
         name, output = next(iter(zeros.items()))
@@ -214,7 +221,9 @@ class DataReader:
         if is_endless(data):
             splitter.notice(f"The dataset never ends, so its first {enough} samples were taken.")
             rows = islice(rows, enough)
-        kept, given = spread(rows, most, None if is_rereadable else Spool(), in_order=is_stream)
+        # A stream keeps whole stretches of frames, and as many as the user asks for make one.
+        stretch = (config.samples or _STRETCH) if is_stream else 1
+        kept, given = spread(rows, most, None if is_rereadable else Spool(), stretch)
         if config.samples:
             totals = accumulate(row.samples for row in kept)
             kept = [row for row, total in zip(kept, totals, strict=True) if total <= config.samples or row is kept[0]]
@@ -235,6 +244,12 @@ class DataReader:
         if listing.others:
             splitter.notice(f"Passed over {listing.others} other files in {name_of(data)}.")
         return Samples(tuple(grouped(kept, batch)), given, files=tuple(listing.photos), notices=tuple(splitter.notices))
+
+
+def _counted(items: Iterator[Item], by_file: Counter[str]) -> Iterator[Item]:
+    for item in items:
+        by_file[item.where] += 1
+        yield item
 
 
 def _noting(samples: Samples, notice: str) -> Samples:

@@ -168,20 +168,20 @@ class RowSplitter:
         return checked_feed(feed, inputs, where)
 
 
-def spread(rows: Iterable[Row], most: int | None, spool: Spool | None, *, in_order: bool) -> tuple[list[Row], int]:
+def spread(rows: Iterable[Row], most: int | None, spool: Spool | None, stretch: int) -> tuple[list[Row], int]:
     """Give every row in order, or `most` in an order whose every prefix is spread over the whole; and the sample count.
 
     Rows rank by multiples of the golden ratio, so the choice needs no length and meets no period in the data.
-    `in_order` keeps the first ones instead, as a stream needs.
+    Each `stretch` of consecutive rows shares a rank, as a stream's frames must.
     """
     heap: list[tuple[float, int, Row]] = []
     given = 0
     for place, row in enumerate(rows):
         index = given
         given += row.samples
-        rank = place if most is None or in_order else place * _GOLDEN % 1
+        rank = place if most is None else place // stretch * _GOLDEN % 1
         if len(heap) != most or rank < -heap[0][0]:
-            entry = -rank, place, replace(row, index=index, read=spool.keep(row.read()) if spool else row.read)
+            entry = -rank, -place, replace(row, index=index, read=spool.keep(row.read()) if spool else row.read)
             keep = heapq.heapreplace if len(heap) == most else heapq.heappush
             keep(heap, entry)
     return [row for _, _, row in sorted(heap, reverse=True)], given

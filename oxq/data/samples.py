@@ -45,6 +45,8 @@ class Samples(Sequence[Feed]):
     ranges: Mapping[str, InputRange] = field(default_factory=dict)
     #: Of photos: each given sample's file.
     files: tuple[Path, ...] = ()
+    #: Of sounds: how many samples each recording was cut into.
+    pieces: tuple[int, ...] = ()
     #: How anything that was open to interpretation was read.
     notices: tuple[str, ...] = ()
     #: Where the calls are frames of one.

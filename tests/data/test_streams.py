@@ -10,6 +10,9 @@ from language_models import named
 from onnx import TensorProto
 
 import oxq
+from oxq.data.reader import DataReader
+from oxq.models.runnable import reference_of
+from oxq.models.source import load_model
 
 FRAMES = np.random.default_rng(0).normal(size=(160, 8)).astype(np.float32)
 
@@ -47,6 +50,16 @@ def test_each_model_runs_on_its_own_state(data, options):
     assert report.outputs[0].sqnr_db == pytest.approx(decibels(want[-20:], got[-20:]), abs=0.01)
     assert decibels(want, got) > 35
     assert [output.verdict for output in report.outputs] == ["faithful", None]
+
+
+def test_a_long_stream_is_calibrated_on_stretches_from_all_of_it():
+    frames = np.tile(FRAMES, (60, 1))
+    frames[:, 0] = np.arange(len(frames)) / 1024
+    source = load_model(leaky(), oxq.Config())
+    samples = DataReader(source, reference_of(source).run, oxq.Config()).read(frames, capped=True)
+    places = np.array([feed["x"][0, 0] * 1024 for feed in samples])
+    assert len(places) == 4096 and places[-1] > 0.8 * len(frames)
+    assert np.count_nonzero(np.diff(places) != 1) < 9
 
 
 def test_an_error_that_only_builds_up_is_seen():

@@ -187,9 +187,23 @@ def test_raw_sound_at_any_rate_and_depth(name, rate, channels, depth, tmp_path):
     (feed,) = feeds_of(identity("N", "T"), tmp_path, tmp_path / "clips", sample_rate=16_000)
     np.testing.assert_allclose(feed["x"][0, 200:-200], tone(16_000)[200:-200], atol=1e-3)
     pieces = feeds_of(identity(1, 1, 3000), tmp_path, tmp_path / "clips", sample_rate=16_000)
-    np.testing.assert_array_equal(np.ravel([piece["x"] for piece in pieces]), feed["x"][0, :6000])
+    np.testing.assert_array_equal(np.ravel([piece["x"] for piece in pieces]), np.pad(feed["x"][0], (0, 1000)))
     with pytest.raises(oxq.OxqError, match="--sample-rate"):
         feeds_of(identity("N", "T"), tmp_path, tmp_path / "clips")
+
+
+@pytest.mark.parametrize("rate", [2000, 22_050])
+def test_a_long_recording_is_used_to_its_end_and_its_label_goes_with_each_piece(rate, tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    for name, seconds in (("long.wav", 100), ("short.wav", 1)):
+        soundfile.write(clips / name, np.sin(np.arange(seconds * rate) * 600 / rate) / 2, rate)
+    pieces = [feed["x"][0] for feed in feeds_of(identity("N", "T"), tmp_path, clips, sample_rate=2000)]
+    assert [len(piece) / 2000 for piece in pieces] == [30, 30, 20, 20, 1]
+    np.testing.assert_allclose(np.concatenate(pieces[:4])[99:-99], np.sin(0.3 * np.arange(99, 199_901)) / 2, atol=1e-3)
+    s = Sketch("N", "T")
+    model = s.model(s.Mul(s.ReduceMax(s.x, axes=[1]), 0.0))
+    found = oxq.diff(model, model, clips, sample_rate=2000, labels=[0.5, 3.0])
+    assert found.labels.float_value == pytest.approx(np.sqrt((4 * 0.5**2 + 3**2) / 5))
 
 
 def test_a_flac_file_with_no_stated_length_and_a_name_that_is_not_utf_8(tmp_path):
@@ -207,6 +221,8 @@ def test_sound_and_photos_go_through_the_preprocessor(tmp_path):
     soundfile.write(tmp_path / "a.wav", tone(8000), 8000)
     (feed,) = feeds_of(identity("N", 20, 100), tmp_path, tmp_path / "a.wav")
     assert feed["x"][0, :, 20].argmax() == 2 and np.ptp(feed["x"][0, :, 80]) == 0
+    soundfile.write(tmp_path / "a.wav", np.tile(tone(8000), 6), 8000)
+    assert len(feeds_of(identity("N", 20, 100), tmp_path, tmp_path / "a.wav")) == 3
 
     settings = {"image_processor_type": "ViTImageProcessor", "size": 8, "image_mean": [0.2] * 3, "image_std": [0.4] * 3}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
