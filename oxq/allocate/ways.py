@@ -63,7 +63,7 @@ def _can_give_floats(placement: Placement, costs: CostModel, node: Node) -> bool
 
 
 def _can_be_dynamic(placement: Placement, costs: CostModel, node: Node) -> bool:
-    if placement.ways[node] is WEIGHT_ONLY:
+    if node not in placement.static:
         return holds_products(placement.graph, node)
     return is_layer_of_tokens(placement, costs, node)
 

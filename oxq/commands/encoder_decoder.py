@@ -36,6 +36,8 @@ _MOST_REPLIES = 48
 # A single step brings the encoder's whole cache, so fewer still.
 _STEPPED_REPLIES = 4
 _MOST_STEPS = 12
+# A few single tokens are too little to fit weights to.
+_NEED_MANY_TOKENS = ("rounding", "bias-correction")
 _ADVICE = "The parts' own figures show where it is lost. Quantize that file alone, with --min-sqnr."
 
 
@@ -79,9 +81,10 @@ def _decoder(source: Source, whole: EncoderDecoder, fitted: Samples, config: Con
             tokens = np.resize(feed[REPLY][0], _MOST_STEPS).tolist()
             yield from (call for call, _ in islice(whole.steps(whole.encoded(feed), tokens), 1, None))
 
-    # A few single tokens are too little to fit the rounding of weights to.
     own = replace(config, eval_data=None, samples=None, input_shape={}, input_value={})
-    own = replace(own, preprocess=None, mean=None, std=None, fast=config.fast or is_for_steps)
+    own = replace(own, preprocess=None, mean=None, std=None)
+    if is_for_steps and not config.fast:
+        own = replace(own, skip=(*config.skip, *_NEED_MANY_TOKENS))
     return quantized(source, prepare(source, list(steps()) if is_for_steps else prompts(), None, None, own))
 
 

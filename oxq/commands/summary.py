@@ -285,7 +285,7 @@ def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, checke
         yield "Some weights keep a zero point per channel, which older versions of onnxruntime do not run."
     if not unsigned or plan.target != TARGETS["cpu"]:
         return
-    as_given = nearest_weights(plan.placement, TARGETS["vnni"])
+    as_given = nearest_weights(plan.placement, TARGETS["vnni"], {})
     if changed := {name: as_given[name] for name in unsigned if as_given[name].zero_points is None}:
         other = export(replace(plan, weights={**plan.weights, **changed}))
         cost = checker.watch.speed(*checker.timed(model, other)).speedup

@@ -5,7 +5,6 @@ from __future__ import annotations
 from oxq.calibrate import Statistics
 from oxq.fit.grids import fit_grids
 from oxq.fit.ways import nearest_weights
-from oxq.fit.zero_points import with_input_zero_points
 from oxq.plan import Placement, Plan
 from oxq.targets import Target
 
@@ -13,6 +12,6 @@ from oxq.targets import Target
 def fit(placement: Placement, statistics: Statistics, target: Target, *, search: bool = False) -> Plan:
     """Make a plan with every weight rounded to nearest. `search` lets ranges clip where that lowers the error."""
     grids, calibrated = fit_grids(placement, statistics, target, search=search)
-    weights = with_input_zero_points(nearest_weights(placement, target), placement, statistics)
+    weights = nearest_weights(placement, target, statistics)
     kernels = tuple(dict.fromkeys(placement.graph.kernels.values()))
     return Plan(placement, grids, weights, target, kernels, calibrated)

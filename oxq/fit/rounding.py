@@ -49,12 +49,12 @@ def float_weights(placement: Placement, node: Node) -> tuple[Array, Array] | Non
     return None
 
 
-def nearest_by_group(values: Array, bias: Array, node: Node, way: Way, limits: Limits, target: Target) -> Weights:
+def nearest_by_group(bias: Array, node: Node, way: Way, limits: Limits, target: Target, values: Array) -> Weights:
     grids = group_grids(values, way.weight_bits, way.group_size)
     return Weights(bulk.kept(grids.nearest(values)), grids.scales, bias, grids.zero_points)
 
 
-def nearest_by_row(values: Array, bias: Array, node: Node, way: Way, limits: Limits, target: Target) -> Weights:
+def nearest_by_row(bias: Array, node: Node, way: Way, limits: Limits, target: Target, values: Array) -> Weights:
     if node.spec.weights and (kept := _as_imported(values, bias, node.spec.weights, limits, target)):
         return kept
     rows = to_rows(values)

@@ -78,13 +78,15 @@ def refinable_layers(plan: Plan) -> list[Layer]:
 
 
 def _with_unit_gains(plan: Plan) -> Plan:
-    """Give each smoothed layer gains of one. It is written before its gains are known, and needs a place for them."""
+    """Give gains of one to each smoothed layer that has none. It is written first, and needs a place for them."""
     ones = {
         layer.node.output: np.ones(layer.in_channels, np.float32)
         for layer in refinable_layers(plan)
         if plan.placement.ways[layer.node].smoothed
     }
-    return replace(plan, weights={name: replace(each, gains=ones.get(name)) for name, each in plan.weights.items()})
+    lacking = {name: each for name, each in plan.weights.items() if each.gains is None}
+    with_ones = {name: replace(each, gains=ones.get(name)) for name, each in lacking.items()}
+    return replace(plan, weights={**plan.weights, **with_ones})
 
 
 def _affordable(stretches: list[Stretch], sizes: Mapping[str, int]) -> int:

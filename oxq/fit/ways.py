@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from oxq.calibrate import Statistics
 from oxq.fit.refitting import LayerInputs, refitted_by_group, refitted_by_row
 from oxq.fit.rounding import float_weights, limits_of, nearest_by_group, nearest_by_row
+from oxq.fit.run_time_scales import suited_to_input
 from oxq.graph import Array, Node, Way
-from oxq.graph.layers import Layer
+from oxq.graph.layers import Layer, as_layer
 from oxq.graph.ways import (
     BY_CALL,
     BY_PIXEL,
@@ -29,8 +32,8 @@ from oxq.targets import Target
 
 @dataclass(frozen=True)
 class Rounding:
-    #: Takes the float weights and their bias.
-    nearest: Callable[[Array, Array, Node, Way, Limits, Target], Weights]
+    #: Takes the bias first, and the float weights last.
+    nearest: Callable[[Array, Node, Way, Limits, Target, Array], Weights]
     #: By GPTQ, on the inputs that the layer will get.
     refitted: Callable[[Layer, LayerInputs, Way, Limits], Weights]
 
@@ -53,11 +56,18 @@ ROUNDINGS: dict[Way, Rounding | None] = {
 }
 
 
-def nearest_weights(placement: Placement, target: Target) -> dict[str, Weights]:
+def nearest_weights(placement: Placement, target: Target, statistics: Statistics) -> dict[str, Weights]:
     """Round the weights of every layer and table to nearest, by the output of its node."""
     found = {}
     for node, way in placement.ways.items():
         rounding = ROUNDINGS[way]
-        if rounding and (floats := float_weights(placement, node)):
-            found[node.output] = rounding.nearest(*floats, node, way, limits_of(placement, node, target), target)
+        if not rounding or not (floats := float_weights(placement, node)):
+            continue
+        values, bias = floats
+        rounded = partial(rounding.nearest, bias, node, way, limits_of(placement, node, target), target)
+        layer = as_layer(placement.graph, node)
+        if layer and not way.reads_codes and layer.x in statistics:
+            found[node.output] = suited_to_input(layer, placement, statistics[layer.x], rounded)
+        else:
+            found[node.output] = rounded(values)
     return found

@@ -88,7 +88,7 @@ def _ways_of(calibration: Calibration, node: Node, freedom: Freedom) -> list[Way
 
     if present.group_size or node.name in placement.graph.kernels:
         if not as_layer(placement.graph, node):
-            return []
+            return ways if present.group_size and may_mix and len(ways) > 1 else []
         if freedom is Freedom.ANY:
             return ways
         # Whoever asks for 4 bits wants no layer in float.
@@ -135,6 +135,9 @@ def _errors_without_gradients(
     for way in (WEIGHT_ONLY, DYNAMIC):
         moved = [node for node in nodes if way in ways[node] and way is not present[node]]
         errors |= {(node, way): error for node, error in _measured(calibration, evaluator, samples, moved, way).items()}
+    for node in [node for node in ways if present[node].group_size and not as_layer(placement.graph, node)]:
+        for way in [way for way in ways[node] if way is not FLOAT]:
+            errors[node, way] = _measured(calibration, evaluator, samples, [node], way)[node]
     return errors
 
 

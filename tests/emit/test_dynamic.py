@@ -60,6 +60,19 @@ def test_they_stay_float_where_one_scale_would_ruin_them():
     assert result.report.kernels.integer == 0
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_product_that_ends_both_branches_is_a_layer_after_the_if(is_shared):
+    """Only there can it have the gains that one loud channel needs. Inside, it must stay float."""
+    s = Sketch("N", 64)
+    loud = np.where(np.arange(64) == 5, 300.0, 1.0)
+    head = s.filters(32, 64).T / loud[:, None]
+    heads = [s.constant(head)] * 2 if is_shared else [head, -head]
+    yes = s.body(lambda: [s.MatMul(s.Mul(s.Tanh(s.x), loud), heads[0])])
+    no = s.body(lambda: [s.MatMul(s.Mul(s.Sin(s.x), loud), heads[1])])
+    result = quantized(s, s.If(s.input("flag", 1, dtype=bool), then_branch=yes, else_branch=no), weight_bits=8)
+    assert result.report.kernels.integer == is_shared
+
+
 def test_weights_that_a_loop_carries_are_integer():
     s = Sketch("N", 64)
     body = s.body(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from oxq.graph import Constraint, Graph, Node, Way
 from oxq.graph.layers import as_layer
 from oxq.graph.nested import holds_products
-from oxq.graph.ways import FLOAT, GROUPWISE, HALF_WEIGHTS, SMOOTHED_DYNAMIC
+from oxq.graph.ways import DYNAMIC, FLOAT, GROUPWISE, HALF_WEIGHTS, SMOOTHED_DYNAMIC
 from oxq.plan import place
 from oxq.plan.constraints.edits import narrowed
 
@@ -31,8 +31,9 @@ def _groupwise_ways(graph: Graph, node: Node, bits: int) -> tuple[Way, ...]:
     wide_enough = [way for way in GROUPWISE if way.weight_bits >= bits]
     layer = as_layer(graph, node)
     if not layer:
-        # The allocator cannot see the products inside a subgraph.
-        return (wide_enough[0],) if holds_products(graph, node) else ()
+        # The allocator cannot see the products inside a subgraph, so they all take one way.
+        inner = (wide_enough[0], DYNAMIC, FLOAT) if bits == 8 else (wide_enough[0],)
+        return inner if holds_products(graph, node) else ()
     fitting = [way for way in wide_enough if layer.in_channels % way.group_size == 0]
     if layer.kernel or not fitting:
         return ()

@@ -16,6 +16,7 @@ from oxq.rewrites.normalize import (
     activations,
     affine,
     attention,
+    branches,
     dense,
     dilation,
     fused,
@@ -44,6 +45,7 @@ _UNFUSING = (
 _SPELLING = (
     lifting.merge_pins,
     spelling.drop_no_op,
+    branches.hoist_last_product,
     layers.einsum_as_matmul,
     padding.pads_for_every_axis,
     upsampling.scales_for_every_axis,
