@@ -28,11 +28,12 @@ from oxq.measure.checks.model import runtime_gap
 from oxq.measure.checks.unrounded import unrounded
 from oxq.measure.timing import Stopwatch, timing_feed
 from oxq.measure.verdict import limits
+from oxq.measure.verdict.continuations import same_continuations
 from oxq.measure.verdict.judge import Judge, Judgement
 from oxq.measure.verdict.labels import LabelScorer
 from oxq.measure.verdict.with_library import judge_with_library
 from oxq.models.exports import export_in
-from oxq.models.runnable import Executable, Runnable, reference_of
+from oxq.models.runnable import Executable, Loader, Runnable, reference_of
 from oxq.models.source import ModelLike, Source, load_model
 from oxq.progress import announce
 from oxq.report.documents import Diff
@@ -99,7 +100,10 @@ def _compared(
     def judged(loaded: Executable) -> Judgement:
         return judge.judge(loaded, samples, scorer=None if truth is None else LabelScorer(truth, judge.judged_tasks))
 
-    ways = judge_with_library(second.proto, first.proto, judged(model), judged, watch, target.arithmetic)
+    def judged_with(loader: Loader) -> Judgement:
+        return judged(loader(second.proto))
+
+    ways = judge_with_library(second.proto, first.proto, judged(model), judged_with, watch, target.arithmetic)
     judgement = ways.judgement
     exact = unrounded(first.proto) if first.is_quantized else reference
     gap = runtime_gap(runtime.name, exact, second.proto, load, model, samples) if runtime.runs_here else ""
@@ -137,6 +141,7 @@ def _compared(
         labels=judgement.labels,
         speed=speed,
         token_speed=token_speed,
+        replies=same_continuations(reference, model, samples),
         fused=ways.fused,
         size=Size(first.size, second.size),
         float_kernels=float_kernels,

@@ -8,7 +8,7 @@ from dataclasses import fields
 
 from oxq.commands.comparing import check_interfaces, shortfalls
 from oxq.commands.loading import open_parts
-from oxq.commands.replies import OF_ONE_MODEL, Reference, check_options
+from oxq.commands.replies import OF_ONE_MODEL, Reference, check_options, same_replies
 from oxq.config import Config
 from oxq.data.forms import DataLike
 from oxq.data.reader import DataReader
@@ -59,6 +59,7 @@ def compared_together(
         outputs=judgement.outputs,
         labels=None,
         speed=speed,
+        replies=same_replies(judgement),
         size=Size(_size(floats), _size(int8)),
         float_kernels=_summed(ONNXRUNTIME.census(floats[name].proto, name).kernels for name in float_files),
         kernels=kernels,

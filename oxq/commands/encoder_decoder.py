@@ -12,7 +12,7 @@ from oxq import bulk
 from oxq.commands.loading import open_parts
 from oxq.commands.next_step import next_step
 from oxq.commands.one_model import quantized
-from oxq.commands.replies import OF_ONE_MODEL, Reference, check_options
+from oxq.commands.replies import OF_ONE_MODEL, Reference, check_options, same_replies
 from oxq.commands.result import Result
 from oxq.commands.setup import prepare
 from oxq.config import Config
@@ -102,6 +102,7 @@ def _report(reports: Mapping[str, Report], first: str, judgement: Judgement, spe
         size=Size(sum(size.float_bytes for size in sizes), sum(size.int8_bytes for size in sizes)),
         speed=speed,
         token_speed=None,
+        replies=same_replies(judgement),
         frontier=[],
         next_step=next_step(judgement, _ADVICE, generated=False, uses_library=False),
         parts=[

@@ -11,7 +11,7 @@ import numpy as np
 from oxq.config import Config
 from oxq.data.samples import Call, Samples
 from oxq.errors import OxqError
-from oxq.facts.parts import Speed
+from oxq.facts.parts import Replies, Speed
 from oxq.graph import Array, Feed
 from oxq.measure.timing import Stopwatch
 from oxq.measure.verdict.judge import Judge, Judgement
@@ -96,6 +96,12 @@ class Reference:
     def _timed(self, sources: Mapping[str, Source], route: Route, threads: int) -> EncoderDecoder:
         models = {name: Runnable(sources[name].proto, name, threads=threads) for name in route.files}
         return EncoderDecoder.of(sources, models, route, self.generation)
+
+
+def same_replies(judgement: Judgement) -> Replies | None:
+    """Count the whole replies that stay. A model that makes each of float's choices along a reply gives that reply."""
+    total = judgement.outputs[0].distinct_samples
+    return Replies(judgement.unchanged_samples, total) if total else None
 
 
 def _with_reply(call: Call, reply: Array) -> Feed:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import onnx
 
@@ -13,6 +12,7 @@ from oxq.commands.advice import with_layers
 from oxq.commands.deciding import exporter_of
 from oxq.commands.next_step import mend_for, next_step
 from oxq.commands.setup import Setup
+from oxq.commands.twins import Twins
 from oxq.config import replays, uses_library
 from oxq.emit.export import Exporter
 from oxq.facts.parts import BudgetOutcome, FloatNode, FusedRun, SampleUse, Size, Speed
@@ -24,11 +24,13 @@ from oxq.graph.ways import BY_CALL, STATIC
 from oxq.kernels import KINDS, kernels_on_codes
 from oxq.measure.checks.on_target import TargetCheck, TargetChecker
 from oxq.measure.verdict import limits
+from oxq.measure.verdict.continuations import same_continuations
+from oxq.measure.verdict.gathering import Twin
 from oxq.measure.verdict.judge import Judgement
 from oxq.measure.verdict.labels import LabelScorer
 from oxq.measure.verdict.with_library import judge_with_library
 from oxq.models.optional_inputs import listed_initializers
-from oxq.models.runnable import Executable
+from oxq.models.runnable import Executable, Loader
 from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
 from oxq.ops.cost import CostModel
@@ -51,10 +53,13 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
     config = setup.config
     checker = TargetChecker(setup.source, setup.judge.reference, setup.target, samples.test, setup.watch)
     proof = checker.check(model)
-    judge = partial(_judged, setup, decisions, outcome.budget)
-    ways = judge_with_library(
-        model, setup.source.proto, judge(proof.loaded), judge, setup.watch, setup.target.arithmetic
-    )
+    twins = Twins(setup, decisions)
+    stock = _judged(setup, decisions, outcome.budget, proof.loaded, twins.loaded(checker.load))
+
+    def judged_with(load: Loader) -> Judgement:
+        return _judged(setup, decisions, outcome.budget, load(model), twins.loaded(load))
+
+    ways = judge_with_library(model, setup.source.proto, stock, judged_with, setup.watch, setup.target.arithmetic)
     judgement = ways.judgement
     mend = mend_for(config, judgement, outcome.frontier)
     use = SampleUse(
@@ -68,6 +73,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         report_source=samples.test_source,
         states=dict(samples.calibration.stream.states) if samples.calibration.stream else {},
         fitted_weights=_has_fitted_weights(setup, decisions),
+        cross_fitted=judgement.twin_samples,
     )
     report = Report(
         **limits.verdict_of(judgement),
@@ -87,6 +93,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
         proof=proof.basis,
         speed=proof.speed,
         token_speed=proof.token_speed,
+        replies=same_continuations(setup.judge.reference, proof.loaded, samples.test),
         fused=ways.fused,
         io=read_codings(model),
         budget=_replayed_budget(setup, judgement, model) if config.plan else outcome.budget,
@@ -124,7 +131,9 @@ def _has_fitted_weights(setup: Setup, decisions: Decisions) -> bool:
     return not replays(setup.config) and bool({"rounding", "bias-correction"} & set(decisions.provenance.steps))
 
 
-def _judged(setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, model: Executable) -> Judgement:
+def _judged(
+    setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, model: Executable, twins: Iterable[Twin]
+) -> Judgement:
     scorer = None if setup.labels is None else LabelScorer(setup.labels, setup.judge.judged_tasks)
     is_shaped = decisions.plan.calibrated or _has_fitted_weights(setup, decisions)
     if not is_shaped and setup.samples.test_source == "in-sample":
@@ -132,7 +141,7 @@ def _judged(setup: Setup, decisions: Decisions, budget: BudgetOutcome | None, mo
     caveat = ""
     if budget and budget.used_report_samples:
         caveat = "the budget was searched on these samples too. Give new ones to oxq diff"
-    return setup.judge.judge_held_out(model, setup.samples, caveat, scorer)
+    return setup.judge.judge_held_out(model, setup.samples, caveat, scorer, twins)
 
 
 def _replayed_budget(setup: Setup, judgement: Judgement, model: onnx.ModelProto) -> BudgetOutcome | None:

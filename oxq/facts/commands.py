@@ -16,6 +16,7 @@ from oxq.facts.parts import (
     NearMiss,
     OutputFidelity,
     PartSummary,
+    Replies,
     SampleUse,
     Size,
     Speed,
@@ -59,6 +60,8 @@ class ComparisonFacts(Facts, Verdict):
     speed: Speed | None
     #: Of a decoder, whose `speed` is that of a prompt: the speed of one more token.
     token_speed: Speed | None = None
+    #: Of a generator.
+    replies: Replies | None = None
     #: With the `layers` option.
     layers: Layers | None = None
 

@@ -48,6 +48,16 @@ class OutputFidelity:
 
 
 @dataclass(frozen=True)
+class Replies:
+    """How many of a generator's greedy replies are float's in every token."""
+
+    same: int
+    total: int
+    #: The most tokens that a reply was given. None if each ran to its own end.
+    tokens: int | None = None
+
+
+@dataclass(frozen=True)
 class LabelScore:
     output: str
     #: "accuracy" in percent, or "rmse".
@@ -182,6 +192,8 @@ class SampleUse:
     states: dict[str, str] = field(default_factory=dict)
     #: Whether the rounding of the weights was fitted to the samples.
     fitted_weights: bool = False
+    #: Of those that shaped the model: how many also count for the verdict, on a twin that was fitted without them.
+    cross_fitted: int = 0
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ class Executable(Protocol):
         """Give the call to time: only what a deployment would do."""
 
 
+Loader = Callable[[onnx.ModelProto], Executable]
+
+
 class Runnable:
     """A model that is loaded in onnxruntime."""
 

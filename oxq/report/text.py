@@ -67,12 +67,16 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     if report.next_step:
         yield "Next", report.next_step
     yield from _few("Fidelity", [line for _, line in wording.fidelities(report.outputs)])
+    if report.replies:
+        yield wording.replies(report.replies)
     if report.labels:
         yield wording.labels(report.labels)
     yield (
         "Samples",
         wording.sample_use(report.samples, budgeted=bool(report.budget and report.budget.used_report_samples)),
     )
+    if more := report.samples.cross_fitted:
+        yield "Samples", f"the verdict also counts {more} of the others, each on a twin that was fitted without it"
     if any(output.agreement_basis == "margins" for output in report.outputs):
         yield "Samples", "agreement is estimated from int8's errors on those, and float's margins on all"
     if report.parts:
@@ -107,6 +111,8 @@ def _diff(diff: DiffFacts) -> Iterator[Row]:
             yield "Fidelity", f"  largest error {output.max_error:.3g}, RMSE {output.rmse:.3g}"
     if len(diff.outputs) > 1:
         yield "Fidelity", f"all outputs together: {wording.decibels(diff.sqnr_db)}"
+    if diff.replies:
+        yield wording.replies(diff.replies)
     if diff.labels:
         yield wording.labels(diff.labels)
     yield "Samples", f"{diff.samples} generated, not real data" if diff.generated else str(diff.samples)

@@ -15,6 +15,7 @@ from oxq.facts.parts import (
     LabelScore,
     OutputFidelity,
     PartSummary,
+    Replies,
     SampleUse,
     Size,
     Speed,
@@ -138,6 +139,12 @@ def labels(score: LabelScore) -> tuple[str, str]:
         low, high = score.change_interval
         return "Accuracy", f"{figures}; the change is from {low:+.1f} to {high:+.1f} points, at 95%"
     return "Label RMSE", f"float {score.float_value:.5g}, int8 {score.int8_value:.5g}, of {short(score.output)}"
+
+
+def replies(found: Replies) -> tuple[str, str]:
+    length = f" of up to {found.tokens} tokens" if found.tokens else ""
+    share = f"{found.same} of {found.total} ({100 * found.same / found.total:.0f}%)"
+    return "Replies", f"{share} whole greedy replies{length} are the same as float's"
 
 
 def trial(found: Trial) -> str:

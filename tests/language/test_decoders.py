@@ -82,7 +82,9 @@ def test_a_cache_that_is_handed_on_wrongly_is_degraded(source):
     broken = onnx.load(source)
     concat = next(node for node in broken.graph.node if node.output[0] == "present.0.value")
     concat.input[0] = "past_key_values.0.key"
-    assert oxq.diff(source, broken, texts(24, least=6)).verdict == "degraded"
+    found, itself = (oxq.diff(source, other, texts(24, least=6)) for other in (broken, source))
+    assert (found.verdict, found.replies.same < 8, itself.replies.same) == ("degraded", True, 16)
+    assert "16 of 16 (100%) whole greedy replies" in str(itself)
 
 
 @pytest.mark.parametrize("bits", [None, 4])

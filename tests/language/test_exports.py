@@ -39,6 +39,7 @@ def test_an_encoder_and_its_decoders(name, least_db, tmp_path):
     write_translator(other := tmp_path / "other", is_merged="merged" not in name)
     found = oxq.diff(other, saved, texts(12), min_sqnr=80)
     assert found.sqnr_db == pytest.approx(report.sqnr_db, abs=0.1) and found.agreement == report.agreement
+    assert found.replies == report.replies and (report.replies.same == 12) == (report.agreement == 100)
     assert found.kernels.integer == sum(part.kernels.integer for part in report.parts)
     assert (found.size.int8_bytes, found.samples, len(found.shortfalls)) == (report.size.int8_bytes, 12, 1)
 

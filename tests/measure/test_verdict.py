@@ -55,6 +55,36 @@ def test_128_samples_settle_a_good_classifier_and_the_verdict_comes_first():
     assert list(report.to_dict())[:4] == ["verdict", "task", "agreement", "agreement_interval"]
 
 
+def top_class(outputs, feed):
+    return {"top": next(iter(outputs.values())).argmax(axis=1)}
+
+
+def test_a_hundred_samples_settle_decisions_that_can_only_be_counted():
+    report = oxq.quantize(network(0), rows(0, 100), postprocess=top_class).report
+    output, use = report.outputs[0], report.samples
+    assert (report.verdict, output.agreement_basis, use.report) == ("faithful", "counted", 12)
+    assert output.distinct_samples == use.report + use.cross_fitted > 36
+    assert oxq.quantize(network(0), rows(0, 100), postprocess=top_class, fast=True).report.verdict == "unproven"
+
+
+def test_a_sample_is_no_evidence_on_a_twin_that_was_fitted_to_its_copy():
+    """Each row comes twice, so only those whose copies fall in one half can judge."""
+    use = oxq.quantize(network(0), np.tile(rows(0, 50), (2, 1)), postprocess=top_class).report
+    assert use.outputs[0].distinct_samples < 36 and use.verdict == "unproven"
+
+
+def test_a_hundred_texts_settle_a_tagger():
+    s = Sketch()
+    hidden = s.Tanh(s.dense(s.Gather(s.normal(300, 16), s.input("input_ids", "N", 12, dtype=np.int64)), 16, 32))
+    model = s.model(s.Add(s.Mul(s.dense(hidden, 32, 5), 4.0), 5 * np.eye(5)[0], name="logits"))
+    ids = np.random.default_rng(0).integers(300, size=(1100, 12))
+    result = oxq.quantize(model, ids[:100], fast=True)
+    want, got = (run(each, {"input_ids": ids[100:]})[0].argmax(2) for each in (model, result.model))
+    kept = 100 * np.mean((want == got)[want + got > 0])
+    assert (result.report.verdict, result.report.outputs[0].agreement_basis) == ("faithful", "margins")
+    assert np.mean(want > 0) < 0.3 and result.report.agreement == pytest.approx(kept, abs=2)
+
+
 def test_with_one_decision_a_sample_the_interval_is_the_exact_binomial_one():
     found = oxq.diff(network(0), network(0), rows(0, 30))
     assert found.agreement_interval == (pytest.approx(100 * 0.025 ** (1 / 30), abs=1), 100)

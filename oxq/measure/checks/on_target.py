@@ -55,6 +55,12 @@ class TargetChecker:
             return self._on_onnxruntime(model, warnings)
         return self._on_other_runtime(model, warnings)
 
+    def load(self, model: onnx.ModelProto) -> Executable:
+        """Load a model as the target would run it, with no checks."""
+        if self.target.runtime.is_host:
+            return Runnable(model, _NAME, arithmetic=self.target.arithmetic)
+        return load_on(self.target.runtime, model, _NAME)
+
     def timed(self, *models: onnx.ModelProto) -> list[Runnable]:
         """Load models for timing: with the stopwatch's threads and this CPU's own arithmetic."""
         return [Runnable(model, "the model", threads=self.watch.threads) for model in models]

@@ -11,6 +11,7 @@
 The other files add to a verdict, or use one:
 
 - `labels.py` scores both models against the truth, and `perplexity.py` gives a language model's usual figures.
+- `continuations.py` counts a language model's whole replies that stay the same.
 - `with_library.py` judges a model with fused ops a second time, with their library.
 - `limits.py` compares the figures with the user's limits, and words the warnings.
 - `lower_bounds.py` does that for the lower ends of their intervals, for searches.

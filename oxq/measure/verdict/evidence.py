@@ -6,6 +6,7 @@ import numpy as np
 
 from oxq.graph import Array, Feed
 from oxq.measure.tasks import Task
+from oxq.measure.tasks.classes import Classes
 from oxq.measure.tasks.embedding import Embedding, cosines
 from oxq.measure.tasks.outputs import comparable, filtered_outputs, losses_of
 from oxq.measure.tasks.ranking import Ranking
@@ -42,6 +43,9 @@ class Evidence:
         self._orders = Orders() if isinstance(task, Ranking) else None
         # For each sample, or batch of them: a loss for each criterion.
         self._losses: list[list[Loss]] = []
+        # How many of those came before any twin's.
+        self._held_out: int | None = None
+        self._by_margins: dict[int, Estimate | None] = {}
         self._first_outputs: Feed | None = None
 
     def add(self, feed: Feed, want: Feed, got: Feed, distinct_samples: int = 1) -> None:
@@ -75,6 +79,12 @@ class Evidence:
         if self._orders:
             name = self.task.outputs[0]
             self._orders.add(feed, usable_want[name], usable_got[name] if usable_got else None)
+
+    def end_held_out(self) -> None:
+        """Take all further samples as fitted ones that judge a twin. Their margins are known already."""
+        for reading in (self, *self.alternatives):
+            if reading._held_out is None:
+                reading._held_out = len(reading._losses)
 
     def add_rare(self, feed: Feed, want: Feed, got: Feed) -> None:
         """Add a sample that was picked for being rare. It would skew the totals, so it counts only for its parts."""
@@ -127,10 +137,27 @@ class Evidence:
         for index, criterion in enumerate(self.task.criteria):
             lost, totals = losses[:, index].T
             estimates.append(estimate_loss(lost, totals, counted=criterion.counts_decisions) if totals.any() else None)
-        if self._margins and self.uses_margins:
-            lost, totals = losses[:, 0].T
-            estimates[0] = self._margins.estimate(estimates[0], lost, totals)
+        if by_margins := self._estimate_by_margins():
+            estimates[0] = by_margins
         return estimates
+
+    def _estimate_by_margins(self) -> Estimate | None:
+        """Return the estimate from margins, which is worked out once for each number of samples."""
+        if self.samples not in self._by_margins:
+            self._by_margins[self.samples] = self._estimate_anew_by_margins()
+        return self._by_margins[self.samples]
+
+    def _estimate_anew_by_margins(self) -> Estimate | None:
+        """Estimate the first criterion from margins. None if there are too few, or if the count refutes them."""
+        if not self._margins or not self._margins.suffice_for(self.samples):
+            return None
+        lost, totals = np.array(self._headline_losses, float).T
+        if not totals.any():
+            return None
+        estimate = self._margins.estimate(lost[: self._held_out], totals[: self._held_out])
+        # Some losses show in no margin, as that of a box which moves. A few held-out choices are too few to tell.
+        can_refute = self._held_out is not None or not isinstance(self.task, Classes)
+        return None if can_refute and lost.sum() / totals.sum() > estimate.high else estimate
 
     @property
     def is_classifier(self) -> bool:
@@ -145,7 +172,7 @@ class Evidence:
     @property
     def uses_margins(self) -> bool:
         """Whether the headline figure is estimated from margins, rather than only counted."""
-        return self._margins is not None and self._margins.suffice_for(self.samples)
+        return self._estimate_by_margins() is not None
 
     @property
     def classes_seen(self) -> list[int]:
@@ -180,7 +207,7 @@ class Evidence:
     def effective_samples(self) -> int:
         """How many samples set the width of the interval."""
         if self._margins and self.uses_margins:
-            return self.samples + len(self._margins.margins)
+            return len(self._losses[: self._held_out]) + len(self._margins.margins)
         return self.samples
 
 

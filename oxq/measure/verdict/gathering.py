@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,22 @@ from oxq.measure.verdict.duplicates import DuplicateFinder, Novelty
 from oxq.measure.verdict.evidence import Evidence
 from oxq.measure.verdict.ruling import MIN_SAMPLES_TO_PASS
 from oxq.models.runnable import Executable
+from oxq.progress import track
 
 _MAX_MARGIN_CALLS = 256
 # After this many samples, most of them distinct, a whole batch may be added at once, which is far quicker.
 _SAMPLES_BEFORE_BATCHING = 2048
 # For these kinds of task, a batch's losses are the sums of its samples'.
 _ADDITIVE_KINDS = ("classes", "values", "embedding")
+
+
+class Twin(NamedTuple):
+    """A model that was made as the judged one was, but from other samples."""
+
+    model: Executable
+    fitted: Samples
+    #: They shaped the judged model, but not this one.
+    judged: Samples
 
 
 class Gatherer:
@@ -62,6 +73,16 @@ class Gatherer:
             for feed, want, got in single_samples(call, call.read(), expected, actual):
                 for evidence in self.evidence:
                     evidence.add_rare(feed, want, got)
+
+    def add_twin(self, twin: Twin) -> None:
+        """Add the samples that judge a twin, after those that were held out."""
+        self._duplicates = DuplicateFinder()
+        self.add_fitted(twin.fitted, with_margins=False)
+        for evidence in self.evidence:
+            evidence.end_held_out()
+        results = paired_outputs(self._reference, twin.model, twin.judged, self._postprocess)
+        for call, expected, actual in track(results, "Comparing a twin", len(twin.judged)):
+            self.add_held_out(twin.judged, call, expected, actual)
 
     def add_held_out(self, samples: Samples, call: Call, expected: Feed, actual: Feed) -> None:
         """Add one of the calls of `samples`, with both models' outputs for it."""

@@ -123,7 +123,7 @@ def estimate_crossings(
     and `totals` count its decisions.
     """
     rng = np.random.default_rng(0)
-    unseen_total = np.concatenate([fitted_totals, totals]).mean()
+    unseen_total = np.concatenate([fitted_totals, totals]).mean() or 1
 
     def draw(stds: Array, unseen_lost: float) -> Array:
         crossing_probabilities = _normal_cdf(-_MARGIN_CENTRES[:, None] / np.maximum(stds, TINY))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,7 +22,7 @@ from oxq.measure.tasks.postprocess import Postprocess
 from oxq.measure.tasks.recognition import Shipped, shipped_of, tasks_of
 from oxq.measure.tasks.values import Values
 from oxq.measure.verdict.evidence import Evidence
-from oxq.measure.verdict.gathering import Gatherer
+from oxq.measure.verdict.gathering import Gatherer, Twin
 from oxq.measure.verdict.intervals import Estimate
 from oxq.measure.verdict.labels import LabelScorer
 from oxq.measure.verdict.perplexity import TokenScorer
@@ -48,6 +48,10 @@ class Judgement:
     labels: LabelScore | None
     #: Whether all estimates are good enough, which more samples might then prove.
     meets_bounds: bool
+    #: How many further samples judged twins of the model.
+    twin_samples: int
+    #: On how many samples the first task lost nothing at all.
+    unchanged_samples: int
 
     @property
     def is_bad(self) -> bool:
@@ -110,12 +114,14 @@ class Judge:
         margins: bool = False,
         caveat: str = "",
         scorer: LabelScorer | None = None,
+        twins: Iterable[Twin] = (),
     ) -> Judgement:
         """Compare a model with the reference on `samples`, and give each output its verdict.
 
         `fitted` are the samples that shaped the model. Their duplicates are no evidence, but with `margins`, float's
         margins on them are. `rare` samples count only for the classes and tails. `caveat` is any reason that the caller
-        knows why these samples cannot show a model to be faithful. `scorer` compares both models with labels.
+        knows why these samples cannot show a model to be faithful. `scorer` compares both models with labels. While
+        the verdict is open only for want of samples, one of the `twins` after another adds its own.
         """
         gatherer = Gatherer(self.reference, self.judged_tasks, self.postprocess)
         if fitted:
@@ -134,14 +140,28 @@ class Judge:
                 token_scorer.add(call.read(), expected, actual)
             gatherer.add_held_out(samples, call, expected, actual)
 
-        outputs = _with_verdicts(comparison.outputs, gatherer, samples, gatherer.sample_caveat(samples) or caveat)
+        caveat = gatherer.sample_caveat(samples) or caveat
+        held_out = gatherer.distinct_samples
+        rulings = _rulings(comparison.outputs, gatherer, samples, caveat)
+        waiting = iter(twins)
+        while _want_samples(rulings, gatherer.evidence) and (twin := next(waiting, None)):
+            gatherer.add_twin(twin)
+            rulings = _rulings(comparison.outputs, gatherer, samples, caveat)
+
+        outputs = _with_verdicts(comparison.outputs, gatherer, rulings, _run_length(gatherer, samples))
         if token_scorer and samples.decoder:
             logits = samples.decoder.logits
             outputs[logits] = token_scorer.with_figures(outputs[logits])
-        for labels, scores in _labels_that_follow_scores(gatherer.evidence):
-            outputs[labels] = _with_verdict_of(outputs[labels], outputs[scores])
-        is_within = all(map(meets_bounds, gatherer.evidence))
-        return Judgement(comparison.sqnr_db, list(outputs.values()), scorer.score if scorer else None, is_within)
+        for follower, scores in _labels_that_follow_scores(gatherer.evidence):
+            outputs[follower] = _with_verdict_of(outputs[follower], outputs[scores])
+        return Judgement(
+            sqnr_db=comparison.sqnr_db,
+            outputs=list(outputs.values()),
+            labels=scorer.score if scorer else None,
+            meets_bounds=all(map(meets_bounds, gatherer.evidence)),
+            twin_samples=gatherer.distinct_samples - held_out,
+            unchanged_samples=gatherer.evidence[0].lost_by_sample.count(0),
+        )
 
     def judge_validation(self, model: Executable, samples: Split) -> Judgement:
         """Judge a candidate without the test samples, which must stay unseen if they are to vouch for it."""
@@ -152,7 +172,12 @@ class Judge:
         )
 
     def judge_held_out(
-        self, model: Executable, samples: Split, caveat: str = "", scorer: LabelScorer | None = None
+        self,
+        model: Executable,
+        samples: Split,
+        caveat: str = "",
+        scorer: LabelScorer | None = None,
+        twins: Iterable[Twin] = (),
     ) -> Judgement:
         """Judge a model on the test samples of the split that shaped it, as `quantize` reports it."""
         if samples.test_source == "in-sample":
@@ -164,25 +189,53 @@ class Judge:
         has_integer_io = isinstance(model, Runnable) and bool(model.codings)
         margins = samples.test_source == "held-out" and not samples.test.stream and not has_integer_io
         return self.judge(
-            model, samples.test, fitted=samples.used, rare=samples.rare, margins=margins, caveat=caveat, scorer=scorer
+            model,
+            samples.test,
+            fitted=samples.used,
+            rare=samples.rare,
+            margins=margins,
+            caveat=caveat,
+            scorer=scorer,
+            twins=twins,
         )
 
 
-def _with_verdicts(
-    figures: Sequence[OutputFidelity], gatherer: Gatherer, samples: Samples, caveat: str
-) -> dict[str, OutputFidelity]:
-    """Rule on each task, and return all outputs by name, with the verdicts of those that have a task."""
+def _run_length(gatherer: Gatherer, samples: Samples) -> int:
+    """Neighbouring frames of a stream rise and fall together. A cube root is usual for a block bootstrap."""
+    return max(round(float(gatherer.distinct_samples ** (1 / 3))), 1) if samples.stream else 1
+
+
+def _rulings(figures: Sequence[OutputFidelity], gatherer: Gatherer, samples: Samples, caveat: str) -> list[Ruling]:
+    """Rule on each task."""
     outputs = {output.name: output for output in figures}
-    run_length = 1
-    if samples.stream:  # Neighbouring frames rise and fall together. A cube root is usual for a block bootstrap.
-        run_length = max(round(gatherer.distinct_samples ** (1 / 3)), 1)
     any_task_varies = any(evidence.varies for evidence in gatherer.evidence)
+    rulings = []
     for evidence in gatherer.evidence:
-        ruling = rule(evidence, run_length, caveat)
+        ruling = rule(evidence, _run_length(gatherer, samples), caveat)
         if samples.generated and ruling.verdict == DEGRADED:
             ruling = Ruling(UNPROVEN, f"{caveat}. So far it looks poor: {ruling.reason}")
         elif not caveat and any_task_varies and _is_a_kept_constant(evidence, outputs):
             ruling = Ruling(FAITHFUL)  # Such as a detector's anchors, which must not leave its boxes unproven.
+        rulings.append(ruling)
+    return rulings
+
+
+def _want_samples(rulings: Sequence[Ruling], all_evidence: list[Evidence]) -> bool:
+    """Return whether more samples could make every task faithful, and some need them."""
+    followers = dict(_labels_that_follow_scores(all_evidence))
+    own = [
+        each for each, evidence in zip(rulings, all_evidence, strict=True) if evidence.task.outputs[0] not in followers
+    ]
+    unsettled = [ruling for ruling in own if ruling.verdict != FAITHFUL]
+    return bool(unsettled) and all(ruling.wants_samples for ruling in unsettled)
+
+
+def _with_verdicts(
+    figures: Sequence[OutputFidelity], gatherer: Gatherer, rulings: Sequence[Ruling], run_length: int
+) -> dict[str, OutputFidelity]:
+    """Return all outputs by name, with the verdicts of those that have a task."""
+    outputs = {output.name: output for output in figures}
+    for evidence, ruling in zip(gatherer.evidence, rulings, strict=True):
         estimates = evidence.estimates(run_length)
         for name in evidence.task.outputs:
             outputs[name] = _with_findings(outputs[name], evidence, estimates, ruling)

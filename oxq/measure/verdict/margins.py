@@ -12,7 +12,9 @@ import numpy as np
 
 from oxq.graph import Array, Feed
 from oxq.measure.tasks import Task
+from oxq.measure.tasks.boxes import Boxes
 from oxq.measure.tasks.classes import MIN_LOG_PROBABILITY, Classes
+from oxq.measure.tasks.mask import Mask
 from oxq.measure.verdict.intervals import MARGIN_EDGES, Estimate, estimate_crossings, estimate_flips
 
 _MIN_ERROR_SAMPLES = 4
@@ -47,8 +49,8 @@ class Margins(ABC):
         """Add int8's error on a held-out sample. `got` is None if its outputs cannot be compared."""
 
     @abstractmethod
-    def estimate(self, counted: Estimate | None, lost: Array, totals: Array) -> Estimate | None:
-        """Improve on the `counted` estimate, which came from each held-out sample's `lost` decisions and `totals`."""
+    def estimate(self, lost: Array, totals: Array) -> Estimate:
+        """Estimate the loss from the margins, and from each held-out sample's `lost` decisions and `totals`."""
 
 
 class ClassMargins(Margins):
@@ -86,7 +88,7 @@ class ClassMargins(Margins):
             return np.asarray(np.abs(runners_up - logits[:, :1]) < _MAX_RESOLVED_LOGIT)
         return np.ones(runners_up.shape, bool)
 
-    def estimate(self, counted: Estimate | None, lost: Array, totals: Array) -> Estimate:
+    def estimate(self, lost: Array, totals: Array) -> Estimate:
         flips = lost / np.maximum(totals, 1)
         return estimate_flips(np.array(self.margins), np.array(self.error_stds), flips)
 
@@ -103,7 +105,7 @@ class ThresholdMargins(Margins):
     def add_fitted(self, want: Feed) -> None:
         if not want[self._task.outputs[0]].size:
             return
-        margins = self._task.decision_margins(want)
+        margins = self._decision_margins(want)
         if margins is None:
             return
         histogram, _ = np.histogram(np.abs(margins), MARGIN_EDGES)
@@ -112,30 +114,50 @@ class ThresholdMargins(Margins):
         self._totals.append(total)
 
     def add_held_out(self, want: Feed, got: Feed | None) -> None:
-        if not self.margins or got is None:
+        if not self.margins or got is None or not want[self._task.outputs[0]].size:
             return
-        want_margins = self._task.score_margins(want)
-        got_margins = self._task.score_margins(got)
-        if want_margins is None or got_margins is None:
-            return
-        is_near_threshold = np.abs(want_margins) < MARGIN_EDGES[-1]
-        errors = (want_margins - got_margins)[is_near_threshold]
+        errors = self._errors_near_decisions(want, got)
         if errors.size:
             self.error_stds.append(float(np.sqrt(np.mean(errors**2))))
 
-    def estimate(self, counted: Estimate | None, lost: Array, totals: Array) -> Estimate | None:
-        if counted is None:
-            return None
+    def _decision_margins(self, want: Feed) -> Array | None:
+        return self._task.decision_margins(want)
+
+    def _errors_near_decisions(self, want: Feed, got: Feed) -> Array:
+        want_margins = self._task.score_margins(want)
+        got_margins = self._task.score_margins(got)
+        if want_margins is None or got_margins is None:
+            return np.zeros(0)
+        return np.asarray((want_margins - got_margins)[np.abs(want_margins) < MARGIN_EDGES[-1]])
+
+    def estimate(self, lost: Array, totals: Array) -> Estimate:
         histograms = np.array(self.margins)
-        estimate = estimate_crossings(histograms, np.array(self._totals), np.array(self.error_stds), lost, totals)
-        # A box can also be lost by moving, which no margin shows. The count then lies above this interval.
-        return estimate if counted.value <= estimate.high else counted
+        return estimate_crossings(histograms, np.array(self._totals), np.array(self.error_stds), lost, totals)
+
+
+class TagMargins(ThresholdMargins):
+    """The margins by which each token's tag leads its runner-up. A tag changes when its margin crosses zero."""
+
+    _task: Classes
+
+    def _leads(self, want: Feed, got: Feed) -> list[Array]:
+        return [logits[:, 0] - logits[:, 1] for logits in self._task.top_logits(*self._task.pair(want, got))]
+
+    def _decision_margins(self, want: Feed) -> Array:
+        return self._leads(want, want)[0]
+
+    def _errors_near_decisions(self, want: Feed, got: Feed) -> Array:
+        """Many a text has no doubtful token. Its least certain one then shows the error."""
+        want_leads, got_leads = self._leads(want, got)
+        return np.asarray((want_leads - got_leads)[want_leads <= max(MARGIN_EDGES[-1], want_leads.min())])
 
 
 def margins_for(task: Task) -> Margins | None:
     """Return an empty accumulator for the task's margins, or None if its decisions can only be counted."""
     if isinstance(task, Classes) and task.has_scores and not task.is_dense:
         return ClassMargins(task)
-    if task.kind in ("mask", "boxes"):
+    if isinstance(task, Classes) and task.has_scores and task.has_tags:
+        return TagMargins(task)
+    if isinstance(task, Mask | Boxes):
         return ThresholdMargins(task)
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oxq.measure.sqnr import decibels
 from oxq.measure.tasks.task import Criterion
@@ -41,6 +41,8 @@ class Ruling:
     verdict: str
     #: Why, if it is not faithful.
     reason: str = ""
+    #: It is unproven, and a few times as many samples could well show it faithful.
+    wants_samples: bool = False
 
 
 def severity(verdict: str | None) -> int:
@@ -65,7 +67,8 @@ def rule(evidence: Evidence, run_length: int, caveat: str) -> Ruling:
         elif other.verdict == DEGRADED and evidence.only_class is not None:
             return other  # A constant would keep every choice too.
         elif ruling.verdict == FAITHFUL and other.verdict != FAITHFUL and not _is_tolerable(alternative, measured):
-            return _disagreement(worse=alternative, reason=other.reason, better=evidence)
+            disagreement = _disagreement(worse=alternative, reason=other.reason, better=evidence)
+            return replace(disagreement, wants_samples=other.wants_samples)
     return ruling
 
 
@@ -110,10 +113,16 @@ def _rule_one_reading(evidence: Evidence, measured: _Measured, caveat: str) -> R
     if caveat:
         return Ruling(UNPROVEN, _with_first_impression(caveat, measured))
     if reason := _why_too_little_evidence(evidence):
-        return Ruling(UNPROVEN, reason)
+        return Ruling(UNPROVEN, reason, wants_samples=evidence.has_values)
     if reason := _why_inconclusive(evidence, measured):
-        return Ruling(UNPROVEN, reason)
+        return Ruling(UNPROVEN, reason, wants_samples=evidence.only_class is None and _may_yet_pass(evidence, measured))
     return Ruling(FAITHFUL)
+
+
+def _may_yet_pass(evidence: Evidence, measured: _Measured) -> bool:
+    """Return whether the figures pass, but for a count. A few samples can be far off in that, and in little else."""
+    missed = [criterion for criterion, estimate in measured if _loses_too_much(criterion, estimate)]
+    return not missed or (not evidence.uses_margins and all(criterion.counts_decisions for criterion in missed))
 
 
 def _why_degraded(evidence: Evidence, measured: _Measured) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx
 
@@ -15,7 +16,7 @@ from oxq.fused.names import op_called, overloaded_names, unoffered_calls
 from oxq.measure.timing import Stopwatch
 from oxq.measure.verdict.judge import Judgement
 from oxq.measure.verdict.ruling import severity
-from oxq.models.runnable import Executable, Runnable
+from oxq.models.runnable import Loader, Runnable
 from oxq.runtime import VERSION, Arithmetic, optimized
 
 _NAME = "the model with fused ops"
@@ -92,18 +93,18 @@ def judge_with_library(
     model: onnx.ModelProto,
     original: onnx.ModelProto,
     stock: Judgement,
-    judge: Callable[[Executable], Judgement],
+    judge: Callable[[Loader], Judgement],
     watch: Stopwatch,
     arithmetic: Arithmetic,
 ) -> LibraryComparison:
-    """Judge and time a model with the library, if it has fused ops. `stock` is what `judge` found without it."""
+    """Judge and time a model with the library, if it has fused ops. `stock` is what was found without it."""
     if not has_fused_ops(model):
         return LibraryComparison(stock, None, [])
     run, warnings = timed_with_library(model, _NAME, watch)
     if not run:
         return LibraryComparison(stock, None, warnings)
 
-    fused = judge(Runnable(model, _NAME, arithmetic=arithmetic, fused=True))
+    fused = judge(partial(Runnable, what=_NAME, arithmetic=arithmetic, fused=True))
     speed = watch.speed(
         Runnable(original, "the model", threads=watch.threads),
         Runnable(model, _NAME, threads=watch.threads, fused=True),
