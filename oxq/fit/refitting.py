@@ -28,11 +28,23 @@ class LayerInputs:
     drift: Array
     #: About how many independent positions there are.
     evidence: float
+    #: How many they count as where the tokens of one call are taken to be as alike as the pixels of one picture.
+    evidence_by_call: float
 
     @property
     def trust(self) -> np.float32:
         """How much of a measured mean to believe."""
         return np.float32(self.evidence / (self.evidence + 4))
+
+    @property
+    def lasting_drift(self) -> Array:
+        """Give the share of the drift that is worth making up for.
+
+        A fit to many tokens from few calls learns their speakers and their words, and harms all other calls.
+        """
+        length = self.rough.shape[2]
+        by_call, by_position = (count / (count + length) for count in (self.evidence_by_call, self.evidence))
+        return self.drift if by_call == by_position else self.drift * np.float32(by_call / by_position)
 
     def times(self, factors: Array) -> LayerInputs:
         return replace(self, rough=self.rough * factors, drift=self.drift * factors)
@@ -53,14 +65,14 @@ def smoothed(layer: Layer, sharers: Sequence[Layer], inputs: LayerInputs) -> tup
 
 
 def refitted_by_row(layer: Layer, inputs: LayerInputs, way: Way, limits: Limits) -> Weights:
-    codes, scales = gptq(_grouped(layer, layer.weights), inputs.rough, inputs.drift, inputs.evidence, limits)
+    codes, scales = gptq(_grouped(layer, layer.weights), inputs.rough, inputs.lasting_drift, inputs.evidence, limits)
     kept_scales = scales[:1] if limits.per_tensor else scales
     return Weights(bulk.kept(from_rows(codes, layer.weights.shape)), kept_scales, layer.bias)
 
 
 def refitted_by_group(layer: Layer, inputs: LayerInputs, way: Way, limits: Limits) -> Weights:
     codes, grids = gptq_in_groups(
-        layer.weights[None], inputs.rough, inputs.drift, inputs.evidence, way.weight_bits, way.group_size
+        layer.weights[None], inputs.rough, inputs.lasting_drift, inputs.evidence, way.weight_bits, way.group_size
     )
     return Weights(bulk.kept(codes), grids.scales, layer.bias, grids.zero_points)
 

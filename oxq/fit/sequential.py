@@ -118,7 +118,8 @@ def _sample(layer: Layer, pairs: list[tuple[Array, Array]], grid: Grid | None) -
     rough = grid.values(rough) if grid else rough
     drift -= rough
     evidence = min(rough.shape[1], _POSITIONS_PER_SAMPLE * sum(len(exact) for exact, _ in pairs))
-    return LayerInputs(rough, drift, evidence) if np.isfinite(drift).all() else None
+    by_call = evidence if layer.kernel else min(evidence, _POSITIONS_PER_SAMPLE * len(pairs))
+    return LayerInputs(rough, drift, evidence, by_call) if np.isfinite(drift).all() else None
 
 
 def _refitted(plan: Plan, layer: Layer, inputs: LayerInputs, *, centred: bool) -> Weights:
