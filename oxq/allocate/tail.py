@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oxq.graph import Constraint, Graph, Node
+from oxq.graph.operands import with_scalar
 from oxq.graph.ways import FLOAT, WEIGHT_ONLY
 from oxq.ops import BINARY, ON_CODES, REARRANGEMENTS, SELECTIONS, UNARY, activations
 from oxq.plan import Placement
@@ -24,7 +25,7 @@ def tail_constraints(placement: Placement) -> dict[Node, Constraint]:
     needed: set[str] = set()
     for node in reversed(graph.nodes):
         is_needed = not needed.isdisjoint(node.outputs)
-        if node in placement.static and node.op not in ON_CODES and not is_needed:
+        if node in placement.static and _rounds(graph, node) and not is_needed:
             if (node.output in roots or node.op == "Concat") and node.is_unconstrained:
                 found[node] = _IN_FLOAT
             else:
@@ -32,6 +33,12 @@ def tail_constraints(placement: Placement) -> dict[Node, Constraint]:
         if is_needed:
             needed.update(node.reads)
     return found
+
+
+def _rounds(graph: Graph, node: Node) -> bool:
+    """Whether a static node gives other codes than it reads. A positive factor changes only their scale."""
+    scaled = with_scalar(graph, node, "Mul")
+    return node.op not in ON_CODES and not (scaled and scaled[1] > 0)
 
 
 def _roots(graph: Graph) -> dict[str, str]:

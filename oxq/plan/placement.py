@@ -11,7 +11,7 @@ import numpy as np
 from oxq.graph import Graph, Need, Node, Way
 from oxq.graph.large_constants import large_constants
 from oxq.graph.layers import Layer, as_layer
-from oxq.graph.ways import FLOAT, FLOAT_RESULT, GROUPWISE, SMOOTHED_DYNAMIC, STATIC, WEIGHT_ONLY
+from oxq.graph.ways import DYNAMIC, FLOAT, FLOAT_RESULT, GROUPWISE, SMOOTHED_DYNAMIC, STATIC, WEIGHT_ONLY
 from oxq.ops import WEIGHT_OPS, Trait, data_inputs, op_of
 from oxq.ops.qdq import DQ
 from oxq.patterns import Claim, Matches, match
@@ -90,7 +90,7 @@ class Placement:
     def sharing(self) -> frozenset[Node]:
         """The layers whose weights another has too. They must stay equal, so that the file holds them once."""
         twins: dict[object, list[Node]] = {}
-        for node in self.static:
+        for node in [node for node, way in self.ways.items() if way.reads_codes or way is DYNAMIC]:
             layer = as_layer(self.graph, node)
             if layer and layer.weights.size >= LEAST_SHARED:
                 fingerprint = layer.weights.shape, layer.weights[0].tobytes(), layer.weights[-1].tobytes()
