@@ -23,12 +23,14 @@ CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 class Sketch:
     """`s.Relu(x)` adds a node and gives its output's name. Operands that are not names become constants."""
 
-    def __init__(self, *shape, opset=17, seed=0):
+    def __init__(self, *shape, opset=17, seed=0, bounded=False):
         self.rng = np.random.default_rng(seed)
         self.opset = opset
         self.nodes, self.constants, self.inputs = [], [], {}
         self.nested = 0
         self.x = self.input("x", *shape) if shape else None
+        if bounded:  # Dense layers get fixed scales only where something bounds their input.
+            self.x = self.Clip(self.x, -8.0, 8.0)
 
     def input(self, name, *shape, dtype=np.float32):
         self.inputs[name] = shape, np.dtype(dtype)

@@ -20,9 +20,8 @@ from oxq.cli import app
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 # The benchmarks' commands take many minutes, so they have smaller tests of their own.
-MANUAL = sorted(
-    {str(page.relative_to(ROOT)) for page in PAGES} - {"docs/architecture.md", "docs/benchmarks.md", "CONTRIBUTING.md"}
-)
+WITHOUT_EXAMPLES = {"docs/architecture.md", "docs/benchmarks.md", "CONTRIBUTING.md", "CHANGELOG.md"}
+MANUAL = sorted({str(page.relative_to(ROOT)) for page in PAGES} - WITHOUT_EXAMPLES)
 
 
 @pytest.mark.parametrize("name", MANUAL)

@@ -32,7 +32,9 @@ def test_each_flag_gives_its_point_about_as_faithful_as_estimated(case):
         result = oxq.quantize(model, feeds, point=number, task="values")
         assert point.flag == f"--point {number}"
         assert result.report.kernels.integer == point.integer_layers
-        assert result.report.frontier[number - 1].measured_db == pytest.approx(point.estimated_db, abs=4)
+        # With a single integer layer, no errors of the estimate cancel.
+        leeway = 4 if point.integer_layers > 1 else 5
+        assert result.report.frontier[number - 1].measured_db == pytest.approx(point.estimated_db, abs=leeway)
 
 
 def test_the_last_point_is_the_float_model_with_no_trace_of_integers(case):

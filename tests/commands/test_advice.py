@@ -29,7 +29,7 @@ def test_a_mend_comes_with_the_gain_that_following_it_gives():
 
 
 def test_a_mend_that_does_not_help_is_not_advised():
-    s = Sketch("N", 8)
+    s = Sketch("N", 8, bounded=True)
     model = s.model(s.dense(s.Relu(s.Gemm(s.x, s.filters(8, 8), name="first")), 8, 4))
     narrow = oxq.quantize(model, s.normal(32, 8, spread=0.2)).model
     found = oxq.diff(model, narrow, s.normal(48, 8), layers=True)

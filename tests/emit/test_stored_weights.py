@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import Sketch, assert_integer, kernels, quantized, sqnr
+from graphs import Sketch, kernels, quantized, sqnr
 from onnx import TensorProto, helper
 
 import oxq
@@ -41,13 +41,14 @@ def test_nested_layers_shrink_unless_they_are_to_stay_float(tmp_path, build):
     assert sqnr(model, oxq.quantize(model, feeds, keep_float=["cell"]).model, feeds) > 100
 
 
-def test_a_weight_that_layers_share_is_stored_once():
-    s = Sketch("N", 64)
+@pytest.mark.parametrize(("bounded", "kernel"), [(True, "QGemm"), (False, "MatMulIntegerToFloat")])
+def test_a_weight_that_layers_share_is_stored_once(bounded, kernel):
+    s = Sketch("N", 64, bounded=bounded)
     weights, x = s.constant(s.filters(64, 64)), s.x
     for _ in range(4):
         x = s.Relu(s.MatMul(x, weights))
     result = quantized(s, x, least_db=24)
-    assert_integer(result)
+    assert kernels(result.model)[kernel] == 4
     assert sum(len(tensor.raw_data) == 64 * 64 for tensor in result.model.graph.initializer) == 1
     assert "the size of its source" not in " ".join(result.report.warnings)
     assert oxq.quantize(s.model(x), s.feeds(4), target="vnni").report.sqnr_db > 24

@@ -13,7 +13,7 @@ LOUD = np.array([14.0] + [1.0] * 7)
 
 @pytest.mark.parametrize("kind", ["conv", "dense"])
 def test_equalization_is_free(kind):
-    s = Sketch(*IMAGE) if kind == "conv" else Sketch("N", "T", 8)
+    s = Sketch(*IMAGE) if kind == "conv" else Sketch("N", "T", 8, bounded=True)
     if kind == "conv":
         y = s.Conv(
             s.MaxPool(s.Relu(s.conv(s.x, 8, 8, gain=LOUD)), kernel_shape=[2, 2]),

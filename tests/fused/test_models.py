@@ -88,7 +88,7 @@ def test_a_linear_resize(scales, blends, tmp_path):
 
 
 def test_rows_of_features_and_a_tensor_that_is_an_output_too(tmp_path):
-    s = Sketch("N", 8)
+    s = Sketch("N", 8, bounded=True)
     hidden = s.swish(s.dense(s.x, 8, 32))
     assert (
         check(s.model(hidden, s.dense(s.Tanh(s.dense(hidden, 32, 32)), 32, 4)), s.feeds(), tmp_path, fast=True)["Table"]

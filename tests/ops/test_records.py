@@ -20,7 +20,7 @@ def test_no_codes_are_spent_where_an_activation_is_flat(activation):
 @pytest.mark.parametrize("bias", [None, (), (1,), (5,), (1, 5), (3, 1), (3, 5)])
 @pytest.mark.parametrize(("trans_a", "trans_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_gemm_in_every_form(trans_a, trans_b, bias):
-    s = Sketch(*((8, 3) if trans_a else (3, 8)))
+    s = Sketch(*((8, 3) if trans_a else (3, 8)), bounded=True)
     weights = s.filters(5, 8)
     operands = [weights if trans_b else weights.T, *([] if bias is None else [s.normal(*bias)])]
     result = quantized(s, s.Gemm(s.x, *operands, alpha=1.7, beta=-0.6, transA=trans_a, transB=trans_b), fast=True)
@@ -30,7 +30,7 @@ def test_gemm_in_every_form(trans_a, trans_b, bias):
 
 @pytest.mark.parametrize(("bias", "kept"), [(0.0, False), (0.5, True)])
 def test_gemm_has_a_scale_per_output_and_an_int32_bias_unless_that_is_zero(bias, kept):
-    s = Sketch("N", 8)
+    s = Sketch("N", 8, bounded=True)
     result = quantized(s, s.Gemm(s.x, s.filters(8, 8) * np.geomspace(1, 1e-3, 8), np.full(8, bias)))
     graph = optimized(result.model).graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -41,14 +41,14 @@ def test_gemm_has_a_scale_per_output_and_an_int32_bias_unless_that_is_zero(bias,
 
 @pytest.mark.parametrize("shape", [(8,), ("N", 8), ("N", 5, 8), ("N", "T", 8), (2, 3, 4, 8)])
 def test_matmul_and_add_at_any_rank(shape):
-    s = Sketch(*shape)
+    s = Sketch(*shape, bounded=True)
     result = quantized(s, s.dense(s.Relu(s.dense(s.x, 8, 16)), 16, 4))
     assert kernels(result.model)["QGemm"] == 2
     assert_integer(result, most_conversions=1)
 
 
 def test_matmul_with_the_constant_on_the_left_or_with_none():
-    s = Sketch("N", 8, 6)
+    s = Sketch("N", 8, 6, bounded=True)
     y = s.MatMul(s.filters(5, 8), s.x)
     assert_integer(quantized(s, s.MatMul(y, s.Transpose(y, perm=[0, 2, 1]))))
 

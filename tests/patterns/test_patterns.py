@@ -88,14 +88,14 @@ def test_near_misses_say_why(pool, hidden, end, reason):
 )
 def test_products_run_as_an_integer_mul(product):
     s = Sketch(*IMAGE)
-    result = quantized(s, product(s, s.conv(s.x, 8, 8)), least_db=20)
+    result = quantized(s, s.Add(product(s, s.conv(s.x, 8, 8)), s.conv(s.x, 8, 8, 3)), least_db=20)
     assert kernels(result.model)["QLinearMul"] == 1
     assert_integer(result)
 
 
 def test_a_lone_mul_is_quantized_like_any_other():
-    s = Sketch("N", 8)
-    assert kernels(quantized(s, s.Mul(s.x, s.input("y", "N", 8))).model)["QLinearMul"] == 1
+    s = Sketch(*IMAGE)
+    assert kernels(quantized(s, s.Mul(s.x, s.input("y", *IMAGE))).model)["QLinearMul"] == 1
 
 
 def test_constant_factors_are_folded_away():

@@ -69,8 +69,12 @@ def test_a_plan_of_each_format_still_opens(version):
     assert json.loads((kept / "plan.json").read_text())["format"] == version
     result, saved = oxq.quantize(kept / "model.onnx", plan=kept / "plan.json"), onnx.load(kept / "result.onnx")
     feeds = [{"x": np.random.default_rng(0).uniform(-2, 2, (8, 4, 6, 6)).astype(np.float32)}]
-    assert decibels(collect(saved, feeds), collect(result.model, feeds)) > 100
-    assert kernels(result.model) == kernels(saved)
+    closeness = decibels(collect(saved, feeds), collect(result.model, feeds))
+    if by_call := kernels(saved)["DynamicQuantizeMatMul"]:
+        # Such a layer had one scale for each call, and gets one for each row. It rounds otherwise, on the same weights.
+        assert closeness > 40 and kernels(result.model)["MatMulIntegerToFloat"] == by_call
+    else:
+        assert closeness > 100 and kernels(result.model) == kernels(saved)
     assert sqnr(onnx.load(kept / "model.onnx"), result.model, feeds) > 25
 
 

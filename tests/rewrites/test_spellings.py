@@ -20,7 +20,7 @@ import oxq
     ],
 )
 def test_an_einsum_by_a_constant_is_a_gemm(equation, shape, weights):
-    s = Sketch(*shape)
+    s = Sketch(*shape, bounded=True)
     operands = [s.x, s.normal(*weights)][:: -1 if equation.startswith("oc") else 1]
     assert kernels(quantized(s, s.Einsum(*operands, equation=equation)).model)["QGemm"] == 1
 

@@ -21,12 +21,13 @@ def fragile():
     return s, s.model(s.conv(s.Relu(s.conv(x, 8, 8, 3)), 8, 8, gain=50.0), small)
 
 
-@pytest.mark.parametrize("fast", [True, False])
-def test_a_budget_floats_only_the_harmful_blocks_and_holds_for_every_output(fast):
+# With all steps, the default itself would not leave the small output degraded.
+@pytest.mark.parametrize("options", [{"fast": True}, {"skip": ["floats"]}])
+def test_a_budget_floats_only_the_harmful_blocks_and_holds_for_every_output(options):
     s, model = fragile()
     feeds = s.feeds(48)
-    assert oxq.quantize(model, feeds, fast=fast).report.sqnr_db > 28, "pooled, the outputs would already pass"
-    result = oxq.quantize(model, feeds, fast=fast, min_sqnr=28)
+    assert oxq.quantize(model, feeds, **options).report.sqnr_db > 28, "pooled, the outputs would already pass"
+    result = oxq.quantize(model, feeds, min_sqnr=28, **options)
     assert [node.name for node in result.report.float_nodes] == ["twins", "difference"]
     assert "twins" in [block.name for block in result.report.budget.floated]
     assert min(output.sqnr_db for output in result.report.outputs) >= 28
