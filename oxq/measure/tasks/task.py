@@ -169,7 +169,7 @@ def losses_by_label(labels: Array, is_lost: Array) -> Array | None:
 
 def power(values: Array) -> float:
     """Return the sum of squares, computed in float64."""
-    flat = values.ravel().astype(np.float64)
+    flat = values.ravel().astype(np.float64, copy=False)
     return dot(flat, flat)
 
 

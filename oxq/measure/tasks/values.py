@@ -208,7 +208,7 @@ def _peak_of(output: ObservedOutput) -> float | None:
 
 def as_values(output: ObservedOutput) -> Values:
     """Read an output as plain values: measure its mean and variation, and group its columns by size."""
-    samples = [y.astype(np.float64) for y in output.samples if y.size]
+    samples = [y for y in output.samples if y.size]
     if not samples:
         samples = [np.zeros((1,) * len(output.shape))]
     rank = samples[0].ndim
@@ -226,8 +226,7 @@ def as_values(output: ObservedOutput) -> Values:
     if output.last_op == "Exp" and output.values.size:
         log_mean = float(_logarithm(output.values).mean())
 
-    all_values = np.concatenate([y.ravel() for y in centred])
-    whole = ColumnGroup("the values", slice(None), _signal_per_sample(all_values, len(samples)))
+    whole = ColumnGroup("the values", slice(None), sum(map(power, centred)) / len(samples) or 1)
     peak = _peak_of(output) if output.is_colour_picture else None
     task = Values((output.name,), (whole,), mean, std, channel_axis, log_mean, peak=peak)
     for axis in reversed(fixed_axes):
@@ -241,7 +240,7 @@ def _mean_keeping(axes: list[int], samples: list[Array]) -> Array:
     """Average over the samples, and over every axis but these. A few samples give only one number."""
     kept = axes if len(samples) >= _MIN_SAMPLES else []
     reduced = tuple(axis for axis in range(samples[0].ndim) if axis not in kept)
-    means = [y.mean(axis=reduced, keepdims=True) for y in samples]
+    means = [y.mean(axis=reduced, keepdims=True, dtype=np.float64) for y in samples]
     return np.asarray(np.mean(means, axis=0))
 
 
@@ -255,10 +254,6 @@ def _channel_axis(output: ObservedOutput, samples: list[Array], fixed_axes: list
     return output.channel_axis
 
 
-def _signal_per_sample(centred: Array, sample_count: int) -> float:
-    return (power(centred) / sample_count) or 1
-
-
 def _groups_along(axis: int, centred: list[Array], output: ObservedOutput) -> tuple[ColumnGroup, ...]:
     """Group the columns along one axis by size. There are no groups if the axis or the samples do not allow it."""
     if not 1 < centred[0].shape[axis] <= _MAX_COLUMNS:
@@ -268,7 +263,7 @@ def _groups_along(axis: int, centred: list[Array], output: ObservedOutput) -> tu
         return ()
     groups = []
     for columns in _cluster_by_size(_column_sizes(table, output.rows(axis))):
-        signal = _signal_per_sample(table[:, columns], len(centred))
+        signal = power(table[:, columns]) / len(centred) or 1
         groups.append(ColumnGroup(_columns_name(columns), columns, signal))
     return tuple(groups)
 
