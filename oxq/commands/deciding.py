@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from oxq.commands.recognition import Recognised, recognise
 from oxq.commands.setup import Setup
-from oxq.config import STEPS, deciding_options, uses_library
+from oxq.config import STEPS, deciding_options, uses_16_bits, uses_library
 from oxq.data.pixels import pixels_of
 from oxq.data.streams import matched_states
 from oxq.emit.export import Exporter
@@ -29,6 +31,7 @@ from oxq.search.evaluator import Evaluator
 from oxq.search.exactness import faulty_rewrites
 from oxq.search.refit import refit
 from oxq.stages import Candidate
+from oxq.stages.library_gain import library_speedup
 from oxq.targets.importing import groupwise_bits, imported
 
 
@@ -67,6 +70,9 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
         candidate = refit(graph, earlier, samples.calibration, evaluator, faulty)
     else:
         candidate, outcome = search(graph, samples, evaluator, config, setup.watch.feed, faulty)
+        if setup.target.takes_library and not uses_library(config) and not uses_16_bits(config):
+            gain = library_speedup(graph, candidate.calibration.job, candidate.plan)
+            outcome = replace(outcome, library_speedup=gain)
     warnings = (*idle_overrides(recognised.asked, candidate.plan.placement), *outcome.warnings)
     provenance = _provenance(setup, recognised, candidate, export, faulty)
     plan = with_fused_ops(candidate.plan) if uses_library(config) else candidate.plan

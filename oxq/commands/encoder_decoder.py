@@ -104,10 +104,10 @@ def _report(reports: Mapping[str, Report], first: str, judgement: Judgement, spe
         token_speed=None,
         replies=same_replies(judgement),
         frontier=[],
-        next_step=next_step(judgement, _ADVICE, generated=False, uses_library=False),
+        next_step=next_step(judgement, _ADVICE, generated=False, uses_library=False, speed=speed),
         parts=[
             PartSummary(name, r.sqnr_db, r.size, r.kernels, r.token_speed or r.speed) for name, r in reports.items()
         ],
-        warnings=[*limits.verdict_warnings(judgement.outputs, _ADVICE), *own],
+        warnings=[*limits.verdict_warnings(judgement.outputs, _ADVICE), *limits.speed_warnings(speed), *own],
         notices=reports[ENCODER].notices,
     )

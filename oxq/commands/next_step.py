@@ -13,19 +13,26 @@ from oxq.measure.verdict.ruling import DEGRADED, UNPROVEN
 
 # This halves the size of the errors, and about halves the decisions that are lost.
 _ADVISED_GAIN_DB = 6
+# Nobody would notice a smaller gain in speed.
+_LEAST_GAIN = 1.05
 
 
-def next_step(
-    judgement: Judgement, mend: str, *, generated: bool, uses_library: bool, speed: Speed | None = None
-) -> str:
+def next_step(judgement: Judgement, mend: str, *, generated: bool, uses_library: bool, speed: Speed | None) -> str:
+    """`speed` is that of the model as it is meant to run, or None if its target was not timed."""
     if judgement.worst.verdict == DEGRADED:
         return mend
     if generated:
         return "Give real samples with --data, to learn whether it is faithful."
     if judgement.worst.verdict == UNPROVEN:
         return "Settle the verdict before you deploy it: the warning below says how."
+    if not speed or not speed.is_known:
+        return "It is faithful, but its speed is not known. Time it where it will run."
     if any(limits.speed_warnings(speed)):
-        return "It is faithful, but not fast on this CPU: see the warning below."
+        return "It is faithful, but slower on this CPU: see the warning below."
+    if speed.speedup < _LEAST_GAIN:
+        return "It is faithful, but no faster on this CPU. Deploy it only if its size is what you need."
+    if speed.is_tie:
+        return "It is faithful, but this run could not show that it is faster. Time it where it will run."
     if uses_library:
         return "Deploy it with the library that `oxq fused-ops` writes."
     return "It is ready to deploy."

@@ -18,10 +18,8 @@ from oxq.emit.export import Exporter
 from oxq.facts.parts import BudgetOutcome, FloatNode, FusedRun, SampleUse, Size, Speed
 from oxq.fit.ways import nearest_weights
 from oxq.graph.integer_io import read_codings
-from oxq.graph.layers import as_layer
 from oxq.graph.protos import all_graphs
-from oxq.graph.ways import BY_CALL, STATIC
-from oxq.kernels import KINDS, kernels_on_codes
+from oxq.graph.ways import BY_CALL
 from oxq.measure.checks.on_target import TargetCheck, TargetChecker
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.continuations import same_continuations
@@ -33,7 +31,6 @@ from oxq.models.optional_inputs import listed_initializers
 from oxq.models.runnable import Executable, Loader
 from oxq.models.source import Source
 from oxq.ops import WEIGHT_OPS
-from oxq.ops.cost import CostModel
 from oxq.plan import Plan, listing
 from oxq.plan.derived import has_cpu_kernel
 from oxq.plan_files import Decisions
@@ -42,8 +39,8 @@ from oxq.report.documents import Report
 from oxq.search import Outcome
 from oxq.targets import TARGETS
 
-# Percent of the time that fused ops should save, by the cost model.
-_WORTH_FUSING = 6
+# The speed that the cost model must expect of the library. A smaller gain lies within its error.
+_WORTH_THE_LIBRARY = 1.15
 
 
 def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, outcome: Outcome) -> Report:
@@ -104,7 +101,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
             mend,
             generated=samples.test.generated,
             uses_library=bool(ways.fused),
-            speed=_deployed(proof, ways.fused),
+            speed=ways.fused.speed if ways.fused else _deployed(proof, None),
         ),
         warnings=[
             *_warnings(setup, decisions, proof, judgement, use, mend, ways.fused),
@@ -117,7 +114,7 @@ def assemble_report(setup: Setup, decisions: Decisions, model: onnx.ModelProto, 
             *_lstm_notices(plan),
             *_import_notices(setup),
             *_optional_notices(setup.source, model),
-            *_fusing_notices(setup, plan, model),
+            *_fusing_notices(setup, plan, model, outcome),
             *_weight_notices(plan, exporter_of(setup, decisions), model, checker),
         ],
     )
@@ -258,32 +255,14 @@ def _optional_notices(source: Source, model: onnx.ModelProto) -> Iterator[str]:
         yield f"{len(fixed)} inputs had stored values, such as {fixed[0]!r}. They are constants now, and cannot be fed."
 
 
-def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto) -> Iterator[str]:
+def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto, outcome: Outcome) -> Iterator[str]:
     config = setup.config
-    graph = plan.graph
     if config.fused_blocks and not any(function.name == "Block" for function in model.functions):
         yield "--fused-blocks made no block: this model has none that would be faster than onnxruntime's own kernels."
     elif config.fused_ops and not model.functions:
         yield "--fused-ops changed nothing: no activation, gate or Resize here is a kernel between 8-bit tensors."
-    if uses_library(config) or not plan.target.takes_library:
-        return
-    layers = filter(None, (as_layer(graph, node) for node in graph.nodes if not node.spec.weights))
-    if any(layer.is_depthwise and len(layer.kernel) == 2 and min(layer.kernel) > 1 for layer in layers):
-        yield "With oxq's library, --fused-blocks makes a mobile network like this one faster and more faithful."
-        return
-    if _percent_saved_by_fused_ops(plan, setup) >= _WORTH_FUSING:
-        yield "Activations and gates take much of this model's time. --fused-ops makes them faster."
-
-
-def _percent_saved_by_fused_ops(plan: Plan, setup: Setup) -> float:
-    members = [(kernel, plan.placement.by_name[name]) for kernel in kernels_on_codes(plan) for name in kernel.nodes]
-    if not members:
-        return 0
-    costs = CostModel(plan.graph, setup.watch.feed, plan.target.rates)
-    total = costs.total(plan.placement.static)
-    stock = [costs.in_integers(node) for _, node in members]
-    fused = [KINDS[kernel.op].work(costs, kernel, node, STATIC) for kernel, node in members]
-    return costs.percent(stock, total) - costs.percent(fused, total)
+    if (gain := outcome.library_speedup or 1) >= _WORTH_THE_LIBRARY:
+        yield f"With oxq's library, --fused-blocks should make this model about {gain:.1f}× as fast as it is now."
 
 
 def _weight_notices(plan: Plan, export: Exporter, model: onnx.ModelProto, checker: TargetChecker) -> Iterator[str]:

@@ -14,6 +14,7 @@ from oxq.data.feeds import Inputs, describe
 from oxq.errors import OxqError
 from oxq.facts.parts import Speed
 from oxq.graph import Array, Feed
+from oxq.measure.clocks import durations, read_clocks
 from oxq.models.decoder import PLACE_LISTS, Decoder
 from oxq.models.runnable import Executable
 
@@ -64,22 +65,22 @@ def race(models: Sequence[Executable], feed: Feed, seconds: float) -> Array:
     """Run the models in turn for about `seconds`, and give the seconds per call as `(rounds, models)`."""
     runs = [model.bound(feed) for model in models]
 
-    def turn(index: int, calls: int) -> float:
+    def turn(index: int, calls: int) -> Array:
         # The first call of a turn refills the caches that the other models emptied.
         if calls > 1:
             runs[index]()
-        start = time.perf_counter()
+        start = read_clocks()
         for _ in range(calls):
             runs[index]()
-        return (time.perf_counter() - start) / calls
+        return np.asarray((read_clocks() - start) / calls)
 
-    warm = [min(turn(index, 1), turn(index, 1)) for index in range(len(models))]
-    calls = 1 if min(warm) > 10 * _TURN_SECONDS else max(2, int(_TURN_SECONDS / min(warm)))
-    rounds: list[list[float]] = []
+    shortest = durations(np.array([[turn(index, 1) for index in range(len(models))] for _ in range(2)])).min()
+    calls = 1 if shortest > 10 * _TURN_SECONDS else max(2, int(_TURN_SECONDS / shortest))
+    rounds: list[list[Array]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < deadline:
         rounds.append([turn(index, calls) for index in range(len(models))])
-    return np.array(rounds)
+    return durations(np.array(rounds))
 
 
 def speedups(times: Array) -> Array:

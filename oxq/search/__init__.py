@@ -26,6 +26,8 @@ class Outcome:
     tuning: Tuning | None = None
     warnings: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    #: What the cost model expects of oxq's library, for a model that could use it and does not.
+    library_speedup: float | None = None
 
 
 def search(
