@@ -11,9 +11,9 @@ from graphs import Sketch, run
 import oxq
 
 
-def network(seed, ending="Softmax", classes=5, closeness=1.0):
+def network(seed, ending="Softmax", classes=5, closeness=1.0, bounded=False):
     """The lower the `closeness`, the more alike the classes' weights, and the more decisions 8 bits lose."""
-    s = Sketch("N", 12, seed=seed)
+    s = Sketch("N", 12, seed=seed, bounded=bounded)
     hidden = s.Relu(s.dense(s.x, 12, 24))
     weights = s.filters(classes, 24) + s.filters(1, 24) / closeness * (ending == "Softmax")
     logits = s.Gemm(hidden, 3 * weights, transB=1)
@@ -104,8 +104,14 @@ def test_with_one_decision_a_sample_the_interval_is_the_exact_binomial_one():
 )
 def test_samples_that_prove_nothing(samples, reason):
     with pytest.raises(oxq.BudgetError, match="The verdict is unproven") as caught:
-        oxq.quantize(network(0), samples, fast=True, require_faithful=True)
+        oxq.quantize(network(0, bounded=True), samples, fast=True, require_faithful=True)
     assert reason in " ".join(caught.value.result.report.warnings)
+
+
+def test_where_no_sample_shapes_the_model_all_of_a_few_judge_it():
+    report = oxq.quantize(network(0), rows(0, 20), fast=True).report
+    assert (report.outputs[0].distinct_samples, report.outputs[0].agreement_basis) == (20, "counted")
+    assert "About 50 samples" in report.warnings[0]
 
 
 def test_evaluation_samples_that_set_the_scales_are_no_evidence():
@@ -121,7 +127,7 @@ def test_an_output_of_nan_says_nothing():
 
 
 def test_the_gates_on_the_command_line(command, tmp_path):
-    onnx.save(model := network(0), tmp_path / "model.onnx")
+    onnx.save(model := network(0, bounded=True), tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", rows(0, 128))
     np.save(tmp_path / "loud.npy", 30 * rows(1, 128))
     oxq.quantize(tmp_path / "model.onnx", rows(0, 128), min_agreement=95).save_plan(tmp_path / "plan.json")

@@ -92,15 +92,16 @@ def estimate_flips(margins: Array, error_stds: Array, flips: Array) -> Estimate:
         flipped = expected + held_out_weights @ np.append(flips, unseen_flip)
         return np.asarray(flipped / (fitted_weights.sum(axis=1) + held_out_weights.sum(axis=1)))
 
-    # A sample with a far larger error than the others may have far larger margins too, or may not. The estimate and
-    # the low end assume so, and the high end does not.
-    capped_stds = np.minimum(error_stds, _OUTLIER_RATIO * np.median(error_stds))
+    # A sample with a larger error than the others may have larger margins too, or may not. The low end assumes so, the
+    # estimate does for outliers only, and the high end does not.
+    usual_std = np.median(error_stds)
+    capped_stds = np.minimum(error_stds, _OUTLIER_RATIO * usual_std)
     expected_flips = _flip_probabilities(margins, capped_stds).mean(axis=1).sum()
     value = float((expected_flips + flips.sum()) / (len(margins) + len(flips)))
 
     # The runners-up share the error of the top class, so together they flip it less often than independent ones
     # would. The low end therefore counts only two of them.
-    best_case = _flip_probabilities(margins[:, :2], np.append(capped_stds, 0))
+    best_case = _flip_probabilities(margins[:, :2], np.append(np.minimum(error_stds, usual_std), 0))
     worst_case = _flip_probabilities(margins, np.append(error_stds, _UNSEEN_CLASS_ERROR_RATIO * error_stds.max()))
     optimistic = draw(best_case, unseen_flip=0)
     pessimistic = draw(worst_case, unseen_flip=1)
