@@ -153,6 +153,19 @@ def test_a_sound_model_is_faithful_and_no_damage_that_matters_is(kind):
     assert verdicts == {damage: expected_verdict(kind, damage) for damage in DAMAGES}
 
 
+def test_nine_in_ten_sound_models_are_faithful():
+    """These are oxq's own int8 models. One is sound if it keeps 97% of the decisions on new samples."""
+    verdicts = {}
+    for kind, (shape, _, _, decisions_kept) in KINDS.items():
+        given, new = np.split(np.float32(np.random.default_rng(2).normal(size=(1128, *shape[1:], WIDTH))), [128])
+        result = oxq.quantize(model_of(kind), given)
+        want, got = (run(model, {"x": new})[0] for model in (model_of(kind), result.model))
+        if decisions_kept(want, got, new) >= 0.97:
+            verdicts[kind] = result.report.verdict
+    assert len(verdicts) >= 10
+    assert list(verdicts.values()).count("faithful") >= 0.9 * len(verdicts), verdicts
+
+
 def test_the_manual_counts_these_verdicts():
     rows = defaultdict(Counter)
     for kind, damage in product(KINDS, DAMAGES):
@@ -163,6 +176,7 @@ def test_the_manual_counts_these_verdicts():
         else:
             row = "Damaged, 90% or more kept"
         rows[row][expected_verdict(kind, damage)] += 1
+    assert rows["Sound"]["faithful"] >= 0.9 * len(KINDS)
     manual = (Path(__file__).parents[2] / "docs/verdict.md").read_text()
     for row, counts in rows.items():
         assert f"| {row} | {counts['faithful']} | {counts['unproven']} | {counts['degraded']} |" in manual
