@@ -3,7 +3,7 @@
     python benchmarks/run.py [FOLDER...] [--out FOLDER] [--seconds N]
 
 Each folder holds `model.onnx`, `calibration.npy` and `evaluation.npy`. With none, the cases are those of
-`public_cases.py`, which are built first. Needs the `bench` extra, the `fused` one or `CC`, and to build the `tf` one.
+`public_cases.py`, which are built first. Needs the `bench` extra, and to build the `tf` one.
 """
 
 import argparse

@@ -5,7 +5,6 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from oxq.config import Config, Override
 from oxq.errors import OxqError
 from oxq.version import __version__
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from oxq.commands.inspect import inspect
     from oxq.commands.quantize import quantize
     from oxq.commands.result import BudgetError, Result
+    from oxq.config import Config, Override
     from oxq.fused import fused_ops_library
     from oxq.graph import Need
     from oxq.graph.claims import Claim, pattern
@@ -38,8 +38,10 @@ __all__ = [
     "quantize",
 ]
 
-# These load onnx and onnxruntime, which `oxq --help` should not wait for.
+# These load other packages, which `oxq --help` should not wait for, and building a wheel does not have.
 _HOMES = {
+    "Config": "config",
+    "Override": "config",
     "quantize": "commands.quantize",
     "diff": "commands.diff",
     "inspect": "commands.inspect",

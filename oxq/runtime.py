@@ -168,9 +168,7 @@ def _register_fused_ops(options: ort.SessionOptions) -> None:
     try:
         options.register_custom_ops_library(str(library))
     except Exception as error:
-        raise OxqError(
-            f"onnxruntime cannot load {library}: {cause(error)} Delete it, to have it built anew."
-        ) from error
+        raise OxqError(f"onnxruntime cannot load {library}: {cause(error)} Install oxq again.") from error
 
 
 @cache

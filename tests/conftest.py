@@ -1,7 +1,10 @@
 import gc
+import os
+import shutil
 import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 from graphs import FIXTURE, SAMPLES
@@ -21,6 +24,11 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+def pytest_runtest_setup(item):
+    if os.name != "posix" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def brief_timing():
     """No test asserts a speed, so none waits for a precise one."""
@@ -38,6 +46,32 @@ def fixture_result():
     return oxq.quantize(FIXTURE, SAMPLES)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromium-driver")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking"):
+        options.add_argument(flag)
+    options.add_argument("--window-size=1280,900")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    """The folder in NODE_PATH that holds onnxruntime-web."""
+    folders = [Path(each) for each in os.environ.get("NODE_PATH", "").split(os.pathsep)]
+    found = [folder for folder in folders if (folder / "onnxruntime-web").is_dir()]
+    if not (found and shutil.which("node")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs node, and onnxruntime-web in NODE_PATH")
+    return found[0].absolute()
+
+
 @pytest.fixture
 def command(tmp_path):
     """Run `oxq` in a scratch folder."""
@@ -50,7 +84,7 @@ def command(tmp_path):
 
 
 @pytest.fixture
-def without_compiler(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setitem(sys.modules, "ziglang", None)
+def without_library(tmp_path, monkeypatch):
+    """As in an installation that has lost it."""
+    for name in ("SOURCES", "_CLONE"):
+        monkeypatch.setattr(f"oxq.fused.{name}", tmp_path)

@@ -13,7 +13,9 @@ from oxq.cli.process import run_process, stop
 from oxq.cli.progress import progress_bar
 from oxq.errors import printable
 from oxq.files import check_destination, write_atomically
-from oxq.fused import PLATFORMS, build, fused_ops_library
+from oxq.fused import fused_ops_library
+from oxq.fused.compiling import compiled
+from oxq.fused.platforms import PLATFORMS, platform_named
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -93,7 +95,7 @@ def fused_ops(
 ) -> None:
     """Write the library that speeds up a model made with --fused-blocks or --fused-ops."""
     check_destination(output, ())
-    write_atomically(output, build(platform) if platform else fused_ops_library().read_bytes())
+    write_atomically(output, compiled(platform_named(platform)) if platform else fused_ops_library().read_bytes())
     print(printable(f"Wrote {output}"))
 
 

@@ -17,6 +17,8 @@ SANITIZED = ["gcc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def require(is_there, what):
+    if os.name != "posix":
+        pytest.skip("needs POSIX")
     if not is_there and not os.environ.get("CI"):
         pytest.skip(f"needs {what}")
 

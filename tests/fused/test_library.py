@@ -1,16 +1,10 @@
-"""Building the library, and what it makes of inputs that oxq would never give it."""
-
-import os
-import subprocess
-import sys
+"""What the library makes of inputs that oxq would never give it."""
 
 import numpy as np
 import onnx
 import pytest
 from graphs import session
 from onnx import helper
-
-import oxq
 
 CODES, TERMS = np.zeros((2, 3, 4), np.uint8), np.array([0, 0, 0, 0.5], np.float32)
 TABLE = np.arange(256, dtype=np.uint8)[::-1].copy()
@@ -63,32 +57,3 @@ def test_threads_share_a_large_tensor():
     x, gate = rng.integers(0, 256, (3, 101, 97, 23), np.uint8), rng.integers(0, 3, (3, 1, 1, 23), np.uint8)
     found = call("Gate", x, gate, TERMS, intra_op_num_threads=3)
     np.testing.assert_array_equal(found, np.rint(0.5 * x * gate))
-
-
-def in_another_process(cache, *arguments, **environment):
-    line = [sys.executable, "-m", "oxq", *map(str, arguments)]
-    settings = os.environ | {"XDG_CACHE_HOME": str(cache), **environment}
-    return subprocess.Popen(line, env=settings, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def test_processes_that_build_at_once_each_get_a_whole_library(tmp_path):
-    children = [in_another_process(tmp_path, "fused-ops", "-o", tmp_path / f"{n}.so", CC="gcc") for n in range(2)]
-    assert [child.communicate()[1] for child in children] == [""] * 2
-    (cached,) = (tmp_path / "oxq").iterdir()
-    assert {(tmp_path / f"{n}.so").read_bytes() for n in range(2)} == {cached.read_bytes()}
-
-
-@pytest.mark.parametrize(("platform", "start"), [("linux-arm64", b"\x7fELF"), ("macos-arm64", b"\xcf\xfa\xed\xfe")])
-def test_it_is_built_for_other_systems(platform, start, command, tmp_path):
-    assert command("fused-ops", "-o", "library", "--platform", platform).returncode == 0
-    content = (tmp_path / "library").read_bytes()
-    assert content.startswith(start) and b"RegisterCustomOps" in content
-
-
-@pytest.mark.parametrize(
-    ("compiler", "message"), [("", r"\.\[fused\]"), ("no-such-cc", "no-such-cc"), ("false", "could not")]
-)
-def test_with_no_working_compiler_the_error_says_so(compiler, message, without_compiler, monkeypatch):
-    monkeypatch.setenv("CC", compiler)
-    with pytest.raises(oxq.OxqError, match=message):
-        oxq.fused_ops_library()

@@ -145,11 +145,11 @@ def test_a_budget_holds_with_the_library_too():
     assert report.budget.floated and report.fused.sqnr_db >= least - 0.1
 
 
-def test_with_no_compiler_the_model_is_still_written(without_compiler):
+def test_with_no_library_the_model_is_still_written(without_library):
     result = oxq.quantize(FIXTURE, np.load(SAMPLES)[:8], fused_ops=True, fast=True)
     assert result.model.functions and result.report.fused is None
     assert "only without its library" in " ".join(result.report.warnings)
-    with pytest.raises(oxq.OxqError, match="fused extra"):
+    with pytest.raises(oxq.OxqError, match="Install oxq again"):
         oxq.quantize(FIXTURE, SAMPLES, fused_ops=True, tune=True)
 
 

@@ -1,29 +1,10 @@
 """The HTML report, in headless Chromium."""
 
-import os
-import shutil
-
 import numpy as np
 import onnx
-import pytest
 from graphs import FIXTURE, SAMPLES, Sketch
-from selenium import webdriver
 
 import oxq
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromium-driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for flag in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking"):
-        options.add_argument(flag)
-    options.add_argument("--window-size=1280,900")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 def texts(browser, selector):

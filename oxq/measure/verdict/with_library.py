@@ -46,7 +46,7 @@ def has_fused_ops(model: onnx.ModelProto) -> bool:
 
 
 def library_fault() -> str:
-    """Say why the library cannot be built. The result is empty if it can."""
+    """Say why the library is not at hand. The result is empty if it is."""
     try:
         fused_ops_library()
     except OxqError as error:
