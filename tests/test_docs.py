@@ -27,7 +27,7 @@ MANUAL = sorted({str(page.relative_to(ROOT)) for page in PAGES} - WITHOUT_EXAMPL
 @pytest.mark.parametrize("name", MANUAL)
 def test_examples(name, tmp_path, monkeypatch):
     """A block that opens with a file's name in a comment is that file. Installing is left to `.ci/run`."""
-    page = (ROOT / name).read_text()
+    page = (ROOT / name).read_text("utf-8")
     write_what_examples_read(tmp_path, page)
     examples = re.findall(r"```(sh|python|toml)\n(.*?)```", page, re.DOTALL)
     assert examples
@@ -52,16 +52,16 @@ def test_examples(name, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
 
 
 def test_every_option_and_public_name_is_in_the_manual():
-    options, usage = ((ROOT / "docs" / name).read_text() for name in ("configuration.md", "python.md"))
+    options, usage = ((ROOT / "docs" / name).read_text("utf-8") for name in ("configuration.md", "python.md"))
     assert [f.name for f in (*fields(oxq.Config), *fields(oxq.Override)) if f"`{f.name}`" not in options] == []
     assert [name for name in oxq.__all__ if not re.search(f"`{name}[`(]", usage)] == []
 
@@ -72,7 +72,7 @@ def test_the_benchmark_writes_a_table_and_a_chart(tmp_path):
     np.save(tmp_path / "evaluation.npy", np.load(SAMPLES)[32:96])
     command = [sys.executable, ROOT / "benchmarks/run.py", tmp_path, "--out", tmp_path, "--seconds", "0.1"]
     subprocess.run(command, check=True)
-    rows = [line.split(" | ") for line in (tmp_path / "results.md").read_text().splitlines()[2:8]]
+    rows = [line.split(" | ") for line in (tmp_path / "results.md").read_text("utf-8").splitlines()[2:8]]
     assert [row[1].split(",")[0] for row in rows[1:]] == [
         "oxq",
         "oxq --fused-ops",

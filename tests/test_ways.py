@@ -22,6 +22,6 @@ def test_weights_that_are_rounded_are_laid_out_too(way):
 
 def test_each_way_has_a_name_of_its_own_that_the_manual_lists():
     names = [way.name for way in WAYS]
-    manual = (Path(__file__).parents[1] / "docs" / "accuracy.md").read_text()
+    manual = (Path(__file__).parents[1] / "docs" / "accuracy.md").read_text("utf-8")
     assert len(set(names)) == len(names)
     assert [name for name in names if f"`{name}`" not in manual] == []

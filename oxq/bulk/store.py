@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import mmap
+import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import numpy.typing as npt
+
+from oxq.files.temporary import remove_folder
 
 Array = npt.NDArray[Any]
 LARGE_MODEL = 128 << 20
@@ -21,6 +24,8 @@ LARGE_TENSOR = 256 << 10
 #: Every file's name starts so. Each takes a descriptor, so each holds many arrays.
 PREFIX = "oxq-bulk-"
 _FILE_BYTES = 256 << 20
+# Windows cannot delete a mapped file, and onnxruntime cannot open one that was mapped while it was open for writing.
+_LOCKS_MAPPED_FILES = os.name == "nt"
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,11 @@ class Place:
 
 class Store:
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="oxq-", ignore_cleanup_errors=True)
-        self.folder = Path(self._folder.name)
+        self.folder = Path(tempfile.mkdtemp(prefix="oxq-"))
         self._maps: dict[str, mmap.mmap] = {}
         self._known: dict[bytes, Place] = {}
         self._free = Place("", 0, 0)
+        self._twin: IO[bytes] | None = None
 
     def put(self, array: Array) -> Place:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -52,6 +57,10 @@ class Store:
     def get(self, place: Place) -> Array:
         return np.frombuffer(self._maps[place.file], np.uint8, place.length, place.offset)
 
+    def unchanging(self) -> AbstractContextManager[object]:
+        """Hold off other threads' writing. While onnxruntime reads a file on Windows, nobody may write to it."""
+        return _lock if _LOCKS_MAPPED_FILES else nullcontext()
+
     def let_go(self) -> None:
         """Pages that were read would otherwise count as this process's memory."""
         for mapped in list(self._maps.values()) if hasattr(mmap, "MADV_DONTNEED") else ():
@@ -59,7 +68,9 @@ class Store:
 
     def close(self) -> None:
         """The arrays outlive their files' names."""
-        self._folder.cleanup()
+        if self._twin:
+            self._twin.close()
+        remove_folder(self.folder)
 
     def _place_of(self, data: Array) -> Place | None:
         for file, mapped in list(self._maps.items()):
@@ -70,16 +81,29 @@ class Store:
     def _append(self, data: Array) -> Place:
         if len(data) > self._free.length:
             self._free = Place(f"{PREFIX}{len(self._maps)}", 0, max(len(data), _FILE_BYTES))
-            with open(self.folder / self._free.file, "w+b") as file:
-                file.truncate(self._free.length)
-                self._maps[self._free.file] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._maps[self._free.file] = self._new_map(self._free)
         free = self._free
         taken = padded(len(data))
-        with open(self.folder / free.file, "r+b") as file:
-            file.seek(free.offset)
-            file.write(data.data)
+        with open(self.folder / free.file, "r+b") as named:
+            for file in filter(None, (named, self._twin)):
+                file.seek(free.offset)
+                file.write(data.data)
+                file.flush()
         self._free = Place(free.file, free.offset + taken, free.length - taken)
         return Place(free.file, free.offset, len(data))
+
+    def _new_map(self, whole: Place) -> mmap.mmap:
+        """Make a file and map it. Where that would lock it, map a twin, which the system deletes after its last use."""
+        with open(self.folder / whole.file, "w+b") as named:
+            named.truncate(whole.length)
+            if not _LOCKS_MAPPED_FILES:
+                return mmap.mmap(named.fileno(), 0, access=mmap.ACCESS_READ)
+        if self._twin:
+            self._twin.close()
+        # It may outlive the command's own temporary folder, so it lies in the system's.
+        self._twin = tempfile.TemporaryFile(prefix="oxq-", dir=os.environ.get("TEMP"))  # noqa: SIM115
+        self._twin.truncate(whole.length)
+        return mmap.mmap(self._twin.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def padded(length: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -172,7 +172,7 @@ def loadable(model: onnx.ModelProto) -> Iterator[bytes | Path]:
     if not opened and len(content) < _MOST_BYTES_IN_MEMORY:
         yield content
         return
-    with TemporaryDirectory(prefix="oxq-") as folder:
+    with TemporaryDirectory(prefix="oxq-") as folder, opened.unchanging() if opened else nullcontext():
         file = Path(opened.folder if opened else folder, f"{secrets.token_hex(8)}.onnx")
         try:
             file.write_bytes(content)

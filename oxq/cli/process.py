@@ -9,9 +9,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from oxq.errors import OxqError, cause, printable
+from oxq.files.temporary import remove_folder
 from oxq.progress import log
 
 _BAD_INPUT = 2
@@ -30,10 +32,7 @@ def run_process(command: Callable[[], object]) -> None:
             signal.signal(ending, _end)
     try:
         _check_standard_output()
-        # One folder for all, since a signal can come just as another is made or removed.
-        with tempfile.TemporaryDirectory(prefix="oxq-", ignore_cleanup_errors=True) as tempfile.tempdir:
-            os.environ["TMPDIR"] = tempfile.tempdir
-            command()
+        _in_one_temporary_folder(command)
     except OxqError as error:
         stop(str(error), error.exit_status)
     except MemoryError as error:
@@ -44,6 +43,16 @@ def run_process(command: Callable[[], object]) -> None:
         log.debug("The fault", exc_info=True)
         fault = f"{type(error).__name__}: {cause(error)}"
         stop(f"This is a fault in oxq: {fault}. Please report it, with what --verbose prints.", _OWN_FAULT)
+
+
+def _in_one_temporary_folder(command: Callable[[], object]) -> None:
+    """Put all others into one, since a signal can come just as one of those is made or removed."""
+    folder = tempfile.mkdtemp(prefix="oxq-")
+    try:
+        tempfile.tempdir = os.environ["TMPDIR"] = folder
+        command()
+    finally:
+        remove_folder(Path(folder))
 
 
 def stop(message: str, status: int) -> NoReturn:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import pty
 import shutil
 import signal
 import subprocess
@@ -64,8 +63,9 @@ def test_a_missed_budget_is_status_1_and_writes_no_model(command, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.posix
 def test_progress_shows_on_a_terminal_and_ctrl_c_leaves_nothing(tmp_path):
-    master, slave = pty.openpty()
+    master, slave = os.openpty()
     line = [sys.executable, "-m", "oxq", "quantize", FIXTURE, "--data", SAMPLES, "--min-sqnr", "150", "-o", "out.onnx"]
     environment = os.environ | {"TERM": "xterm"}
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits it as ignored.

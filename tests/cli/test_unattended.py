@@ -1,7 +1,6 @@
 """Left in a pipeline: however a run ends, it loses nothing, leaves nothing, and says why once."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -25,19 +24,24 @@ def ended(folder, arguments, **settings):
     return done.returncode, done.stderr
 
 
+@pytest.mark.posix
 def test_an_overwritten_file_keeps_its_permissions(fixture_result, tmp_path):
     (tmp_path / "out.onnx").touch(0o600)
     fixture_result.save(tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("flag", ["--json", "--save-plan"])
 def test_a_place_that_takes_no_file_is_found_before_the_work(flag, tmp_path):
     status, message = ended(tmp_path, [*JOB, "--verbose", flag, "/proc/result"])
     assert status == 2 and "Cannot write /proc/result" in message and not list(tmp_path.iterdir())
 
 
+@pytest.mark.posix
 def test_a_full_temporary_folder(tmp_path):
+    import resource
+
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
 
@@ -45,6 +49,7 @@ def test_a_full_temporary_folder(tmp_path):
     assert status == 2 and "temporary folder" in message and not list(tmp_path.iterdir())
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("fault", ["full", "broken", "closed"])
 def test_a_failed_standard_output(fault, tmp_path):
     reader, writer = os.pipe()
@@ -63,6 +68,7 @@ def test_a_lack_of_memory(tmp_path):
     assert status == 2 and "Out of memory" in message
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_an_endless_loop_and_leaves_nothing(ending, tmp_path):
     s = Sketch("N", 16)
@@ -98,6 +104,7 @@ def test_an_absurd_count_is_refused_by_name(option, count):
         oxq.quantize(FIXTURE, SAMPLES, **{option: count})
 
 
+@pytest.mark.posix
 def test_names_that_are_not_unicode_or_not_ascii(command, tmp_path):
     odd = os.fsdecode(b"caf\xe9")
     (tmp_path / f"{odd}.onnx").write_bytes(FIXTURE.read_bytes())

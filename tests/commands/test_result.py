@@ -10,6 +10,7 @@ from cases import tiny
 import oxq
 
 
+@pytest.mark.posix
 def test_save_never_replaces_an_input(tmp_path):
     onnx.save(tiny(), tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", np.eye(8))

@@ -23,6 +23,7 @@ RGB = np.random.default_rng(1).integers(0, 256, (6, 8, 3), np.uint8)
 GREY = RGB[:, :, :1].repeat(3, axis=2)
 
 
+@pytest.mark.posix
 def test_photos_of_every_kind(tmp_path):
     photo, turned = Image.fromarray(RGB), Image.Exif()
     turned[0x0112] = 6

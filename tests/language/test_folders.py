@@ -82,6 +82,7 @@ def into_the_hub_cache(snapshot):
     return snapshot
 
 
+@pytest.mark.posix
 def test_it_holds_what_loaders_need_and_nothing_else():
     modules = {"": "Transformer", "0_Old": "models.Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense"}
     needed = dict.fromkeys(
@@ -135,6 +136,7 @@ def test_an_export_whose_other_models_would_be_missing_is_refused():
     assert "also names vision.onnx" in refused("quantize", "float")
 
 
+@pytest.mark.posix
 def test_a_later_result_replaces_an_earlier_one_whole(result):
     put(export("old", "onnx/model.onnx"), {"vocab.txt": "old"})
     quantized("old").save("deep/int8")
@@ -194,6 +196,7 @@ def test_the_current_folder_stays_where_it_is(result):
     assert set(os.listdir()) == {*TOKENIZER, "config.json", "model.onnx", MANIFEST}
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -242,6 +245,7 @@ def test_python_saves_replace_only_earlier_results_beside_the_input():
     assert contents("float.int8").keys() == {*TOKENIZER, "config.json", "model.onnx", MANIFEST}
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("inside", ["", "onnx"])
 def test_a_download_in_the_hub_cache(inside, result):
     place = "hub/models--owner--tiny/snapshots/abc"
@@ -266,6 +270,7 @@ def test_an_export_that_is_itself_called_onnx_takes_nothing_from_above():
     assert contents("int8").keys() == {*TOKENIZER, "config.json", "model.onnx", MANIFEST}
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", ["model.onnx", "weights", "config.json", "tokenizer.json"])
 def test_a_dead_link_is_named(name):
     (export(save_as_external_data=True, location="weights") / name).unlink()
@@ -283,6 +288,7 @@ def test_external_weights_may_be_a_hard_link_but_not_cut_short(result):
         quantized(folder)
 
 
+@pytest.mark.posix
 def test_names_that_are_not_utf_8():
     odd = os.fsdecode(b"caf\xe9")
     export(save_as_external_data=True, location="weights").rename(odd)

@@ -206,6 +206,7 @@ def test_a_long_recording_is_used_to_its_end_and_its_label_goes_with_each_piece(
     assert found.labels.float_value == pytest.approx(np.sqrt((4 * 0.5**2 + 3**2) / 5))
 
 
+@pytest.mark.posix
 def test_a_flac_file_with_no_stated_length_and_a_name_that_is_not_utf_8(tmp_path):
     soundfile.write(tmp_path / "a.flac", tone(16_000), 16_000)
     content = bytearray((tmp_path / "a.flac").read_bytes())

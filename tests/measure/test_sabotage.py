@@ -177,7 +177,7 @@ def test_the_manual_counts_these_verdicts():
             row = "Damaged, 90% or more kept"
         rows[row][expected_verdict(kind, damage)] += 1
     assert rows["Sound"]["faithful"] >= 0.9 * len(KINDS)
-    manual = (Path(__file__).parents[2] / "docs/verdict.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/verdict.md").read_text("utf-8")
     for row, counts in rows.items():
         assert f"| {row} | {counts['faithful']} | {counts['unproven']} | {counts['degraded']} |" in manual
 

@@ -33,6 +33,7 @@ def test_a_model_that_onnxruntime_cannot_load(call):
         call(model)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("location", ["../weights.bin", "ABSOLUTE", "link.bin", "gone.bin"])
 def test_external_data_cannot_leave_the_folder(tmp_path, location):
     model = tiny()
