@@ -2,6 +2,7 @@
 
     python benchmarks/cost_model.py fit
     python benchmarks/cost_model.py groups cpu|vnni
+    python benchmarks/cost_model.py web
     python benchmarks/cost_model.py check cpu|vnni FOLDER...
 
 `fit` times a few hundred small random networks: in float, in integers, and partly in each. It prints the rates for
@@ -9,14 +10,18 @@
 far the kept rates are off on this CPU, and bears a busy machine. `check` takes the folders that `run.py` does, or any
 with a `model.onnx` and a `calibration.npy` or `.npz`, and holds the estimated speed of their default models against the
 measured one. Give `vnni` on a CPU that has it; `older_cpu.c` hides it. Run nothing else during `fit` or `check`.
+
+`web` fits the rates of WebAssembly. It needs Node, with onnxruntime-web in `NODE_PATH`.
 """
 
+import json
+import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +30,11 @@ from onnx import helper, numpy_helper
 from scipy.optimize import least_squares, nnls
 
 import oxq
+from oxq.allocate.ways import PRICINGS
 from oxq.emit import write
 from oxq.graph import Constraint
 from oxq.graph.protos import write_model
+from oxq.graph.ways import FLOAT
 from oxq.measure.timing import cpu_name, race
 from oxq.models.runnable import Runnable
 from oxq.models.source import load_model
@@ -44,8 +51,7 @@ from oxq.targets.importing import imported
 
 NETWORKS = 300
 GROUPED_NETWORKS = 150
-# With no rates, no grouped Conv is kept in float for being slow.
-TARGET = replace(TARGETS["cpu"], rates=())
+WEB_NETWORKS = 210
 IN_FLOAT = Constraint.in_float("it is timed so")
 KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith("block")]  # blocks.py fits the others.
 GROUP_KINDS = [kind for kind in KINDS if "group" in kind.split()]
@@ -72,9 +78,9 @@ FAMILIES = {
 
 
 class Network:
-    """A few blocks of one kind, at random sizes. With `grouped`, nearly all of its time goes to grouped Convs."""
+    """A few blocks of one kind, at random sizes. The kind is "grouped", "tokens", or by default any other."""
 
-    def __init__(self, rng, *, grouped=False):
+    def __init__(self, rng, kind=""):
         self.rng, self.nodes, self.constants = rng, [], []
         self.activation = rng.choice(["Relu", "Relu", "Sigmoid", "HardSigmoid"])
         blocks = [self.plain, self.separable, self.inverted, self.excited, self.padded, self.decoder, self.tokens]
@@ -82,8 +88,8 @@ class Network:
         ops = ["Add", "Mul", "Sigmoid", "HardSigmoid", "MaxPool", "Pad", "Transpose", "1x1", "depthwise", "depthwise"]
         self.alone = rng.choice(ops)
         block = rng.choice(blocks) if rng.random() < 0.55 else self.repeated
-        if grouped:
-            block = self.grouped
+        block = getattr(self, kind) if kind else block
+        if block == self.grouped:
             self.width = int(rng.choice([1, 1, 2, 3, 4, 8, 8, 12, 16, 24, 32, 48, 64]))
             self.multiplier = int(rng.choice([2, 3, 4, 8] if self.width == 1 else [1, 1, 1, 2]))
             self.size = int(rng.choice([1, 3, 3, 3, 5]))
@@ -193,7 +199,8 @@ def work_of(placement, feed):
     graph, integer = placement.graph, placement.static
     costs, work = CostModel(graph, feed, ()), Counter()
     for node in graph.nodes:
-        work.update(costs.in_integers(node) if node in integer else costs.in_float(node))
+        way = placement.ways.get(node, FLOAT)
+        work.update(PRICINGS[way].work(costs, node, way))
     for tensor in placement.quantized:
         writer, readers = graph.producer(tensor), graph.value_readers(tensor)
         gives_codes = writer in integer and Trait.FLOAT_RESULT not in op_of(writer).traits
@@ -204,9 +211,10 @@ def work_of(placement, feed):
     return [work[kind] for kind in KINDS]
 
 
-def variants(network):
+def variants(network, target="cpu"):
     """Give the work and the model of the float network, its int8 form, and one with a run of its layers in float."""
     graph = graph_of(network.model)
+    target = replace(TARGETS[target], rates=())  # With no rates, no grouped Conv is kept in float for being slow.
     yield work_of(place(narrowed(graph, graph.nodes, IN_FLOAT)), network.feed), network.model
     layers = [index for index, node in enumerate(graph.nodes) if node.op in WEIGHT_OPS]
     start, end = sorted(network.rng.choice(layers, size=2))
@@ -214,7 +222,7 @@ def variants(network):
         # Lowering avoids the slow kernels, whose rates are needed too.
         without = frozenset(["pad_channels", "pack_pixels"] if network.rng.random() < 0.4 else ())
         without |= {"repeat_channels", "merge_groups"}
-        plan = build(calibrated(marked, Job([network.feed], TARGET, (), without), frozenset()), {}, {}).plan
+        plan = build(calibrated(marked, Job([network.feed], target, (), without), frozenset()), {}, {}).plan
         yield work_of(plan.placement, network.feed), write_model(write(plan).graph)
 
 
@@ -252,7 +260,7 @@ def equations(counted, models, feed):
 
 def fit():
     rng = np.random.default_rng(0)
-    networks = (Network(rng, grouped=index >= NETWORKS) for index in range(NETWORKS + GROUPED_NETWORKS))
+    networks = (Network(rng, "grouped" if index >= NETWORKS else "") for index in range(NETWORKS + GROUPED_NETWORKS))
     cases = [(*zip(*variants(network), strict=True), network.feed) for network in networks]
     passes = [[each for case in cases for each in equations(*case)] for _ in range(PASSES)]
     works = np.array([work for work, _ in passes[0]])
@@ -278,7 +286,7 @@ def least_time(session, feed):
 def fit_groups(kept_rates):
     rng = np.random.default_rng(0)
     # One network in three has no groups, and shows how far the kept rates are off. They take turns with the others.
-    networks = [Network(rng, grouped=index % 3 > 0) for index in range(GROUPED_NETWORKS * 3 // 2)]
+    networks = [Network(rng, "grouped" if index % 3 else "") for index in range(GROUPED_NETWORKS * 3 // 2)]
     cases = [(work, Session(model), net.feed) for net in networks for work, model in islice(variants(net), 2)]
     times = np.min([[least_time(session, feed) for _, session, feed in cases] for _ in range(GROUP_PASSES)], axis=0)
     works = np.array([work for work, _, _ in cases])
@@ -299,6 +307,49 @@ def fit_groups(kept_rates):
         print(f'    "{kind}": {rate:.3g},')
 
 
+def timed_on_web(networks):
+    """Give the work and the nanoseconds of each network's variants, which take turns in WebAssembly."""
+    works, races = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for network in networks:
+            counted, models = zip(*variants(network, "web"), strict=True)
+            files = [f"{folder}/{len(races)}-{index}.onnx" for index in range(len(models))]
+            for model, file in zip(models, files, strict=True):
+                onnx.save(model, file)
+            works.append(counted)
+            races.append({"files": files, "shape": network.feed["x"].shape})
+        # A browser starts on a quick compiler's code, and soon replaces it.
+        command = ["node", "--no-liftoff", Path(__file__).with_name("time_on_web.cjs")]
+        passes = [json.loads(subprocess.check_output(command, input=json.dumps(races).encode())) for _ in range(PASSES)]
+    return np.array(works), np.min(passes, axis=0)
+
+
+def fit_web(works, times):
+    is_counted = works.any(axis=(0, 1))
+    kinds = [kind for kind, counted in zip(KINDS, is_counted, strict=True) if counted]
+    works = np.dstack([works[..., is_counted], np.ones(times.shape)])  # The last unknown is a call from JavaScript.
+    # There is no profiler to tell the kernels apart, so a rate that the times leave open stays near its native share.
+    native = np.log([max(WITHOUT_VNNI[kind], 0.001) for kind in [*kinds, "kernel"]])
+
+    def residuals(logs):
+        errors = np.log(works @ np.exp(logs) / times)
+        shared = errors.mean(axis=1, keepdims=True)  # A busy machine slows a network's variants alike.
+        shares = logs - native
+        return np.r_[(errors - 0.7 * shared).ravel(), 0.05 * (shares - shares.mean())]
+
+    rates = np.exp(least_squares(residuals, native + 1, loss="soft_l1", f_scale=0.1).x)
+    errors = np.log(works @ rates / times)
+    median, high = np.quantile(np.abs(errors[:, 1:] - errors[:, :1]), [0.5, 0.9])
+    print(f"# {cpu_name()}: a speed over float has a median error of {median:.0%}. Nine in ten are within {high:.0%}.")
+    for kind, rate in zip(kinds, rates[:-1], strict=True):
+        print(f'    "{kind}": {rate:.3g},')
+
+
+def web_networks():
+    rng = np.random.default_rng(0)
+    return (Network(rng, kind) for kind in islice(cycle(["", "", "", "", "", "grouped", "tokens"]), WEB_NETWORKS))
+
+
 def check(target, folders):
     print(f"| Network | Estimated | Measured on {cpu_name()} |\n|---|---|---|")
     for folder in folders:
@@ -315,5 +366,7 @@ if __name__ == "__main__":
         fit()
     elif sys.argv[1] == "groups":
         fit_groups({"cpu": WITHOUT_VNNI, "vnni": WITH_VNNI}[sys.argv[2]])
+    elif sys.argv[1] == "web":
+        fit_web(*timed_on_web(web_networks()))
     else:
         check(sys.argv[2], [Path(argument) for argument in sys.argv[3:]])

@@ -1,16 +1,21 @@
 """The programs under examples/ run, and give what the model does."""
 
 import os
+import shutil
 import subprocess
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import FIXTURE, SAMPLES, collect
+from graphs import FIXTURE, SAMPLES, collect, decibels
 from language_models import decoder, generated_logits, write_tokenizer
+from selenium.webdriver.support.wait import WebDriverWait
 from tokenizers import Tokenizer
 
 import oxq
@@ -44,6 +49,23 @@ def test_a_model_runs_with_the_library_and_without(language, model, tmp_path):
         printed = subprocess.check_output([*program, model, *libraries], text=True)
         (expected,) = collect(onnx.load(model), [zeros], fused=bool(libraries))
         np.testing.assert_allclose(np.array(printed.split(), float), expected[0], atol=1e-4)
+
+
+@pytest.mark.posix
+def test_the_page_runs_a_model_in_a_browser(browser, node_modules, tmp_path):
+    result = oxq.quantize(FIXTURE, np.load(SAMPLES)[:8], fast=True, target="web")
+    result.save(tmp_path / "model.int8.onnx")
+    shutil.copy(EXAMPLES / "run_model.html", tmp_path)
+    (tmp_path / "node_modules").symlink_to(node_modules)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        browser.get(f"http://127.0.0.1:{server.server_port}/run_model.html")
+        scores, error = (browser.find_element("id", name) for name in ("scores", "error"))
+        WebDriverWait(browser, 120).until(lambda _: error.text or scores.text != "…")
+        server.shutdown()
+    assert not error.text
+    (expected,) = collect(result.model, [{"image": np.zeros((1, 28, 28, 1), np.float32)}])
+    assert decibels([expected[0]], [np.array(scores.text.split(), float)]) > 30
 
 
 def test_generated_text_follows_the_models_choices(tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from oxq.allocate.problem import Point, Problem
 from oxq.graph import Array
 from oxq.noise import NEGLIGIBLE, loss
-from oxq.ops.rates import SHORTEST_CALL, USUAL_ERROR
+from oxq.ops.rates import SAFE_SPEEDUP, SHORTEST_CALL, USUAL_ERROR
 
 # Each point weighs the error this many times more than the one before.
 _STRIDE = 1.6
@@ -37,13 +37,27 @@ def frontier(problem: Problem, float_time: Array | None) -> Frontier:
 
     # The default need only match float on average, if it clearly loses on no CPU. What costs more must clearly win.
     default = best(mixed)
-    speedups = {point: float_time / point.time for point in mixed}
-    matches_float = speedups[default].mean() >= 1 and speedups[default].min() >= 1 - USUAL_ERROR
+    speedups = float_time / default.time
+    matches_float = speedups.mean() >= 1 and speedups.min() >= 1 - USUAL_ERROR
     cheap = mixed[: mixed.index(default) + 1] if matches_float else []
-    points = cheap + [p for p in mixed[len(cheap) :] if p.integer_layers and speedups[p].min() >= 1 + USUAL_ERROR]
-    in_float = _sweep(problem, problem.cheapest_in_float)
-    points += [point for point in in_float if not points or point.error < points[-1].error or point is in_float[-1]]
+    points = _with_floats(problem, cheap + _winners(mixed[len(cheap) :], float_time / (1 + USUAL_ERROR)))
     return Frontier(problem, points, default if cheap else best(points), float_time)
+
+
+def clear_frontier(problem: Problem, float_time: Array) -> Frontier:
+    """Do the same, but keep only the points with integers that clearly beat float, however short the call."""
+    points = _with_floats(problem, _winners(_sweep(problem, problem.cheapest), float_time / SAFE_SPEEDUP))
+    return Frontier(problem, points, best(points), float_time)
+
+
+def _winners(points: list[Point], most_time: Array) -> list[Point]:
+    return [point for point in points if point.integer_layers and (point.time <= most_time).all()]
+
+
+def _with_floats(problem: Problem, points: list[Point]) -> list[Point]:
+    """Add the more faithful points that compute in float."""
+    in_float = _sweep(problem, problem.cheapest_in_float)
+    return points + [p for p in in_float if not points or p.error < points[-1].error or p is in_float[-1]]
 
 
 def best(points: list[Point]) -> Point:

@@ -109,7 +109,7 @@ def _tried(culprits: list[Culprit], setup: Setup, given: Runnable) -> tuple[list
             break
         mended = loaded(quantized(_override(culprit)))
         gain = closeness(mended) - before
-        speed = watch.speed(plain, mended) if setup.target.runtime.is_host else None
+        speed = watch.speed(plain, mended) if setup.target.is_timed_on_host else None
         tried[index] = replace(culprit, trial=Trial(gain, speed.speedup if speed else None, gain >= _LEAST_GAIN_DB))
     if (lead := before - closeness(given)) < 3 * _LEAST_GAIN_DB:
         return tried, []

@@ -10,6 +10,7 @@ from oxq.graph import TensorType
 from oxq.measure.verdict import limits
 from oxq.measure.verdict.judge import Judgement
 from oxq.models.source import Source
+from oxq.targets.protocol import Runtime
 
 
 def shortfalls(judgement: Judgement, speed: Speed, config: Config) -> list[str]:
@@ -19,6 +20,12 @@ def shortfalls(judgement: Judgement, speed: Speed, config: Config) -> list[str]:
     if config.min_speedup is not None and speed.speedup < config.min_speedup:
         missed.append(f"the speed is {limits.rounded_down(speed.speedup, 2)}× float's, not {config.min_speedup:g}")
     return missed
+
+
+def untimed_notices(runtime: Runtime) -> list[str]:
+    if runtime.runs_here and runtime.can_be_timed:
+        return []
+    return [f"The speeds are those of onnxruntime on this CPU. They say nothing about {runtime.name}."]
 
 
 def check_interfaces(first: Source, second: Source) -> None:

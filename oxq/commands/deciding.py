@@ -8,20 +8,23 @@ import numpy as np
 
 from oxq.commands.recognition import Recognised, recognise
 from oxq.commands.setup import Setup
-from oxq.config import STEPS, deciding_options, uses_16_bits, uses_library
+from oxq.config import STEPS, deciding_options, steps_of, uses_16_bits, uses_library
 from oxq.data.pixels import pixels_of
 from oxq.data.streams import matched_states
 from oxq.emit.export import Exporter
 from oxq.errors import OxqError
 from oxq.graph import Graph
 from oxq.graph.integer_io import Coding
+from oxq.graph.ways import SMOOTHED_DYNAMIC
 from oxq.kernels import with_fused_ops
 from oxq.measure.tasks.outputs import finite
+from oxq.models.decoder import decoder_of
 from oxq.models.optional_inputs import defaults_in
 from oxq.plan import listing
 from oxq.plan.constraints.groupwise import with_groupwise_weights
 from oxq.plan.constraints.idle import idle_overrides
 from oxq.plan.constraints.states import with_states_constrained
+from oxq.plan.constraints.tokens import with_a_scale_for_each_token
 from oxq.plan_files import Decisions
 from oxq.plan_files.formats import Provenance
 from oxq.progress import announce
@@ -32,6 +35,7 @@ from oxq.search.exactness import faulty_rewrites
 from oxq.search.refit import refit
 from oxq.stages import Candidate
 from oxq.stages.library_gain import library_speedup
+from oxq.targets import has_groupwise_weights
 from oxq.targets.importing import groupwise_bits, imported
 
 
@@ -62,10 +66,9 @@ def decide(setup: Setup, earlier: Decisions | None = None) -> tuple[Decisions, O
         )
     graph = _with_states(recognised.graph, setup)
     outcome = Outcome()
-    bits = groupwise_bits(setup.source, config)
     # A refit gives a layer only a way that its plan has.
-    if bits and (not earlier or any(way.smoothed for way in earlier.plan.placement.ways.values())):
-        graph = with_groupwise_weights(graph, bits, weights_alone=samples.calibration.generated)
+    if not earlier or any(way.smoothed for way in earlier.plan.placement.ways.values()):
+        graph = _with_ways_for_tokens(graph, setup)
     if earlier:
         candidate = refit(graph, earlier, samples.calibration, evaluator, faulty)
     else:
@@ -89,6 +92,17 @@ def _float_outputs(setup: Setup) -> tuple[str, ...]:
     """List the outputs that stay float in spite of an integer `io`, because one scale would ruin them."""
     mixed = [task for task in setup.judge.tasks if task.mixes_scales and setup.config.io != "float"]
     return tuple(name for task in mixed for name in task.outputs)
+
+
+def _with_ways_for_tokens(graph: Graph, setup: Setup) -> Graph:
+    """Take the products off fixed scales if the model is a decoder, or group-wise weights were asked for."""
+    is_generated = setup.samples.calibration.generated
+    if bits := groupwise_bits(setup.source, setup.config):
+        return with_groupwise_weights(graph, bits, weights_alone=is_generated)
+    if decoder_of(setup.source) and SMOOTHED_DYNAMIC in setup.target.ways and not has_groupwise_weights(setup.target):
+        has_gains = not is_generated and "rounding" in steps_of(setup.config, generated=False)
+        return with_a_scale_for_each_token(graph, has_gains=has_gains)
+    return graph
 
 
 def _with_states(graph: Graph, setup: Setup) -> Graph:

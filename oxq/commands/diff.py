@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from oxq.commands.advice import options_in, with_layers
-from oxq.commands.comparing import check_interfaces, shortfalls
+from oxq.commands.comparing import check_interfaces, shortfalls, untimed_notices
 from oxq.commands.diff_together import compared_together
 from oxq.commands.loading import open_model
 from oxq.commands.scope import command_scope
@@ -116,8 +116,7 @@ def _compared(
     del pair
     # Blocks are written for the library, and without it only keep up with float.
     deployed = ways.fused.speed if ways.fused and ways.fused.blocks and ways.fused.speed else token_speed or speed
-    if timer is not runtime:
-        notices.append(f"The speeds are those of onnxruntime on this CPU. They say nothing about {runtime.name}.")
+    notices += untimed_notices(runtime)
     float_kernels = ONNXRUNTIME.census(first.proto, first.name).kernels
     census = runtime.census(second.proto, second.name)
     advice = "The culprits show where it is lost." if config.layers else "--layers shows where, and tries mends."

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 
-from oxq.commands.comparing import check_interfaces, shortfalls
+from oxq.commands.comparing import check_interfaces, shortfalls, untimed_notices
 from oxq.commands.loading import open_parts
 from oxq.commands.replies import OF_ONE_MODEL, Reference, check_options, same_replies
 from oxq.config import Config
@@ -68,11 +68,11 @@ def compared_together(
         shortfalls=shortfalls(judgement, speed, config),
         warnings=[
             *limits.verdict_warnings(judgement.outputs, _ADVICE),
-            *limits.speed_warnings(speed),
+            *limits.speed_warnings(speed if runtime.can_be_timed else None),
             *limits.saturation_warnings(kernels),
             *(fault for census in censuses for fault in census.faults),
         ],
-        notices=list(samples.notices),
+        notices=[*samples.notices, *untimed_notices(runtime)],
     )
 
 

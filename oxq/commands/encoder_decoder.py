@@ -65,7 +65,8 @@ def quantized_together(
     judgement = reference.judge(int8, test, config, caveat)
     reports = {name: result.report for name, result in results.items()}
     first = routes[0].first
-    report = _report(reports, first, judgement, reference.speed(int8, setup.watch, test[0]), test)
+    speed = reference.speed(int8, setup.watch, test[0]) if setup.target.is_timed_on_host else None
+    report = _report(reports, first, judgement, speed, test)
     inputs = tuple(file for source in sources.values() for file in source.files)
     return replace(results[first], report=report, _inputs=inputs, _parts=results)
 
@@ -88,7 +89,9 @@ def _decoder(source: Source, whole: EncoderDecoder, fitted: Samples, config: Con
     return quantized(source, prepare(source, list(steps()) if is_for_steps else prompts(), None, None, own))
 
 
-def _report(reports: Mapping[str, Report], first: str, judgement: Judgement, speed: Speed, test: Samples) -> Report:
+def _report(
+    reports: Mapping[str, Report], first: str, judgement: Judgement, speed: Speed | None, test: Samples
+) -> Report:
     """Join the parts' reports. The verdict, the size and the speed are the whole's, the rest the first decoder's."""
     sizes = [report.size for report in reports.values()]
     # A part's own verdict gives way to that of the whole.

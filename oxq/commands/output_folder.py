@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from oxq.errors import OxqError
 from oxq.files.folders import check_folder, write_folder
 from oxq.files.links import check_link, lies_in
 from oxq.files.ownership import is_own_output
-from oxq.models.exports import GENAI_CONFIG, Export, read_settings
+from oxq.models.exports import ENCODER, GENAI_CONFIG, MERGED, SINGLE, Export, read_settings
 from oxq.models.loader_files import loader_files
 from oxq.models.loader_settings import check_is_whole, true_settings, weights_name
 
@@ -32,6 +32,7 @@ class OutputFolder:
     settings: Mapping[Path, dict[str, Any]]
     #: The export's entries of which nothing is kept.
     left_out: Sequence[str]
+    is_for_browsers: bool = False
 
     @classmethod
     def of(cls, export: Export, samples: Sequence[Path]) -> OutputFolder:
@@ -51,13 +52,27 @@ class OutputFolder:
             left_out=_left_out(export, {*files, *models.values()}),
         )
 
+    def for_browsers(self) -> OutputFolder:
+        """Put the models where transformers.js looks for them. onnxruntime-genai's settings would then be untrue."""
+        names = self.models if ENCODER in self.models else [SINGLE]
+        untrue = [name for name in self.copies if name.name == GENAI_CONFIG]
+        return replace(
+            self,
+            models={name: Path("onnx", name) for name in names},
+            copies={name: content for name, content in self.copies.items() if name not in untrue},
+            settings={name: content for name, content in self.settings.items() if name not in untrue},
+            left_out=[*self.left_out, *(name.as_posix() for name in untrue)],
+            is_for_browsers=True,
+        )
+
     @property
-    def notices(self) -> list[str]:
-        if not self.left_out:
-            return []
-        named = ", ".join(self.left_out[:_MOST_NAMED])
-        more = f" and {len(self.left_out) - _MOST_NAMED} more" if self.left_out[_MOST_NAMED:] else ""
-        return [f"The result's folder leaves out what no loader is known to need: {named}{more}."]
+    def notices(self) -> Iterator[str]:
+        if self.is_for_browsers and ENCODER in self.models and MERGED not in self.models:
+            yield f"transformers.js needs {MERGED}, which this export lacks. optimum writes one unless told not to."
+        if self.left_out:
+            named = ", ".join(self.left_out[:_MOST_NAMED])
+            more = f" and {len(self.left_out) - _MOST_NAMED} more" if self.left_out[_MOST_NAMED:] else ""
+            yield f"The result's folder leaves out what no loader is known to need: {named}{more}."
 
     def check(self, path: Path, protected: Iterable[Path]) -> None:
         check_folder(path, protected, partial(self._is_own, path))
@@ -67,7 +82,7 @@ class OutputFolder:
         external = [name for name, model in self.models.items() if model.with_name(weights_name(name)) in models]
         contents: dict[Path, Iterable[bytes]] = {name: [content] for name, content in self.copies.items()}
         for name, settings in self.settings.items():
-            if rewritten := true_settings(name.name, settings, self.models, external):
+            if rewritten := true_settings(name.name, settings, self.models, external, self.is_for_browsers):
                 contents[name] = [rewritten]
         write_folder(path, contents | dict(models), protected, partial(self._is_own, path))
 

@@ -19,6 +19,8 @@ from oxq.measure.verdict import limits
 from oxq.models.exports import export_in
 from oxq.models.source import ModelLike
 from oxq.plan_files import read_plan
+from oxq.targets import TARGETS
+from oxq.targets.web import WEB
 
 
 def quantize(
@@ -51,6 +53,8 @@ def quantize(
         else:
             result = _quantized(model, data, eval_data, labels, settled, stated)
         inputs = [*samples, *option_paths(settled), *paths_among(config), *companion_paths(model)]
+    if folder and TARGETS[result.report.target] is WEB:
+        folder = folder.for_browsers()
     result = result._made_from(inputs, folder)
     _hold_to_limits(result, settled)
     return result

@@ -39,7 +39,7 @@ def check_options(export: Export, data: object, labels: object, config: Config, 
     if data is None and config.data is None:
         raise OxqError(f"{export.folder} holds an encoder and its decoder, which need samples. Give them with --data.")
     if not target_of(config).runtime.is_host:
-        raise OxqError("An encoder and its decoder are taken together only for the targets cpu, vnni and arm64.")
+        raise OxqError("An encoder and its decoder are taken together only for the targets cpu, vnni, arm64 and web.")
 
 
 @dataclass(frozen=True)

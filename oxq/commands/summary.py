@@ -194,7 +194,7 @@ def _warnings(
         yield f"No gains or float layers were chosen, since tracing what matters failed. Please report it: {fault}"
     for name in decisions.provenance.options.get("float_outputs", ()):
         yield f"Output {name!r} stays float: one scale would erase the smaller of its parts."
-    is_tunable = plan.target.runtime.is_host and not config.tune and not setup.source.is_quantized
+    is_tunable = plan.target.is_timed_on_host and not config.tune and not setup.source.is_quantized
     advice = "--tune keeps in float whatever is faster so." if is_tunable else ""
     speed = _deployed(proof, fused)
     advice = "That is without the library of fused ops." if uses_library(config) and speed is proof.speed else advice

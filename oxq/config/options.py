@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     import onnx
 
 TASKS = ("classes", "boxes", "mask", "keypoints", "ranking", "embedding", "sound", "values")
-TARGET_NAMES = ("cpu", "vnni", "arm64", "openvino", "tensorrt", "qnn")
+TARGET_NAMES = ("cpu", "vnni", "arm64", "web", "openvino", "tensorrt", "qnn")
 #: The accuracy steps, in the order in which they run.
 STEPS = ("equalize", "gains", "range-search", "floats", "rounding", "bias-correction")
 #: Per-channel scales arrive in opset 13, and onnxruntime has no Q or DQ kernel past 27.

@@ -17,7 +17,7 @@ MERGED = "decoder_model_merged.onnx"
 #: An export that is not merged reads a prompt with the first, and single tokens with the second.
 FOR_PROMPTS = "decoder_model.onnx"
 FOR_STEPS = "decoder_with_past_model.onnx"
-_SINGLE = "model.onnx"
+SINGLE = "model.onnx"
 
 GENAI_CONFIG = "genai_config.json"
 # Loaders look for these at the top of a repository.
@@ -45,7 +45,7 @@ def export_in(model: object) -> Export | None:
     if models := _models_in(folder / "onnx"):
         return Export(folder, models)
     raise OxqError(
-        f"{folder} is a folder with no saved_model.pb, no {_SINGLE}, and no {ENCODER} beside a decoder. "
+        f"{folder} is a folder with no saved_model.pb, no {SINGLE}, and no {ENCODER} beside a decoder. "
         "Name the model's file."
     )
 
@@ -65,7 +65,7 @@ def _models_in(folder: Path) -> dict[str, Path]:
     if ENCODER in parts and {MERGED, FOR_PROMPTS} & set(parts):
         return {name: folder / name for name in parts}
     named = genai_decoder(read_settings(folder / GENAI_CONFIG)).get("filename")
-    singles = [name for name in (named, _SINGLE) if isinstance(name, str) and name == Path(name).name]
+    singles = [name for name in (named, SINGLE) if isinstance(name, str) and name == Path(name).name]
     return next(({name: folder / name} for name in singles if name and os.path.lexists(folder / name)), {})
 
 

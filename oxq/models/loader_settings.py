@@ -13,6 +13,8 @@ from oxq.models.exports import GENAI_CONFIG, Export, genai_decoder, read_setting
 
 _JS = "transformers.js_config"
 _EXTERNAL = "use_external_data_format"
+# The dtype of a file with no suffix, whose inputs and outputs are float32.
+_NO_SUFFIX = "fp32"
 
 
 def weights_name(model: str) -> str:
@@ -33,14 +35,14 @@ def check_is_whole(export: Export, files: Collection[Path]) -> None:
 
 
 def true_settings(
-    name: str, settings: dict[str, Any], models: Collection[str], external: Collection[str]
+    name: str, settings: dict[str, Any], models: Collection[str], external: Collection[str], for_browsers: bool
 ) -> bytes | None:
     """Rewrite a settings file for a folder of these models, some with external weights. None if it is true already."""
     rewritten = copy.deepcopy(settings)
     if name == GENAI_CONFIG:
         _name_decoder(genai_decoder(rewritten), models)
     else:
-        _describe_to_js(rewritten, external)
+        _describe_to_js(rewritten, external, for_browsers)
     return None if rewritten == settings else (json.dumps(rewritten, indent=2) + "\n").encode()
 
 
@@ -49,13 +51,17 @@ def _name_decoder(decoder: dict[str, Any], models: Collection[str]) -> None:
         (decoder["filename"],) = models
 
 
-def _describe_to_js(config: dict[str, Any], external: Collection[str]) -> None:
+def _describe_to_js(config: dict[str, Any], external: Collection[str], for_browsers: bool) -> None:
     """transformers.js fetches as many files of weights as this says, and picks a model's file by its `dtype`."""
     own = section(config, _JS)
     devices = section(own, "device_config")
     for table in (own, *(section(devices, device) for device in devices)):
         table.pop(_EXTERNAL, None)
         if "dtype" in table:
-            table["dtype"] = "fp32"  # The file with no suffix, whose inputs and outputs are float32.
+            table["dtype"] = _NO_SUFFIX
+    if for_browsers:
+        own["dtype"] = _NO_SUFFIX  # A browser would otherwise look for `model_quantized.onnx`.
     if external:
-        config[_JS] = own | {_EXTERNAL: dict.fromkeys(external, 1)}
+        own[_EXTERNAL] = dict.fromkeys(external, 1)
+    if own:
+        config[_JS] = own

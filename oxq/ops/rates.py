@@ -77,7 +77,66 @@ _FITTED = {
 }
 WITHOUT_VNNI: Rates = {kind: rates[0] for kind, rates in _FITTED.items()}
 WITH_VNNI: Rates = {kind: rates[1] for kind, rates in _FITTED.items()}
+#: onnxruntime-web 1.31 under Node, on an Intel Xeon. It has no group-wise products, and no library.
+IN_WEBASSEMBLY: Rates = {
+    "kernel": 1890,
+    "weight": 0.819,
+    "quantize": 0.914,
+    "dequantize": 1.46,
+    "reorder": 0.245,
+    "conv output": 5.59,
+    "conv product": 0.0586,
+    "conv tap": 5.2,
+    "slow conv output": 3.57,
+    "slow conv product": 0.0701,
+    "slow conv tap": 2.41,
+    "depthwise output": 4.9,
+    "depthwise product": 0.763,
+    "depthwise tap": 19.7,
+    "slow depthwise output": 7.75,
+    "slow depthwise product": 0.638,
+    "slow depthwise tap": 13.2,
+    "gemm output": 5.81,
+    "gemm product": 0.0611,
+    "arithmetic": 0.678,
+    "curve": 3.14,
+    "ramp": 1.53,
+    "pool": 0.897,
+    "copy": 0.527,
+    "transpose": 0.261,
+    "float weight": 0.576,
+    "float conv output": 1.17,
+    "float conv product": 0.154,
+    "float depthwise output": 0.137,
+    "float depthwise product": 0.541,
+    "float gemm output": 3.18,
+    "float gemm product": 0.143,
+    "float arithmetic": 0.395,
+    "float curve": 5.37,
+    "float ramp": 1.59,
+    "float pool": 0.232,
+    "float copy": 0.114,
+    "float transpose": 0.241,
+    "group": 27.7,
+    "group tap": 12.7,
+    "group output": 3.61,
+    "group product": 0.067,
+    "float group call": 54.9,
+    "float group patch": 1.44,
+    "float group output": 1.51,
+    "float group product": 0.283,
+    "float group of eights call": 113,
+    "float group of eights patch": 2.85,
+    "float group of eights output": 2.52,
+    "float group of eights product": 0.0883,
+    "float group of sixteens call": 241,
+    "float group of sixteens patch": 0.758,
+    "float group of sixteens output": 1.11,
+    "float group of sixteens product": 0.139,
+}
 #: The cost model's usual error in a ratio of speeds.
 USUAL_ERROR = 0.1
+#: Where no timing follows, integers are chosen only if they are estimated to be this many times as fast as float.
+SAFE_SPEEDUP = 1.25
 #: In nanoseconds. A shorter call is mostly overhead, and its estimate is not to be trusted.
 SHORTEST_CALL = 400_000

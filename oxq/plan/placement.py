@@ -47,8 +47,8 @@ class Placement:
 
     @cached_property
     def unrounded_layers(self) -> list[Layer]:
-        """The layers in a kernel of the library, or on group-wise weights. Their inputs have no grids."""
-        nodes = [node for node, way in self.ways.items() if way.group_size or node.name in self.graph.kernels]
+        """The layers in a kernel of the library, or of a language model. Their inputs have no grids."""
+        nodes = [node for node, way in self.ways.items() if way.smoothed or node.name in self.graph.kernels]
         return [layer for node in nodes if (layer := as_layer(self.graph, node))]
 
     @property

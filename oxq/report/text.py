@@ -63,6 +63,8 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
     """What a user decides by comes first."""
     yield "Verdict", wording.verdict(report)
     yield from _speeds(report, "the original" if "pin" in report.patterns else "float")
+    if not report.speed and (estimate := next((p.estimated_speedup for p in report.frontier if p.chosen), None)):
+        yield "Speed", f"about {estimate:.1f}× float, by the cost model. It was not timed"
     yield "Size", wording.size_change(report.size)
     if report.next_step:
         yield "Next", report.next_step
@@ -79,12 +81,12 @@ def _report(report: QuantizeFacts) -> Iterator[Row]:
         yield "Samples", f"the verdict also counts {more} of the others, each on a twin that was fitted without it"
     if any(output.agreement_basis == "margins" for output in report.outputs):
         yield "Samples", "agreement is estimated from int8's errors on those, and float's margins on all"
+    if report.target != "cpu":
+        yield "Target", f"{report.target}: {report.proof}"
     if report.parts:
         yield from (("Parts", wording.part(each)) for each in report.parts)
         return
     yield "Patterns", wording.counts(report.patterns)
-    if report.target != "cpu":
-        yield "Target", f"{report.target}: {report.proof}"
     without = "without the library: " if report.fused else ""
     yield "Kernels", without + wording.kernel_counts(report.kernels)
     yield from _few("Float", wording.by_reason(report.float_nodes) or ["nothing stays float"])

@@ -20,7 +20,7 @@ def prepared(graph: Graph, target: Target, without: Collection[str] = ()) -> tup
 
 def lowered(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> Lowered:
     """Rewrite the integer nodes of a prepared graph for speed."""
-    return unlowered(graph) if target.form.plain_qdq else lower(graph, example, without)
+    return unlowered(graph) if target.form.plain_qdq else lower(graph, example, {*without, *target.idle_rewrites})
 
 
 def suited(graph: Graph, target: Target, example: Feed, without: Collection[str] = ()) -> Graph:

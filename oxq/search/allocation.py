@@ -8,14 +8,14 @@ from enum import Enum, auto
 from functools import cache, partial
 
 from oxq.allocate import ErrorModel, Frontier, Point, Problem, assigned, frontier
-from oxq.allocate.frontier import best
+from oxq.allocate.frontier import best, clear_frontier
 from oxq.allocate.ways import PRICINGS, is_layer_of_tokens
 from oxq.data.samples import Samples
 from oxq.fit import fit
 from oxq.fit.grids import fit_grids
 from oxq.graph import Array, Node, Way
 from oxq.graph.layers import as_layer
-from oxq.graph.ways import BY_CALL, DYNAMIC, FLOAT, HALF_WEIGHTS, PORTABLE, WAYS, WEIGHT_ONLY
+from oxq.graph.ways import BY_CALL, DYNAMIC, FLOAT, HALF_WEIGHTS, PORTABLE, SMOOTHED_DYNAMIC, WAYS, WEIGHT_ONLY
 from oxq.noise import NEGLIGIBLE
 from oxq.ops import ON_CODES, source_of
 from oxq.ops.rates import SHORTEST_CALL
@@ -54,6 +54,8 @@ def frontier_of(calibration: Calibration, evaluator: Evaluator, samples: Samples
     model = ErrorModel(placement, calibration.statistics, calibration.sensitivities, grids, coded_outputs, measured)
     problem = Problem(model, costs, ways)
     float_time = calibration.source_costs.of_source() if job.target.rates else None
+    if float_time is not None and job.target.trusts_estimates:
+        return clear_frontier(problem, float_time)
     if not placement.unrounded_layers:
         return frontier(problem, float_time)
     # They were asked for, or are a decoder's, so no point is dropped for its speed.
@@ -85,20 +87,23 @@ def _ways_of(calibration: Calibration, node: Node, freedom: Freedom) -> list[Way
     present = placement.ways[node]
     ways = _possible_ways(calibration, node, freedom)
     may_mix = "floats" in calibration.steps and bool(target.rates)
+    may_fall_back = freedom is Freedom.ANY or (target.trusts_estimates and not _has_settings(node))
 
-    if present.group_size or node.name in placement.graph.kernels:
+    if present.smoothed or node.name in placement.graph.kernels:
         if not as_layer(placement.graph, node):
             return ways if present.group_size and may_mix and len(ways) > 1 else []
         if freedom is Freedom.ANY:
             return ways
-        # Whoever asks for 4 bits wants no layer in float.
-        return [way for way in ways if way is not FLOAT or present.weight_bits != 4] if may_mix else [present]
+        if may_mix:
+            # Whoever asks for 4 bits wants no layer in float.
+            return [way for way in ways if way is not FLOAT or present.weight_bits != 4]
+        return [way for way in ways if way is present or (may_fall_back and way in PORTABLE)]
     if present is FLOAT:
         # TensorRT takes an int8 constant only as a layer's weights.
         is_storable = all(claim.can_store_weights for claim in placement.matches.around.get(node, ()))
         return ways if WEIGHT_ONLY in ways and is_storable and not target.form.symmetric else []
     if not may_mix or _has_settings(node) or present is BY_CALL:
-        ways = [way for way in ways if way is present or (freedom is Freedom.ANY and way in PORTABLE)]
+        ways = [way for way in ways if way is present or (may_fall_back and way in PORTABLE)]
     if present is WEIGHT_ONLY and freedom is Freedom.USUAL:
         return [way for way in ways if way is not FLOAT]
     return ways
@@ -111,7 +116,7 @@ def _possible_ways(calibration: Calibration, node: Node, freedom: Freedom) -> li
     present = placement.ways[node]
     allowed = set(calibration.job.target.ways) & set(node.constraint.ways)
     # A layer of tokens is a large part of its model, so its size counts even where 8 bits are too few.
-    has_tokens = present.group_size or is_layer_of_tokens(placement, costs, node)
+    has_tokens = present.group_size or present is SMOOTHED_DYNAMIC or is_layer_of_tokens(placement, costs, node)
     if not has_tokens and freedom is not Freedom.UNSETTLED:
         allowed.discard(HALF_WEIGHTS)
     return [way for way in WAYS if way is present or (way in allowed and PRICINGS[way].applies(placement, costs, node))]

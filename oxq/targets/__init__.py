@@ -10,10 +10,19 @@ from oxq.targets.openvino import OPENVINO
 from oxq.targets.protocol import Target
 from oxq.targets.qnn import QNN
 from oxq.targets.tensorrt import TENSORRT
+from oxq.targets.web import WEB
 
 __all__ = ["TARGETS", "Target", "has_groupwise_weights", "target_of"]
 
-TARGETS = {"cpu": ANY_CPU, "vnni": VNNI_CPU, "arm64": ARM_CPU, "openvino": OPENVINO, "tensorrt": TENSORRT, "qnn": QNN}
+TARGETS = {
+    "cpu": ANY_CPU,
+    "vnni": VNNI_CPU,
+    "arm64": ARM_CPU,
+    "web": WEB,
+    "openvino": OPENVINO,
+    "tensorrt": TENSORRT,
+    "qnn": QNN,
+}
 
 
 def target_of(config: Config) -> Target:
@@ -21,7 +30,7 @@ def target_of(config: Config) -> Target:
     target = TARGETS[config.target]
     if uses_16_bits(config) and 16 not in target.form.activation_bits:
         raise OxqError(f"Target {config.target} takes only 8-bit activations.")
-    if (config.tune and not target.runtime.is_host) or (config.io != "float" and target.form.plain_qdq):
+    if (config.tune and not target.is_timed_on_host) or (config.io != "float" and target.form.plain_qdq):
         raise OxqError(f"--tune and integer --io are for onnxruntime's CPU targets, not for {config.target}.")
     if config.integer_lstm and BY_CALL not in target.ways:
         raise OxqError(f"integer_lstm uses an op of onnxruntime's own, which --target {config.target} lacks.")

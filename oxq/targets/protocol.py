@@ -83,6 +83,18 @@ class Target:
     rates: tuple[Rates, ...] = field(default=(), compare=False)
     #: Whether it can load oxq's library of fused ops.
     takes_library: bool = False
+    #: The names of the speed rewrites that aim at kernels which it does not have.
+    idle_rewrites: frozenset[str] = frozenset()
+
+    @property
+    def is_timed_on_host(self) -> bool:
+        """Whether the time of a run on this machine's onnxruntime says how fast it is."""
+        return self.runtime.is_host and self.runtime.can_be_timed
+
+    @property
+    def trusts_estimates(self) -> bool:
+        """Whether its speed is estimated but never timed. Nothing would show a loss, so integers must clearly win."""
+        return bool(self.rates) and not self.runtime.can_be_timed
 
     @property
     def rates_or_guess(self) -> tuple[Rates, ...]:

@@ -80,6 +80,8 @@ class TargetChecker:
         fused = load(model, _NAME)
         check_fusion(self._unrounded_reference, model, load, fused, self.samples)
 
+        if not self.target.is_timed_on_host:
+            return TargetCheck(self.target.runtime.basis, kernels, fused, None, warnings)
         is_loaded_as_deployed = self.watch.threads == 1 and not kernels.saturating and not self.source.is_quantized
         pair = [self.reference, fused] if is_loaded_as_deployed else self.timed(self.source.proto, model)
         speed = self.watch.speed(*pair)
