@@ -53,7 +53,7 @@ NETWORKS = 300
 GROUPED_NETWORKS = 150
 WEB_NETWORKS = 210
 IN_FLOAT = Constraint.in_float("it is timed so")
-KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith("block")]  # blocks.py fits the others.
+KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith(("block", "winograd"))]  # blocks.py fits the others.
 GROUP_KINDS = [kind for kind in KINDS if "group" in kind.split()]
 # A busy machine only ever adds time, and can stay busy for a while. So the least of several passes is taken.
 PROFILED_CALLS, PASSES = 4, 3

@@ -12,7 +12,7 @@ static volatile float kept;
 
 static double now(void) {
     struct timespec time;
-    timespec_get(&time, TIME_UTC);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
@@ -35,7 +35,7 @@ INLINE double peak(bool is_integer) {
         EACH(index, SUMS) {
             kept = sums[index][0];
         }
-        double rate = (double)ROUNDS * SUMS * LANES * (is_integer ? DEPTH : 1) / (now() - start);
+        double rate = (double)ROUNDS * SUMS * LANES * (is_integer ? STEP_BYTES : 1) / (now() - start);
         best = rate > best ? rate : best;
     }
     return best;

@@ -81,7 +81,8 @@ class ErrorModel:
         if not (seen := self._seen(node, way)):
             return 0.0
         layer = seen.layer
-        is_paired = not (layer.is_depthwise or node.name in self.placement.graph.kernels)
+        is_in_kernel = node.name in self.placement.graph.kernels
+        is_paired = not layer.is_depthwise and (way.multiplies_in_integers or not is_in_kernel)
         steps = row_scales(to_rows(seen.weights), Limits(paired=is_paired))
         power_by_group = seen.variance.reshape(layer.groups, -1).sum(axis=1) * layer.weights[0, 0].size
         return weight_error(seen.sensitivity, steps, np.repeat(power_by_group, layer.out_channels // layer.groups))
@@ -99,8 +100,11 @@ class ErrorModel:
         variance = rounding_variance(step_of(seen, way))
         # Where no value is negative, zero is a code, and so has no error.
         rounded = seen.stats.active_share if seen.stats.range[0] >= 0 else 1
+        groups = seen.layer.groups
         squares = np.square(seen.weights).reshape(*seen.weights.shape[:2], -1).sum(axis=2)
-        return float(np.sum(seen.sensitivity.astype(np.float32) @ squares * variance * rounded))
+        by_output = seen.sensitivity.astype(np.float32).reshape(groups, 1, -1)
+        by_input = by_output @ squares.reshape(groups, -1, squares.shape[1])
+        return float(np.sum(by_input.ravel() * variance * rounded))
 
     def _seen(self, node: Node, way: Way) -> SeenLayer | None:
         key = node, way.smoothed
@@ -119,7 +123,7 @@ class ErrorModel:
         if not smoothed:
             return SeenLayer(layer, stats, by_output, np.ones(layer.in_channels), layer.weights)
         gains = smoothing_gains(self.placement.smoothed_with(layer), stats.power)
-        return SeenLayer(layer, stats, by_output, gains, layer.weights / gains.reshape(-1, *[1] * len(layer.kernel)))
+        return SeenLayer(layer, stats, by_output, gains, layer.weights / layer.by_input(gains))
 
     def _rounded_to(self, tensor: str, step: float) -> float:
         if tensor not in self.sensitivities:
@@ -135,6 +139,13 @@ def step_by_row(seen: SeenLayer, way: Way) -> float:
 
 def step_by_pixel(seen: SeenLayer, way: Way) -> Array:
     return _usual_span(seen.power.mean(), seen.weights[0].size) / TOP_CODE
+
+
+def step_by_strip(seen: SeenLayer, way: Way) -> Array:
+    """A strip spans more than one of its windows and less than all the samples, so this takes their geometric mean."""
+    low, high = (each * seen.gains for each in seen.stats.channel_ranges)
+    whole = (high.max(initial=0) - low.min(initial=0)) / TOP_CODE
+    return np.asarray(np.sqrt(whole * step_by_pixel(seen, way)))
 
 
 def step_by_group(seen: SeenLayer, way: Way) -> Array:

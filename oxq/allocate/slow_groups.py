@@ -35,6 +35,5 @@ def _is_free_to_leave(graph: Graph, node: Node) -> bool:
 
 def _is_slower_in_integers(costs: CostModel, node: Node) -> bool:
     """Whether float wins on the average CPU, though it pays for a conversion on each side."""
-    conversions = [costs.conversion(node.inputs[0], "dequantize"), costs.conversion(node.output, "quantize")]
-    ratios = costs.time([costs.in_integers(node)]) / costs.time([costs.in_float(node), *conversions])
+    ratios = costs.time([costs.in_integers(node)]) / costs.time([costs.in_float_between_codes(node)])
     return bool(ratios.mean() > 1)

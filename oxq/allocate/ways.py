@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oxq.allocate.errors import ErrorModel, step_by_group, step_by_pixel, step_by_row
+from oxq.allocate.errors import ErrorModel, step_by_group, step_by_pixel, step_by_row, step_by_strip
 from oxq.graph import Node, Way
 from oxq.graph.large_constants import large_constants, weight_inputs
 from oxq.graph.layers import as_layer
@@ -15,6 +15,7 @@ from oxq.graph.nested import holds_products
 from oxq.graph.ways import (
     BY_CALL,
     BY_PIXEL,
+    BY_STRIP,
     DYNAMIC,
     FLOAT,
     FLOAT_RESULT,
@@ -120,6 +121,11 @@ PRICINGS: dict[Way, Pricing] = {
     FLOAT_RESULT: Pricing(_can_give_floats, ErrorModel.of_weights, lambda costs, node, way: costs.as_gemm(node)),
     DYNAMIC: Pricing(_can_be_dynamic, _error_by_row, _work_by_row),
     BY_CALL: Pricing(_always, lambda errors, node, way: 0.0, lambda costs, node, way: costs.in_integers(node)),
+    BY_STRIP: Pricing(
+        _always,
+        error=lambda errors, node, way: errors.of_weights(node, way) + errors.of_input(node, way, step_by_strip),
+        work=CostsWithKernels.in_kernel,
+    ),
     BY_PIXEL: Pricing(
         _always,
         error=lambda errors, node, way: errors.of_weights(node, way) + errors.of_input(node, way, step_by_pixel),

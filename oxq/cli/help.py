@@ -11,7 +11,7 @@ _GROUPS = {
         "data": ("PATH", "Real samples: a file of arrays, rows or texts, or a folder of photos, sounds or arrays."),
         "output": ("PATH", "Where to write. By default NAME.int8.onnx, or the folder NAME.int8, beside the model."),
         "preprocess": ("NAME", f"How the model wants its photos scaled: {', '.join(PRESETS)}."),
-        "fused_blocks": ("", "Write whole blocks for oxq's library to run. The best choice for mobile networks."),
+        "fused_blocks": ("", "Write whole blocks for oxq's library to run. The best choice for networks of Convs."),
         "weight_bits": ("4|8", "Give products group-wise weights of this width. A decoder gets 8 by default."),
         "target": ("NAME", f"Where the model will run: {', '.join(TARGET_NAMES)}."),
         "layers": ("", "Show where the error comes from, layer by layer."),

@@ -257,7 +257,7 @@ def _optional_notices(source: Source, model: onnx.ModelProto) -> Iterator[str]:
 
 def _fusing_notices(setup: Setup, plan: Plan, model: onnx.ModelProto, outcome: Outcome) -> Iterator[str]:
     config = setup.config
-    if config.fused_blocks and not any(function.name == "Block" for function in model.functions):
+    if config.fused_blocks and not plan.graph.kernels:
         yield "--fused-blocks made no block: this model has none that would be faster than onnxruntime's own kernels."
     elif config.fused_ops and not model.functions:
         yield "--fused-ops changed nothing: no activation, gate or Resize here is a kernel between 8-bit tensors."

@@ -11,6 +11,7 @@ from oxq.graph import Array, Node, Way
 from oxq.graph.ways import (
     BY_CALL,
     BY_PIXEL,
+    BY_STRIP,
     DYNAMIC,
     FLOAT,
     FLOAT_RESULT,
@@ -40,7 +41,8 @@ SPELLINGS: dict[Way, Spelling] = {
     FLOAT_RESULT: _STATIC,
     DYNAMIC: _DYNAMIC,
     BY_CALL: Spelling(lstm.write),
-    # Only the library rounds pixels. The body of its function computes in float.
+    # Only the library rounds strips and pixels. The body of its function computes in float.
+    BY_STRIP: _WEIGHT_ONLY,
     BY_PIXEL: _WEIGHT_ONLY,
     SMOOTHED_DYNAMIC: _DYNAMIC,
     **dict.fromkeys(GROUPWISE, Spelling(groupwise.write, groupwise.lay_out)),

@@ -43,8 +43,19 @@ def _write_layer(writer: Writer, node: Node) -> None:
         values = build.op("Add", values, names["offsets"])
     values = build.op("Mul", values, names["scales"])
     if "gains" in names:
-        values = build.op("Mul", values, names["gains"])
+        values = _with_gains(writer, node, values)
     _write_on(writer, node, values)
+
+
+def _with_gains(writer: Writer, node: Node, weights: str) -> str:
+    """Multiply by the gain of each input channel. In a grouped Conv, each group's rows read channels of their own."""
+    build = writer.builder(node)
+    gains = writer.weight_names[node.output]["gains"]
+    if (groups := node.attrs.get("group", 1)) == 1:
+        return build.op("Mul", weights, gains)
+    shape = writer.plan.weights[node.output].codes.shape
+    rows = build.op("Reshape", weights, [groups, shape[0] // groups, shape[1], -1])
+    return build.op("Reshape", build.op("Mul", rows, build.op("Reshape", gains, [groups, 1, -1, 1])), shape)
 
 
 def _write_on(writer: Writer, node: Node, weights: str) -> None:

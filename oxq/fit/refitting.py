@@ -59,9 +59,10 @@ def smoothed(layer: Layer, sharers: Sequence[Layer], inputs: LayerInputs) -> tup
     """Choose the gains that these layers share, and give the one layer and its inputs with those, and the gains."""
     loudness = np.sqrt(np.einsum("gpi,gpi->gp", inputs.rough, inputs.rough))[..., None]
     inputs = inputs.times(damping(loudness))
-    gains = smoothing_gains(sharers, np.square(inputs.rough).reshape(-1, layer.in_channels).mean(axis=0))
+    power = np.square(inputs.rough).reshape(layer.groups, -1, layer.weights.shape[1]).mean(axis=1)
+    gains = smoothing_gains(sharers, power.ravel())
     divided = replace(layer, weights=layer.weights / layer.by_input(gains))
-    return divided, inputs.times(np.resize(gains, inputs.rough.shape[2])), gains
+    return divided, inputs.times(np.tile(gains.reshape(layer.groups, 1, -1), layer.weights[0, 0].size)), gains
 
 
 def refitted_by_row(layer: Layer, inputs: LayerInputs, way: Way, limits: Limits) -> Weights:

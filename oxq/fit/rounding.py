@@ -18,7 +18,7 @@ from oxq.plan.groupwise import group_grids
 from oxq.targets import Target
 
 #: The kernels of these multiply whole bytes by whole bytes, two at a time.
-_ON_BYTES = (Scaling.FIXED, Scaling.BY_ROW)
+_ON_BYTES = (Scaling.FIXED, Scaling.BY_ROW, Scaling.BY_STRIP, Scaling.BY_PIXEL)
 
 
 def limits_of(placement: Placement, node: Node, target: Target) -> Limits:

@@ -15,6 +15,7 @@ from oxq.graph.layers import Layer, as_layer
 from oxq.graph.ways import (
     BY_CALL,
     BY_PIXEL,
+    BY_STRIP,
     DYNAMIC,
     FLOAT,
     FLOAT_RESULT,
@@ -46,6 +47,7 @@ ROUNDINGS: dict[Way, Rounding | None] = {
     FLOAT_RESULT: _BY_ROW,
     DYNAMIC: _BY_ROW,
     BY_CALL: None,
+    BY_STRIP: _BY_ROW,
     BY_PIXEL: _BY_ROW,
     SMOOTHED_DYNAMIC: _BY_ROW,
     **dict.fromkeys(GROUPWISE, Rounding(nearest_by_group, refitted_by_group)),

@@ -8,7 +8,7 @@
 // Every session that registers the library pays for all of them as it loads.
 #define MOST_NAMES 256
 
-// The limits of Block. Within them, no size that is computed from them can overflow.
+// The limits of the kernels on floats. Within them, no size that is computed from them can overflow.
 
 // The inputs of a layer, or its outputs.
 #define MOST_CHANNELS 65536
@@ -21,7 +21,7 @@
 // A layer's input channels times its taps.
 #define LONGEST_ROW 1048576
 // The same, in a layer that multiplies in integers. In a longer row, a sum of products could overflow.
-#define LONGEST_INTEGER_ROW 8192
+#define LONGEST_INTEGER_ROW 65536
 // The height of a picture, or its width.
 #define LONGEST_SIDE 16777216
 // A picture's height times its width.
@@ -45,8 +45,17 @@ typedef enum {
     HARD_SIGMOID = 3,
     SWISH = 4,
     HARD_SWISH = 5,
+    GELU = 6,
     ACTIVATION_KINDS,
 } ActivationKind;
+
+// Which of a layer's inputs share a grid of 8 bits.
+typedef enum {
+    UNROUNDED = 0,
+    BY_PIXEL = 1,
+    BY_STRIP = 2,
+    ROUNDING_KINDS,
+} RoundingKind;
 
 typedef enum {
     GIVEN_PADS = 0,

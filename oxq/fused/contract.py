@@ -8,9 +8,10 @@ _HEADER = Path(__file__).with_suffix(".h").read_text(encoding="utf-8")
 _LIMITS = {name: int(value) for name, value in re.findall(r"^#define (\w+) (\d+)$", _HEADER, re.MULTILINE)}
 _KINDS = {name: int(value) for name, value in re.findall(r"^ +(\w+) = (\d+),$", _HEADER, re.MULTILINE)}
 
+MOST_RANK = _LIMITS["MOST_RANK"]
 MOST_NAMES = _LIMITS["MOST_NAMES"]
 
-# Of Block.
+# Of the kernels on floats.
 MOST_CHANNELS = _LIMITS["MOST_CHANNELS"]
 MOST_TAPS = _LIMITS["MOST_TAPS"]
 MOST_STEP = _LIMITS["MOST_STEP"]
@@ -31,6 +32,13 @@ class ActivationKind(IntEnum):
     HARD_SIGMOID = _KINDS["HARD_SIGMOID"]
     SWISH = _KINDS["SWISH"]
     HARD_SWISH = _KINDS["HARD_SWISH"]
+    GELU = _KINDS["GELU"]
+
+
+class RoundingKind(IntEnum):
+    UNROUNDED = _KINDS["UNROUNDED"]
+    BY_PIXEL = _KINDS["BY_PIXEL"]
+    BY_STRIP = _KINDS["BY_STRIP"]
 
 
 class PaddingKind(IntEnum):

@@ -5,6 +5,8 @@
 
 // The registers that the system must save when it switches threads, as bits of XCR0.
 enum { AVX_STATE = 0x06, AVX512_STATE = 0xE0 };
+// Older compilers have no name for it.
+enum { AVX_VNNI_BIT = 1 << 4 };
 
 typedef struct {
     unsigned eax;
@@ -16,9 +18,9 @@ typedef struct {
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 // Asks for a leaf of cpuid. The answer is all zeros if the CPU has no such leaf.
-static Registers cpuid_leaf(unsigned leaf) {
+static Registers cpuid_leaf(unsigned leaf, unsigned subleaf) {
     Registers answer = {0};
-    __get_cpuid_count(leaf, 0, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
+    __get_cpuid_count(leaf, subleaf, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
     return answer;
 }
 
@@ -30,11 +32,11 @@ static unsigned saved_state(void) {
 
 // Finds the instructions that the CPU has, and whose registers the system saves.
 CpuFeatures cpu_features(void) {
-    if (!has_all(cpuid_leaf(1).ecx, bit_OSXSAVE | bit_FMA)) {
+    if (!has_all(cpuid_leaf(1, 0).ecx, bit_OSXSAVE | bit_FMA)) {
         return (CpuFeatures){0};
     }
     unsigned saved = saved_state();
-    Registers extended = cpuid_leaf(7);
+    Registers extended = cpuid_leaf(7, 0);
     bool avx2 = has_all(extended.ebx, bit_AVX2) && has_all(saved, AVX_STATE);
     bool has_avx512 = has_all(extended.ebx, bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
     bool avx512 = avx2 && has_avx512 && has_all(saved, AVX512_STATE);
@@ -42,6 +44,7 @@ CpuFeatures cpu_features(void) {
         .avx2 = avx2,
         .vbmi = avx512 && has_all(extended.ecx, bit_AVX512VBMI),
         .vnni = avx512 && has_all(extended.ecx, bit_AVX512VNNI),
+        .avx_vnni = avx2 && extended.eax >= 1 && has_all(cpuid_leaf(7, 1).eax, AVX_VNNI_BIT),
     };
 }
 

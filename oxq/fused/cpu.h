@@ -7,6 +7,7 @@ typedef struct {
     bool avx2; // With FMA.
     bool vbmi; // Of AVX-512.
     bool vnni; // Of AVX-512.
+    bool avx_vnni;
     bool dot_product;
 } CpuFeatures;
 

@@ -71,7 +71,7 @@ static Status *shared_domain(Domain **found) {
         Domain *made;
         TRY(api->CreateCustomOpDomain("oxq", &made));
         TRY(offer_ops(made));
-        TRY(offer_block(made));
+        TRY(offer_float_ops(made));
         Domain *none = NULL;
         if (!atomic_compare_exchange_strong(&shared, &none, made)) {
             api->ReleaseCustomOpDomain(made);

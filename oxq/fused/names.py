@@ -13,6 +13,9 @@ import onnx
 from oxq.fused import DOMAIN
 from oxq.fused.contract import MOST_NAMES
 
+#: The ops that take floats. Users know all of them as fused blocks.
+FLOAT_OPS = ("Block", "Winograd", "Mlp")
+
 
 def function_name(op: str, number: int) -> str:
     """Name one of an op's bodies. They are numbered from 0."""

@@ -1,4 +1,4 @@
-// What the ops on codes and Block share as they are offered to onnxruntime.
+// What the ops on codes and those on floats share as they are offered to onnxruntime.
 #pragma once
 
 #include "runtime.h"
@@ -51,4 +51,4 @@ Status *make_output(Context *, const Tensor *like, void **data);
 // Offers an op as `name`, `name_1`, `name_2` and so on.
 Status *offer_numbered(Domain *, const CustomOp *callbacks, const char *name, const void *op);
 Status *offer_ops(Domain *);
-Status *offer_block(Domain *);
+Status *offer_float_ops(Domain *);

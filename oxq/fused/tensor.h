@@ -1,6 +1,7 @@
 // A tensor as the ops see it: dense, with its shape.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -21,6 +22,7 @@ typedef struct {
     int64_t shape[MOST_RANK];
 } Tensor;
 
+static inline bool is_within(int64_t value, int64_t low, int64_t high) { return low <= value && value <= high; }
 static inline size_t least(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t most(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t excess(size_t a, size_t b) { return a > b ? a - b : 0; }

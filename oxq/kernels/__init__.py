@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from oxq.graph import Kernel, Node
 from oxq.graph.ways import FLOAT
-from oxq.kernels.block import BLOCK
 from oxq.kernels.kind import Kind, Scope
 from oxq.kernels.on_codes.blend import BLEND
 from oxq.kernels.on_codes.curves import SELF_GATE, TABLE
 from oxq.kernels.on_codes.gate import GATE
-from oxq.plan import Plan
+from oxq.kernels.on_floats.block import BLOCK
+from oxq.kernels.on_floats.mlp import MLP
+from oxq.kernels.on_floats.winograd import WINOGRAD
+from oxq.plan import Placement, Plan
 
-__all__ = ["KINDS", "Kind", "Scope", "kernels_on_codes", "kernels_on_floats", "with_fused_ops"]
+__all__ = ["KINDS", "Kind", "Scope", "kernels_between", "kernels_on_codes", "kernels_on_floats", "with_fused_ops"]
 
-KINDS = {kind.op: kind for kind in (BLOCK, TABLE, SELF_GATE, GATE, BLEND)}
+KINDS = {kind.op: kind for kind in (MLP, WINOGRAD, BLOCK, TABLE, SELF_GATE, GATE, BLEND)}
 _RANKS = range(2, 6)
 
 
@@ -32,8 +35,12 @@ def kernels_on_floats(scope: Scope) -> list[Kernel]:
 
 def kernels_on_codes(plan: Plan) -> list[Kernel]:
     """Match the kernels that can stand for a finished plan's static nodes."""
-    tensors = [name for name in plan.placement.quantized if plan.grids[name].bits == 8]
-    scope = Scope(plan.placement, coded={name for name in tensors if plan.graph.rank(name) in _RANKS})
+    return kernels_between(plan.placement, [name for name in plan.placement.quantized if plan.grids[name].bits == 8])
+
+
+def kernels_between(placement: Placement, tensors: Iterable[str]) -> list[Kernel]:
+    """Match the kernels on codes, given the tensors that have 8 bits."""
+    scope = Scope(placement, coded={name for name in tensors if placement.graph.rank(name) in _RANKS})
     return [kernel for kind in KINDS.values() if kind.on_codes for kernel in kind.match(scope)]
 
 
@@ -42,7 +49,8 @@ def with_fused_ops(plan: Plan) -> Plan:
     kernels = list(plan.kernels)
     if not kernels and not plan.placement.integer_layers:
         nodes = {node for node in plan.placement.ways if _is_plain_float(plan, node)}
-        kernels = kernels_on_floats(Scope(plan.placement, nodes))
+        # Winograd would round what the plan leaves in float.
+        kernels = kernels_on_floats(Scope(plan.placement, nodes, is_wanted=lambda kernel: kernel.op != WINOGRAD.op))
     return replace(plan, kernels=(*kernels, *kernels_on_codes(plan)))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from oxq.graph import Graph, Kernel, Node, Way
+from oxq.graph.layers import Layer
 from oxq.kernels.functions import KernelCall
 from oxq.ops.cost import CostModel, Work
 from oxq.plan import Placement, Plan
@@ -21,6 +22,8 @@ class Scope:
     nodes: Container[Node] = ()
     #: The tensors that exist as 8-bit codes, between which a kernel on codes may run.
     coded: Set[str] = frozenset()
+    #: Asked of a kernel whose nodes Block could run too.
+    is_wanted: Callable[[Kernel], bool] = lambda kernel: True
 
 
 class Written(Protocol):
@@ -45,6 +48,8 @@ class Kind:
     work: Callable[[CostModel, Kernel, Node, Way], Work]
     #: Replaces its nodes by a call. It gives None, and leaves them, if the library could not give their result.
     write: Callable[[Written, Kernel], KernelCall | None]
+    #: The ways that it has for a layer with 8-bit weights. It can always run one in float.
+    ways: Callable[[Layer], tuple[Way, ...]] = lambda layer: ()
 
 
 def kernel_of(op: str, nodes: Sequence[Node], operands: Sequence[str], settings: Mapping[str, Any]) -> Kernel:

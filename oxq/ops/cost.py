@@ -134,6 +134,13 @@ class CostModel:
         products = outputs * layer.weights[0].size
         return {"kernel": 1, "float weight": layer.weights.size, f"{path} output": outputs, f"{path} product": products}
 
+    def in_float_between_codes(self, node: Node) -> Work:
+        """Count a node in float, with a conversion on each side."""
+        work = Counter(self.in_float(node))
+        work.update(self.conversion(node.inputs[0], "dequantize"))
+        work.update(self.conversion(node.output, "quantize"))
+        return work
+
     def as_gemm(self, node: Node) -> Work:
         """Count a pointwise Conv that runs as an integer Gemm, whose float result is then laid out as a picture."""
         outputs = self.elements(node.output)

@@ -63,17 +63,24 @@ _FITTED = {
     # MatMulNBits, set by hand from timings like those of `benchmarks/language.py rates`.
     "groupwise product": (0.027, 0.011),
     "groupwise sum": (0.19, 0.18),
-    # The library's Block kernel, by `benchmarks/blocks.py`.
+    # The library's kernels on floats, by `benchmarks/blocks.py`.
     "block weight": (0.0152, 0.0137),
     "block pixel": (1.77, 2.42),
     "block rounding": (0.0783, 0.15),
-    "block output": (0.245, 0.21),
-    "block product": (0.0115, 0.00271),
     "block float output": (0.0693, 0.182),
     "block float product": (0.0219, 0.015),
     "block depthwise product": (0.0209, 0.0191),
-    "block curve": (0.248, 0.15),
-    "block pass": (0, 0),
+    # With VNNI, this is the mean of that CPU's and an Intel Xeon's, where onnxruntime comes nearer to the peak.
+    "block product": (0.0094, 0.0036),
+    # These are from the Xeon alone, and scaled by hand to the rates above.
+    "block output": (0.17, 0.17),
+    "block curve": (0.18, 0.13),
+    "block strip": (0.12, 0.14),
+    "block norm": (0.5, 0.4),
+    "winograd weight": (0.05, 0.05),
+    "winograd input": (0.2, 0.2),
+    "winograd output": (0.2, 0.2),
+    "winograd product": (0.0150, 0.0085),
 }
 WITHOUT_VNNI: Rates = {kind: rates[0] for kind, rates in _FITTED.items()}
 WITH_VNNI: Rates = {kind: rates[1] for kind, rates in _FITTED.items()}

@@ -65,4 +65,5 @@ def smoothing_gains(layers: Sequence[Layer], power: Array) -> Array:
 def _column_shares(layer: Layer) -> Array:
     """Give the power of each input channel's weights, as a share of their rows'."""
     squares = np.square(layer.weights).reshape(*layer.weights.shape[:2], -1).mean(axis=2)
-    return np.asarray(np.mean(squares / (squares.mean(axis=1, keepdims=True) + LEAST_SCALE**2), axis=0))
+    shares = squares / (squares.mean(axis=1, keepdims=True) + LEAST_SCALE**2)
+    return np.asarray(shares.reshape(layer.groups, -1, shares.shape[1]).mean(axis=1).ravel())

@@ -41,7 +41,11 @@ class Weights:
             steps = self.scales.repeat(self.codes.shape[1] // self.scales.shape[1], axis=1)
         else:
             steps = self.scales.reshape(-1, 1, *kernel)
-        return np.asarray(self.codes * steps * (1 if self.gains is None else self.gains.reshape(-1, *kernel)))
+        if self.gains is None:
+            return np.asarray(self.codes * steps)
+        by_group = self.gains.reshape(-1, 1, self.codes.shape[1], *kernel)
+        rows = (self.codes * steps).reshape(len(by_group), -1, *self.codes.shape[1:])
+        return np.asarray(rows * by_group).reshape(self.codes.shape)
 
     def reading(self, grid: Grid) -> Weights:
         """Give these weights, with coarser steps in any row whose accumulator could overflow on that input."""

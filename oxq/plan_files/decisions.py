@@ -10,9 +10,9 @@ from oxq.graph import Constraint, Graph, Grid, Kernel, Need, Node, Way
 from oxq.graph.large_constants import weight_inputs
 from oxq.graph.layers import as_layer
 from oxq.graph.nested import holds_products
-from oxq.graph.ways import FLOAT, WAYS, Scaling
+from oxq.graph.ways import BY_PIXEL, BY_STRIP, FLOAT, WAYS, Scaling
 from oxq.kernels import KINDS, Scope
-from oxq.kernels.block.stages import can_round_pixels
+from oxq.kernels.on_floats.stages import ways_of
 from oxq.ops import ON_CODES
 from oxq.plan import Placement, Plan, place
 from oxq.plan.constraints.lstm import can_be_integer_lstm
@@ -108,8 +108,11 @@ def _fits_its_weights(stored: Plan, node: Node, way: Way) -> bool:
 def _can_run(stored: Plan, node: Node, way: Way) -> bool:
     if way.reads_codes or way.activations is Scaling.NONE:
         return way.has_integer_weights or way is FLOAT or bool(weight_inputs(stored.graph, node))
-    has_kernel = {Scaling.BY_PIXEL: can_round_pixels, Scaling.BY_CALL: can_be_integer_lstm}
-    return way in stored.target.ways and has_kernel.get(way.activations, _has_products)(stored.graph, node)
+    if way in (BY_STRIP, BY_PIXEL):
+        layer = as_layer(stored.graph, node)
+        return way in stored.target.ways and layer is not None and way in ways_of(layer)
+    has_kernel = can_be_integer_lstm if way.activations is Scaling.BY_CALL else _has_products
+    return way in stored.target.ways and has_kernel(stored.graph, node)
 
 
 def _has_products(graph: Graph, node: Node) -> bool:

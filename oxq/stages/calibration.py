@@ -25,7 +25,7 @@ from oxq.measure.tasks import Task
 from oxq.measure.timing import timing_feed
 from oxq.models.decoder import Decoder
 from oxq.ops.cost import CostModel
-from oxq.ops.rates import WITH_VNNI, Rates
+from oxq.ops.rates import Rates
 from oxq.plan import Placement, place
 from oxq.rewrites.suiting import lowered, prepared
 from oxq.sensitivity import Sensitivities, estimate_sensitivities
@@ -68,13 +68,8 @@ class Calibration:
     untraced: str = ""
 
     @property
-    def _has_layers_in_kernels(self) -> bool:
-        return any(layer.node.name in self.placement.graph.kernels for layer in self.placement.unrounded_layers)
-
-    @property
     def _cpus(self) -> tuple[Rates, ...]:
-        """The rates to weigh time by. Without VNNI a block rounds to 12 bits, which loses nothing, so VNNI decides."""
-        return (WITH_VNNI,) if self._has_layers_in_kernels else self.job.target.rates_or_guess
+        return self.job.target.rates_or_guess
 
     @cached_property
     def whole_call(self) -> Feed:
@@ -115,9 +110,9 @@ class Calibration:
 def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool = False) -> Calibration:
     """Find the tensors' ranges, and their sensitivities if those accuracy steps need them or `traced` asks for them."""
     graph, rewrites = prepared(source, job.target, job.without)
-    graph = keep_slow_groups_in_float(graph, job.target, job.calls[0], job.without)
     if job.fused_blocks:
-        graph = with_kernels(graph, CostModel(graph, job.calls[0], job.target.rates_or_guess))
+        graph = with_kernels(graph, _stock_costs(graph, job))
+    graph = keep_slow_groups_in_float(graph, job.target, job.calls[0], job.without)
     traced = traced or bool(steps & _NEED_GRADIENTS)
     calibration = _observed(source, graph, job, rewrites, detailed=traced or "range-search" in steps)
     if not traced:
@@ -130,6 +125,12 @@ def calibrated(source: Graph, job: Job, steps: frozenset[str], *, traced: bool =
         )
     except OxqError as error:
         return replace(calibration, untraced=str(error))  # The steps do without, and the report warns of it.
+
+
+def _stock_costs(graph: Graph, job: Job) -> CostModel:
+    """Price onnxruntime's own kernels as they will be after lowering."""
+    faster = lowered(graph, job.target, job.calls[0], job.without).graph
+    return CostModel(graph, job.calls[0], job.target.rates_or_guess, faster)
 
 
 def with_accuracy_steps(plain: Calibration, steps: frozenset[str]) -> Calibration:

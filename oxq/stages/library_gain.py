@@ -33,10 +33,10 @@ def _times_on_floats(source: Graph, job: Job) -> Iterator[Array]:
     example = job.calls[0]
     cpus = job.target.rates_or_guess
     graph, _ = prepared(source, job.target, job.without)
-    graph = keep_slow_groups_in_float(graph, job.target, example, job.without)
     faster = lowered(graph, job.target, example, job.without).graph
     fused = with_kernels(graph, CostsWithKernels(graph, example, cpus, faster))
     if fused.kernels:
+        fused = keep_slow_groups_in_float(fused, job.target, example, job.without)
         costs = CostsWithKernels(fused, example, cpus, faster)
         yield costs.time(_works(place(fused), costs))
 

@@ -48,8 +48,8 @@ def test_the_library_is_advised_where_it_should_gain():
 
 def test_a_small_depthwise_layer_is_no_reason_to_advise_it():
     s = Sketch(1, 16, 8, 8)
-    y = s.conv(s.x, 16, 16, 3, group=16)
-    assert not is_advised(s, s.conv(s.Relu(s.conv(y, 16, 64, 7)), 64, 64, 7))
+    y = s.Reshape(s.conv(s.x, 16, 16, 3, group=16), [1, 16, 64])  # The library has no kernel for what follows.
+    assert not is_advised(s, s.conv(s.Relu(s.conv(y, 16, 128, 15, rank=1)), 128, 128, 15, rank=1))
 
 
 def test_the_threads_clock_is_taken_only_for_work_that_is_all_on_it(monkeypatch):

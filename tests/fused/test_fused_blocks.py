@@ -19,10 +19,12 @@ def both_ways(source, model, feeds):
 @pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network.__name__)
 def test_nothing_lies_between_the_blocks_and_any_size_is_right(network):
     s, source = sketch_of(network)
-    result = oxq.quantize(source, s.feeds(12, N=2, H=20, W=24), fused_blocks=True)
+    result = oxq.quantize(source, s.feeds(8, N=2, H=32, W=32), fused_blocks=True)
     onnx.checker.check_model(result.model, full_check=True)
     found = kernels(result.model, fused=True)
-    assert found.pop("Block") == result.report.fused.blocks == NETWORKS[network]
+    assert {op: found.pop(op, 0) for op in NETWORKS[network]} == NETWORKS[network]
+    assert result.report.fused.blocks == sum(NETWORKS[network].values())
+    del found["Split"], found["Concat"]
     assert found.keys() <= {"Transpose", "Flatten", "Reshape"} and found.total() <= 2
     for height, width in ((20, 24), (5, 9), (41, 16)):
         assert both_ways(source, result.model, s.feeds(2, N=3, H=height, W=width)) > 33
@@ -62,8 +64,8 @@ def test_a_plan_replays_refits_and_takes_edits(fitted, tmp_path):
 def test_diff_and_inspect_run_it_with_the_library(fitted):
     source, feeds, result = fitted
     diff, inspection = oxq.diff(source, result.model, feeds[:12], layers=True), oxq.inspect(result.model)
-    assert diff.fused.blocks == inspection.fused.blocks == NETWORKS[efficient]
-    assert len(diff.layers.rows) >= NETWORKS[efficient] - 1 and min(row.sqnr_db for row in diff.layers.rows) > 25
+    assert diff.fused.blocks == inspection.fused.blocks == 6
+    assert len(diff.layers.rows) >= 5 and min(row.sqnr_db for row in diff.layers.rows) > 25
     assert "6 of them are blocks" in str(inspection)
 
 
@@ -97,8 +99,9 @@ def test_gains_keep_quiet_channels_that_matter():
 def test_what_fits_no_block_is_quantized_as_usual():
     s = Sketch("N", 32, 14, 14)
     y = inverted(s, s.x, 32, 96, 32, 3, s.Relu)
+    y = s.Reshape(y, [-1, 32, 196])
     for _ in range(3):
-        y = s.Relu(s.conv(y, 32, 32, 3, group=2))
+        y = s.Relu(s.conv(y, 32, 32, 3, rank=1))
     result = oxq.quantize(s.model(y), s.feeds(8), fused_blocks=True, fast=True)
     assert kernels(result.model, fused=True)["QLinearConv"] == 3
     s = Sketch("N", 8, 40)

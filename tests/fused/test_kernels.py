@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from building import SANITIZED, answer, built, compiler_for, emulator_for
+from building import answer, built, compiler_for, driver_on, emulator_for
 
 SHAPES = [(1, 1), (1, 31), (3, 33), (2, 5, 7), (1, 9, 11, 67), (3, 40, 41, 3), (2, 3, 4096), (2, 2, 5003), (1, 130, 64)]
 
@@ -46,19 +46,19 @@ def calls():
             yield 3, [x, np.int32(axis), places, given], total(*(x.take(row, axis) for row in places), given)
 
 
-def paths_that_agree(folder, compiler, emulator=()):
+def paths_that_agree(command):
     given, cases = b"", list(calls())
     for op, inputs, y in cases:
         given += np.array([op, y.size // 3], np.int64).tobytes()
         given += b"".join(np.array([x.ndim, *x.shape], np.int64).tobytes() + x.tobytes() for x in inputs)
-    names, results = answer([*emulator, built("ops", compiler, folder)], given)
+    names, results = answer(command, given)
     expected = np.concatenate([np.tile(y.ravel(), len(names)) for _, _, y in cases])
     np.testing.assert_array_equal(np.frombuffer(results, np.uint8), expected)
     return names
 
 
-def test_this_cpu_under_sanitizers(tmp_path):
-    found = paths_that_agree(tmp_path, SANITIZED)
+def test_this_cpu_under_sanitizers(sanitized_build):
+    found = paths_that_agree([driver_on(sanitized_build, "ops")])
     if platform.system() == "Linux":
         assert ("avx512" in found) == ("avx512vbmi" in Path("/proc/cpuinfo").read_text())
 
@@ -72,4 +72,4 @@ def test_this_cpu_under_sanitizers(tmp_path):
     ],
 )
 def test_emulated_cpus(machine, cpu, paths, tmp_path):
-    assert paths_that_agree(tmp_path, compiler_for(machine), emulator_for(machine, cpu)) == paths
+    assert paths_that_agree([*emulator_for(machine, cpu), built("ops", compiler_for(machine), tmp_path)]) == paths

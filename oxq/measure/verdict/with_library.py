@@ -11,8 +11,8 @@ import onnx
 from oxq.errors import OxqError
 from oxq.facts.parts import FusedRun
 from oxq.fused import DOMAIN, fused_ops_library
-from oxq.fused.contract import MOST_NAMES
-from oxq.fused.names import op_called, overloaded_names, unoffered_calls
+from oxq.fused.contract import MOST_NAMES, RoundingKind
+from oxq.fused.names import FLOAT_OPS, op_called, overloaded_names, unoffered_calls
 from oxq.measure.timing import Stopwatch
 from oxq.measure.verdict.judge import Judgement
 from oxq.measure.verdict.ruling import severity
@@ -24,7 +24,7 @@ _NAME = "the model with fused ops"
 _MAX_GAP_DB = 1.0
 # A fused block's kernel rounds its pixels, which its function does not. It only has to reach this.
 _MIN_BLOCK_SQNR_DB = 25.0
-_DENSE_STAGES = ("expand", "squeeze", "excite", "project")
+_DENSE_STAGES = ("expand", "squeeze", "excite", "project", "conv")
 # The first onnxruntime that tells functions of one name apart.
 _KNOWS_OVERLOADS = (1, 27)
 
@@ -73,7 +73,7 @@ def timed_with_library(model: onnx.ModelProto, what: str, watch: Stopwatch) -> t
     if fault := library_fault():
         return None, [f"The model was run only without its library of fused ops. {fault}"]
     kernels = [node for node in optimized(model, what, fused=True).graph.node if node.domain == DOMAIN]
-    blocks = [node for node in kernels if op_called(node.op_type) == "Block"]
+    blocks = [node for node in kernels if op_called(node.op_type) in FLOAT_OPS]
     dense_stages = [attribute for node in blocks for attribute in node.attribute if attribute.name in _DENSE_STAGES]
     without_library = Runnable(model, what, threads=watch.threads, fused=False)
     with_library = Runnable(model, what, threads=watch.threads, fused=True)
@@ -82,11 +82,16 @@ def timed_with_library(model: onnx.ModelProto, what: str, watch: Stopwatch) -> t
         over_stock=watch.speed(without_library, with_library),
         blocks=len(blocks),
         dense_layers=len(dense_stages),
-        integer_layers=sum(stage.ints[-1] for stage in dense_stages),  # A stage's last number is 1 if it is integer.
+        integer_layers=sum(map(_is_integer, dense_stages)),
     )
     if left := unoffered_calls(model):
         return run, [f"The library takes {MOST_NAMES} functions of each op, so {left} calls run as they do without it."]
     return run, []
+
+
+def _is_integer(stage: onnx.AttributeProto) -> bool:
+    """Whether a layer rounds its input, as its last number says. Winograd's `conv` always does, to 16 bits."""
+    return stage.name == "conv" or stage.ints[-1] != RoundingKind.UNROUNDED
 
 
 def judge_with_library(
