@@ -54,10 +54,15 @@ def attended(s, x, keys, values, allowed=None):
     )
 
 
-def decoder(*, cached=True, crossed=False, outlier=30.0):
-    """Its table is its last layer too, and one channel inside it is loud. With `crossed`, it attends to an encoder."""
+def decoder(*, cached=True, crossed=False, outlier=30.0, offset=0.0):
+    """Its table is its last layer too, and one channel inside it is loud. With `crossed`, it attends to an encoder.
+
+    With `offset`, one channel moves all logits alike, as some do in GPT-2.
+    """
     s, names = Sketch(), {}
     table = s.normal(VOCABULARY, WIDTH, spread=0.3)
+    if offset:
+        table[:, 3] = 1
     x = s.Gather(table, s.input("input_ids", "N", "S", dtype=np.int64))
     keys_and_values = [split_heads(s, s.MatMul(normed(s, x), s.filters(WIDTH, WIDTH))) for _ in range(2)]
     for index, part in enumerate(("key", "value")):
@@ -77,7 +82,8 @@ def decoder(*, cached=True, crossed=False, outlier=30.0):
     loud = np.where(np.arange(128) == 5, outlier, 1)
     inner = s.swish(s.MatMul(normed(s, x), s.filters(128, WIDTH).T * loud))
     x = s.Add(x, s.MatMul(inner, 3 * s.filters(WIDTH, 128).T / loud[:, None]))
-    logits = s.MatMul(normed(s, x), table.T)
+    x = s.Add(normed(s, x), np.float32(offset) * (np.arange(WIDTH) == 3)) if offset else normed(s, x)
+    logits = s.MatMul(x, table.T)
     return named(
         with_outputs(s, {logits: ["N", "S", VOCABULARY], **{y: ["N", HEADS, "T", WIDTH // HEADS] for y in names}}),
         names | {logits: "logits"},

@@ -57,6 +57,20 @@ def test_a_tied_table_is_stored_once_and_its_layer_still_fuses(bits, results):
     assert [table.data_type for table in tables] == [onnx.TensorProto.INT8]
 
 
+def test_what_all_tokens_share_does_not_coarsen_the_logits(tmp_path):
+    write_tokenizer(tmp_path)
+    model = decoder(offset=100)
+    onnx.save(model, tmp_path / "model.onnx")
+    result = oxq.quantize(tmp_path / "model.onnx", texts(32), point=1)
+    want, got = (generated_logits(each, UNSEEN) for each in (model, result.model))
+    assert result.report.rewrites["split_off_mean_token"] == 1
+    assert np.abs(want - got).max() < 0.5
+    # With the mean token left in the weights, this is 23 dB.
+    assert decibels(*([y - y.mean(axis=1, keepdims=True)] for y in (want, got))) > 33
+    tables = [t for t in result.model.graph.initializer if np.prod(t.dims) == VOCABULARY * WIDTH]
+    assert len(tables) == 1 and result.report.kernels.integer == 7
+
+
 def test_four_bits_are_fitted_and_stay_four(source, results):
     def in_four_bits(model):
         return sum(np.prod(t.dims) for t in model.graph.initializer if t.data_type == onnx.TensorProto.UINT4)

@@ -18,6 +18,7 @@ from oxq.rewrites.lower.conv_transpose import conv_transpose_as_conv
 from oxq.rewrites.lower.float_result import conv_as_gemm
 from oxq.rewrites.lower.groups import merge_groups, repeat_channels
 from oxq.rewrites.lower.layout import pool_channels_last
+from oxq.rewrites.lower.mean_token import split_off_mean_token
 from oxq.rewrites.lower.pixel_packing import pack_pixels
 from oxq.rewrites.lower.resize import conv_before_resize, resize_as_gathers
 from oxq.rewrites.lower.sources import traced_back
@@ -29,7 +30,13 @@ Known = TypeVar("Known")
 OPTIONAL = tuple(
     rule.__name__ for rule in (pad_channels, pack_pixels, resize_as_gathers, spread_gate, repeat_channels, merge_groups)
 )
-_OTHERS = (conv_transpose_as_conv, conv_before_resize, scale_and_shift_as_conv, pool_channels_last)
+_OTHERS = (
+    conv_transpose_as_conv,
+    conv_before_resize,
+    scale_and_shift_as_conv,
+    pool_channels_last,
+    split_off_mean_token,
+)
 LOWERINGS = (*OPTIONAL, *(rule.__name__ for rule in _OTHERS))
 _UNROUNDED = Constraint.in_float(
     "onnxruntime's 8-bit kernel for it rounds down, which the model that it came in does not"
@@ -61,7 +68,7 @@ def as_layers(source: Graph, without: Collection[str] = ()) -> tuple[Graph, Coun
         applied = rewrite(graph, [conv_transpose_as_conv])
         rewrite(graph, [merge_transposes, merge_reshapes])
         return narrowed(graph, filter(blends, graph.nodes), _UNROUNDED), applied
-    applied = rewrite(graph, _allowed(without, conv_transpose_as_conv, conv_before_resize))
+    applied = rewrite(graph, _allowed(without, conv_transpose_as_conv, conv_before_resize, split_off_mean_token))
     if scale_and_shift_as_conv.__name__ not in without:
         applied += _on_nodes(graph, scale_and_shift_as_conv, _integer_nodes(graph))
     rewrite(graph, _allowed(without, merge_transposes, merge_reshapes))
