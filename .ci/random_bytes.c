@@ -1,8 +1,13 @@
 // Stands in for bcryptprimitives.dll under Wine 8, which lacks it. Every wheel that is written in Rust imports this.
-#include <windows.h>
+// It does without a C runtime, which takes minutes to compile.
+#include <stddef.h>
 
-#include <bcrypt.h>
+enum { SYSTEM_PREFERRED_GENERATOR = 2 };
 
-__declspec(dllexport) BOOL ProcessPrng(BYTE *bytes, SIZE_T count) {
-    return BCRYPT_SUCCESS(BCryptGenRandom(NULL, bytes, count, BCRYPT_USE_SYSTEM_PREFERRED_RNG));
+long BCryptGenRandom(void *algorithm, unsigned char *bytes, unsigned long count, unsigned long flags);
+
+__declspec(dllexport) int ProcessPrng(unsigned char *bytes, size_t count) {
+    return BCryptGenRandom(NULL, bytes, count, SYSTEM_PREFERRED_GENERATOR) >= 0;
 }
+
+int DllMainCRTStartup(void *module, unsigned long reason, void *reserved) { return 1; }
