@@ -120,6 +120,7 @@ def test_start_and_end_are_one_span_among_the_real_tokens(tmp_path, names):
     kept = 100 * np.mean(np.equal(list(spans(0)), list(spans(0.3))))
     assert kept < 90
     assert [(output.verdict, output.agreement) for output in found.outputs] == [("degraded", pytest.approx(kept))] * 2
+    assert "of float's spans are kept" in found.warnings[0]
 
 
 @pytest.mark.parametrize("queries", [10, 100], ids=["within each query", "over all samples"])

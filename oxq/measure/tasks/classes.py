@@ -83,8 +83,12 @@ class Classes(Task):
         return f"classes, from {self.form}"
 
     @property
+    def _decisions(self) -> str:
+        return "tags" if self.has_tags else "top classes"
+
+    @property
     def criteria(self) -> tuple[Criterion, ...]:
-        criteria = [agreement("tags" if self.has_tags else "top classes")]
+        criteria = [agreement(self._decisions)]
         if self._guards_foreground:
             criteria.append(_FOREGROUND)
         if self.mean_probability is not None:

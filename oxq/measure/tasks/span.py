@@ -31,6 +31,10 @@ class Span(Classes):
     def reading(self) -> str:
         return "one span, from its start and its end"
 
+    @property
+    def _decisions(self) -> str:
+        return "spans"
+
     def pair(self, want: Outputs, got: Outputs) -> tuple[Array, Array]:
         """Return each model's logits, as `(samples, starts × lengths)`."""
         return self._span_logits(want), self._span_logits(got)
