@@ -73,15 +73,16 @@ def test_a_product_that_ends_both_branches_is_a_layer_after_the_if(is_shared):
     assert result.report.kernels.integer == is_shared
 
 
-def test_weights_that_a_loop_carries_are_integer():
-    s = Sketch("N", 64)
+@pytest.mark.parametrize(("width", "is_integer"), [(320, True), (64, False)])
+def test_weights_that_a_loop_carries_are_integer_where_a_step_is_large_enough_to_gain(width, is_integer):
+    s = Sketch("N", width)
     body = s.body(
         lambda: [s.Identity("more"), s.Tanh(s.MatMul("h", "w")), s.Identity("w")],
         {"count": np.int64, "more": bool, "h": np.float32, "w": np.float32},
     )
-    y = s.Loop(3, True, s.x, s.filters(64, 64), body=body, outputs=2)[0]
+    y = s.Loop(3, True, s.x, s.filters(width, width), body=body, outputs=2)[0]
     result = quantized(s, y)
-    assert "MatMulIntegerToFloat" in inner_kernels(result)
+    assert ("MatMulIntegerToFloat" in inner_kernels(result)) == is_integer
     assert result.model.ByteSize() < 0.45 * s.model(y).ByteSize()
 
 
