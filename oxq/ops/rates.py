@@ -70,17 +70,16 @@ _FITTED = {
     "block float output": (0.0693, 0.182),
     "block float product": (0.0219, 0.015),
     "block depthwise product": (0.0209, 0.0191),
-    # With VNNI, this is the mean of that CPU's and an Intel Xeon's, where onnxruntime comes nearer to the peak.
-    "block product": (0.0094, 0.0036),
-    # These are from the Xeon alone, and scaled by hand to the rates above.
-    "block output": (0.17, 0.17),
-    "block curve": (0.18, 0.13),
-    "block strip": (0.12, 0.14),
-    "block norm": (0.5, 0.4),
-    "winograd weight": (0.05, 0.05),
-    "winograd input": (0.2, 0.2),
-    "winograd output": (0.2, 0.2),
-    "winograd product": (0.0150, 0.0085),
+    # Few of its networks tell these apart, so they are rounded by hand between its fits on a Zen 5 and on a Xeon.
+    "block product": (0.009, 0.0036),
+    "block output": (0.15, 0.19),
+    "block curve": (0.2, 0.14),
+    "block strip": (0.1, 0.16),
+    "block norm": (0.8, 0.5),
+    "winograd weight": (0.04, 0.05),
+    "winograd input": (0.25, 0.35),
+    "winograd output": (0.17, 0.3),
+    "winograd product": (0.0125, 0.007),
 }
 WITHOUT_VNNI: Rates = {kind: rates[0] for kind, rates in _FITTED.items()}
 WITH_VNNI: Rates = {kind: rates[1] for kind, rates in _FITTED.items()}
