@@ -13,6 +13,8 @@ class Parts:
 
     def __init__(self, repository):
         self.weights = load_file(hf_hub_download(repository, "model.safetensors"))
+        # Such weights were trained with TensorFlow's padding and epsilon.
+        self.is_ported = repository.startswith("timm/tf_")
 
     def has(self, name):
         return any(key.startswith(f"{name}.") for key in self.weights)
@@ -23,17 +25,18 @@ class Parts:
     def conv(self, x, name, stride=1):
         kernel, bias = self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias")
         filters, inputs, size, _ = kernel.shape
-        if size > 1:
+        padding = "same" if self.is_ported else "valid"
+        if size > 1 and not self.is_ported:
             x = layers.ZeroPadding2D(size // 2)(x)
         if inputs == 1:
-            layer, axes = layers.DepthwiseConv2D(size, stride, use_bias=False), (2, 3, 0, 1)
+            layer, axes = layers.DepthwiseConv2D(size, stride, padding, use_bias=False), (2, 3, 0, 1)
         else:
-            layer, axes = layers.Conv2D(filters, size, stride, use_bias=bias is not None), (2, 3, 1, 0)
+            layer, axes = layers.Conv2D(filters, size, stride, padding, use_bias=bias is not None), (2, 3, 1, 0)
         return _applied(layer, x, kernel.transpose(axes), *([] if bias is None else [bias]))
 
     def norm(self, x, name):
         values = (self.weights[f"{name}.{key}"] for key in ("weight", "bias", "running_mean", "running_var"))
-        return _applied(layers.BatchNormalization(epsilon=1e-5), x, *values)
+        return _applied(layers.BatchNormalization(epsilon=1e-3 if self.is_ported else 1e-5), x, *values)
 
     def dense(self, x, name):
         kernel = self.weights[f"{name}.weight"]
@@ -49,6 +52,10 @@ def _applied(layer, x, *values):
 def _mobile_block(parts, x, name, stride, act, squeeze_act, gate):
     if parts.has(f"{name}.conv"):
         return act(parts.norm(parts.conv(x, f"{name}.conv"), f"{name}.bn1"))
+    if parts.has(f"{name}.conv_exp"):
+        y = act(parts.norm(parts.conv(x, f"{name}.conv_exp", stride), f"{name}.bn1"))
+        y = parts.norm(parts.conv(y, f"{name}.conv_pwl"), f"{name}.bn2")
+        return x + y if x.shape == y.shape else y
     y, last = x, "conv_pw"
     norms = (f"{name}.bn{index}" for index in count(1))
     if parts.has(f"{name}.conv_pwl"):
@@ -102,6 +109,7 @@ NETWORKS = {
     "efficientnet_b0": ("timm/efficientnet_b0.ra_in1k", efficientnet),
     "mobilenet_v3_large": ("timm/mobilenetv3_large_100.ra_in1k", mobilenet_v3_large),
     "resnet18": ("timm/resnet18.a1_in1k", resnet),
+    "efficientnet_v2_b0": ("timm/tf_efficientnetv2_b0.in1k", efficientnet),
 }
 
 
