@@ -144,5 +144,7 @@ IN_WEBASSEMBLY: Rates = {
 USUAL_ERROR = 0.1
 #: Where no timing follows, integers are chosen only if they are estimated to be this many times as fast as float.
 SAFE_SPEEDUP = 1.25
+#: In nanoseconds, what any call takes besides its kernels.
+CALL_OVERHEAD = 30_000
 #: In nanoseconds. A shorter call is mostly overhead, and its estimate is not to be trusted.
 SHORTEST_CALL = 400_000

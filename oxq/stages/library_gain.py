@@ -14,6 +14,7 @@ from oxq.graph.ways import STATIC
 from oxq.kernels import KINDS, kernels_on_codes
 from oxq.kernels.costs import CostsWithKernels
 from oxq.ops.cost import Work
+from oxq.ops.rates import CALL_OVERHEAD
 from oxq.plan import Placement, Plan, place
 from oxq.rewrites.suiting import lowered, prepared
 from oxq.stages.calibration import Job
@@ -25,7 +26,7 @@ def library_speedup(source: Graph, job: Job, plan: Plan) -> float:
     now = costs.time(_works(plan.placement, costs))
     on_codes = costs.time(_works(plan.placement, costs, kernels_on_codes(plan)))
     times = [on_codes, *_times_on_floats(source, job)]
-    return max(float(np.mean(now / time)) for time in times) if now.all() else 1
+    return max(float(np.mean((now + CALL_OVERHEAD) / (time + CALL_OVERHEAD))) for time in times)
 
 
 def _times_on_floats(source: Graph, job: Job) -> Iterator[Array]:

@@ -52,6 +52,13 @@ def test_a_small_depthwise_layer_is_no_reason_to_advise_it():
     assert not is_advised(s, s.conv(s.Relu(s.conv(y, 16, 128, 15, rank=1)), 128, 128, 15, rank=1))
 
 
+def test_a_call_that_is_mostly_overhead_is_promised_little():
+    s = Sketch("N", 8)
+    y = s.Add(s.dense(s.x, 8, 6), s.Mul(s.input("other", "N", 6), 0.1))
+    notices = oxq.quantize(s.model(y), s.feeds(2), fast=True).report.notices
+    assert "about 1.2× as fast" in " ".join(notices)
+
+
 def test_the_threads_clock_is_taken_only_for_work_that_is_all_on_it(monkeypatch):
     monkeypatch.setattr(clocks, "_thread_clock_is_fine", lambda: True)
     interrupted = [9.0, 2.0, 2.0]

@@ -124,7 +124,7 @@ def test_an_input_of_zeros_that_only_fits_an_output_hides_nothing():
     found = oxq.diff(decoder(1.0), decoder(-1.0), data)
     assert (found.verdict, "--input-value prompt=0" in found.notices[-1]) == ("degraded", True)
     report = oxq.quantize(decoder(1.0, alone=True), data, fast=True).report
-    assert (report.samples.states, "--state prompt=masks:0" in report.notices[-1]) == ({}, True)
+    assert (report.samples.states, "--state prompt=masks:0" in " ".join(report.notices)) == ({}, True)
 
 
 def test_a_bounded_state_is_not_clipped_to_what_one_stream_reached():

@@ -122,10 +122,10 @@ def test_every_command_runs_it_both_ways(fused):
     assert "--fused-" not in " ".join(fused.report.notices)
 
 
-def test_the_default_says_where_fused_ops_would_help():
-    s = Sketch("N", 8, 24, 24)
+def test_the_default_says_where_the_library_would_help():
+    s = Sketch("N", 8, 48, 48)
     model = s.model(s.conv(s.swish(s.conv(s.x, 8, 32)), 32, 16))
-    assert "--fused-ops" in " ".join(oxq.quantize(model, s.feeds(8), fast=True).report.notices)
+    assert "--fused-blocks" in " ".join(oxq.quantize(model, s.feeds(8), fast=True).report.notices)
 
 
 def test_a_library_that_gave_other_results_would_decide_the_verdict():
