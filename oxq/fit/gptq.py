@@ -5,6 +5,8 @@ Arrays are `(groups, positions, row length)` for inputs and `(groups, outputs, r
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from oxq.graph import Array
@@ -60,8 +62,9 @@ def gptq_in_groups(
 
 
 def _pieces(inputs: Array, evidence: float) -> list[tuple[slice, _Factor]]:
-    length = inputs.shape[2]
-    edges = np.linspace(0, length // 2, -(-length // _LONGEST_PIECE) + 1).astype(int) * 2
+    groups, _, length = inputs.shape
+    count = math.ceil(length * math.sqrt(groups) / _LONGEST_PIECE)  # Each group has a Gram matrix of its own.
+    edges = np.linspace(0, length // 2, count + 1).astype(int) * 2
     pieces = [slice(start, end) for start, end in zip(edges[:-1], [*edges[1:-1], length], strict=True)]
     return [(piece, _Factor(inputs[:, :, piece], evidence / len(pieces))) for piece in pieces]
 
