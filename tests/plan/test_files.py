@@ -62,7 +62,7 @@ def test_a_plan_for_an_input_with_several_readers(tmp_path, order):
     assert oxq.quantize(model, plan=tmp_path / "plan.json").model == result.model
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_a_plan_of_each_format_still_opens(version):
     """These fixtures must never be made again: they stand for the plans that users keep."""
     kept = FIXTURES / f"plan-{version}"
