@@ -19,6 +19,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+# Otherwise onnxruntime stores a device id as it loads, and reports each session to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import onnx
 import onnxruntime as ort
 from threadpoolctl import threadpool_limits

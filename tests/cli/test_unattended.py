@@ -25,6 +25,13 @@ def ended(folder, arguments, **settings):
 
 
 @pytest.mark.posix
+def test_onnxruntime_stores_no_device_id(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    subprocess.run([*OXQ, *JOB], cwd=tmp_path, env={"HOME": str(home)}, capture_output=True, check=True)
+    assert not list(home.iterdir())
+
+
+@pytest.mark.posix
 def test_an_overwritten_file_keeps_its_permissions(fixture_result, tmp_path):
     (tmp_path / "out.onnx").touch(0o600)
     fixture_result.save(tmp_path / "out.onnx")
