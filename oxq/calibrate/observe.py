@@ -47,7 +47,8 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
     sizes = measured_counts(graph, calls[0])
     stops = stops_of(dict.fromkeys(probes.values()), sizes)
 
-    pooled = len(stops) <= _MOST_POOLED and max(sizes.values(), default=0) <= _ELEMENTS_AT_ONCE
+    has_large_tensors = max(sizes.values(), default=0) > _ELEMENTS_AT_ONCE
+    pooled = len(stops) <= _MOST_POOLED and not has_large_tensors
     runners = [Runner(graph, stretch, pooled=pooled) for stretch in cut(graph, stops)]
 
     # Summarising a small tensor is mostly overhead, so a small model's calls are summarised several at a time.
@@ -68,6 +69,8 @@ def observe(placement: Placement, calls: Sequence[Feed], *, detailed: bool) -> S
                 found[name] = reduce(
                     or_, (Stats.of(part, axis, window, sampled // len(parts) + detailed) for part in parts)
                 )
+        if has_large_tensors:
+            return_freed_memory()
         return found
 
     total: dict[str, Stats] = {}
