@@ -48,6 +48,16 @@ def test_settled_logits_must_still_keep_their_confidence():
     assert (found.agreement, found.verdict) == (100, "degraded")
 
 
+@pytest.mark.parametrize("zero", [np.uint8(0), np.int8(-128)], ids=["uint8", "int8"])
+def test_the_codes_of_a_softmax_are_judged_by_their_top_class(zero):
+    def coded(gain):
+        s = Sketch("N", 8)
+        return s.model(s.QuantizeLinear(s.Softmax(s.Mul(s.dense(s.x, 8, 10), gain)), 1 / 256, np.array(zero)))
+
+    found = oxq.diff(coded(4.0), coded(4.05), np.random.default_rng(0).normal(size=(200, 8)))
+    assert (found.task, found.verdict) == ("classes", "faithful")
+
+
 @pytest.mark.parametrize(("labels", "task"), [(ROWS @ np.ones((8, 10)), "values"), (np.tri(64, 10), "mask")])
 def test_targets_and_several_labels_settle_a_task_over_its_name(labels, task):
     model = bare(name="logits")

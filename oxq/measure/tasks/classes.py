@@ -56,6 +56,8 @@ class Classes(Task):
     background: int | None = None
     #: The output is bare scores, which might be something else.
     is_guess: bool = False
+    #: The scores are integers on a scale that is not known, so they give no probabilities.
+    is_coded: bool = False
     #: Only for the form "probability".
     mean_probability: float | None = None
     #: One class is nearly always chosen.
@@ -104,6 +106,8 @@ class Classes(Task):
     @property
     def _guards_confidence(self) -> bool:
         """Guessed logits are also read as values, and a softmax at each of many places would be slow."""
+        if self.is_coded:
+            return False
         return self.form == "probabilities" or (self.form == "logits" and not self.is_guess and not self.is_dense)
 
     def choices(self, y: Array) -> Array:

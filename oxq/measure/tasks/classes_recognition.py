@@ -145,7 +145,7 @@ def _class_axis(output: ObservedOutput) -> int:
 
 def _build(output: ObservedOutput, form: str, axis: int = -1, *, is_guess: bool = False) -> Classes:
     """Make the task for an output of a known form, with what its choices show: imbalance, a background or blanks."""
-    task = Classes((output.name,), form, axis, is_guess=is_guess)
+    task = Classes((output.name,), form, axis, is_guess=is_guess, is_coded=output.values.dtype.kind in "iu")
     choices = [task.choices(y).ravel() for y in output.samples if y.size]
     if not choices or choices[0].dtype.kind not in "biu":
         return task
