@@ -11,7 +11,7 @@ from oxq.allocate.errors import ErrorModel, step_by_group, step_by_pixel, step_b
 from oxq.graph import Node, Way
 from oxq.graph.large_constants import large_constants, weight_inputs
 from oxq.graph.layers import as_layer
-from oxq.graph.nested import most_product_weights
+from oxq.graph.nested import product_sizes
 from oxq.graph.ways import (
     BY_CALL,
     BY_PIXEL,
@@ -34,8 +34,8 @@ from oxq.rewrites.lower.float_result import can_be_gemm
 
 # A call with fewer rows holds one sample's features. With more they are tokens, and a rare one is far the largest.
 _LEAST_TOKENS = 8
-# A loop finds its rows' scales at every step, in small kernels that take as long as integers save on this many weights.
-_SMALL_STEP = 1 << 16
+# In a loop, a product finds its rows' scales at every step. That takes as long as integers save on this many weights.
+_SMALL_PRODUCT = 1 << 16
 #: Fewer weights take less room as floats than the two nodes that would widen them.
 LEAST_STORED = 256
 # Where the largest weight must lie for float16 to keep all of its digits.
@@ -67,7 +67,8 @@ def _can_give_floats(placement: Placement, costs: CostModel, node: Node) -> bool
 
 def _can_be_dynamic(placement: Placement, costs: CostModel, node: Node) -> bool:
     if node not in placement.static:
-        return most_product_weights(placement.graph, node) > (0 if node.op == "If" else _SMALL_STEP)
+        least = 0 if node.op == "If" else _SMALL_PRODUCT
+        return any(size > least for sizes in product_sizes(placement.graph, node) for size in sizes)
     return is_layer_of_tokens(placement, costs, node)
 
 

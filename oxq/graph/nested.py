@@ -54,13 +54,13 @@ def product_weights(node: onnx.NodeProto, weights: Mapping[str, Array]) -> Array
 
 
 def holds_products(graph: Graph, node: Node) -> bool:
-    return most_product_weights(graph, node) > 0
+    return any(product_sizes(graph, node))
 
 
-def most_product_weights(graph: Graph, node: Node) -> int:
-    """Count the weights of the products in that one of the node's subgraphs which has the most."""
+def product_sizes(graph: Graph, node: Node) -> list[list[int]]:
+    """Count the weights of each product, in each of the node's subgraphs."""
     weights = {name: graph.constants[name] for name in outer_weights(graph, node)}
     for body in (found := bodies(node)):
         weights |= inner_weights(body)
     matrices = [[product_weights(inner, weights) for inner in body.node] for body in found]
-    return max((sum(matrix.size for matrix in each if matrix is not None) for each in matrices), default=0)
+    return [[matrix.size for matrix in each if matrix is not None] for each in matrices]

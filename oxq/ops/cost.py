@@ -14,7 +14,7 @@ import numpy as np
 
 from oxq.graph import Array, Feed, Graph, Node
 from oxq.graph.layers import Layer, as_layer
-from oxq.graph.nested import most_product_weights
+from oxq.graph.nested import product_sizes
 from oxq.ops.idioms import self_gate, source_of
 from oxq.ops.rates import WITHOUT_VNNI, Rates
 from oxq.ops.record import Trait
@@ -224,7 +224,7 @@ class CostModel:
             length = layer.in_channels if layer else self.graph.size(node.inputs[0], -1) or 1
             amounts: dict[str, float] = {"gemm output": outputs, "gemm product": outputs * length}
             amounts["weight"] = layer.weights.size if layer else 0
-        elif node.op == "If" and (weights := most_product_weights(self.graph, node)):
+        elif node.op == "If" and (weights := max(map(sum, product_sizes(self.graph, node)))):
             rows = outputs / (self.graph.size(node.output, -1) or 1)  # Its products are taken to have its result's.
             amounts = {"gemm product": rows * weights, "weight": weights}
         elif node.op == "ConvTranspose":

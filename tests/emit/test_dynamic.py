@@ -73,11 +73,11 @@ def test_a_product_that_ends_both_branches_is_a_layer_after_the_if(is_shared):
     assert result.report.kernels.integer == is_shared
 
 
-@pytest.mark.parametrize(("width", "is_integer"), [(320, True), (64, False)])
+@pytest.mark.parametrize(("width", "is_integer"), [(320, True), (200, False)])
 def test_weights_that_a_loop_carries_are_integer_where_a_step_is_large_enough_to_gain(width, is_integer):
     s = Sketch("N", width)
     body = s.body(
-        lambda: [s.Identity("more"), s.Tanh(s.MatMul("h", "w")), s.Identity("w")],
+        lambda: [s.Identity("more"), s.Tanh(s.MatMul(s.Tanh(s.MatMul("h", "w")), "w")), s.Identity("w")],
         {"count": np.int64, "more": bool, "h": np.float32, "w": np.float32},
     )
     y = s.Loop(3, True, s.x, s.filters(width, width), body=body, outputs=2)[0]
