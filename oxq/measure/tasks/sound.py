@@ -71,18 +71,21 @@ class Sound(Task):
     def probe(self, want: Outputs, rng: np.random.Generator) -> Outputs:
         """Draw a probe for the log spectra, and backpropagate it to the waveform.
 
-        An error counts most where the sound is quiet.
+        An error counts most where the sound is quiet. In silence it has no slope, but adds its own power to each band.
+        The slope at a faint hiss stands for that, and is right for an error that is just audible.
         """
         name = self.outputs[0]
         y = want[name]
         spectra = _stft(y)
         powers = _band_powers(spectra)
+        floor = _audible_floor(powers)
+        hiss = math.sqrt(floor) / 2 * (rng.normal(size=spectra.shape) + 1j * rng.normal(size=spectra.shape))
         # Back through the logarithm, the smoothing, the sum over each band, the Fourier transform and the framing.
-        by_power = noise_like(powers, rng) / (powers + _audible_floor(powers))
+        by_power = noise_like(powers, rng) / (powers + floor)
         by_band = _smoothed(by_power)
         band_widths = np.diff(_BAND_STARTS, append=spectra.shape[1])
         by_bin = by_band.repeat(band_widths, axis=1)
-        frames = _FRAME * np.fft.irfft(by_bin * spectra) * np.hanning(_FRAME)
+        frames = _FRAME * np.fft.irfft(by_bin * (spectra + hiss)) * np.hanning(_FRAME)
         unpadded = _overlap_add(frames)[_FRAME // 2 :]
         return {name: unpadded[: y.size].reshape(y.shape)}
 
