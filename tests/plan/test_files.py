@@ -45,6 +45,14 @@ def test_a_plan_holds_every_decision(tmp_path, options):
     assert oxq.quantize(FIXTURE, plan=tmp_path / "plan.json").model == result.model
 
 
+def test_a_replay_is_held_to_its_limits_on_samples_that_have_drifted(tmp_path, fixture_result):
+    fixture_result.save_plan(tmp_path / "plan.json")
+    limit = {"plan": tmp_path / "plan.json", "min_sqnr": 15}
+    assert oxq.quantize(FIXTURE, FEW, **limit).model == fixture_result.model
+    with pytest.raises(oxq.BudgetError):
+        oxq.quantize(FIXTURE, 20 * FEW, **limit)
+
+
 def test_a_plan_for_token_ids_and_free_sizes(tmp_path):
     s = Sketch()
     model = s.model(s.dense(s.Gather(s.normal(200, 16), s.input("ids", "N", "T", dtype=np.int64)), 16, 4))
