@@ -20,7 +20,6 @@ from oxq.models.exports import export_in
 from oxq.models.source import ModelLike
 from oxq.plan_files import read_plan
 from oxq.targets import TARGETS
-from oxq.targets.web import WEB
 
 
 def quantize(
@@ -53,7 +52,7 @@ def quantize(
         else:
             result = _quantized(model, data, eval_data, labels, settled, stated)
         inputs = [*samples, *option_paths(settled), *paths_among(config), *companion_paths(model)]
-    if folder and TARGETS[result.report.target] is WEB:
+    if folder and TARGETS[result.report.target].is_for_browsers:
         folder = folder.for_browsers()
     result = result._made_from(inputs, folder)
     _hold_to_limits(result, settled)

@@ -83,6 +83,8 @@ class Target:
     rates: tuple[Rates, ...] = field(default=(), compare=False)
     #: Whether it can load oxq's library of fused ops.
     takes_library: bool = False
+    #: Whether an export's folder is laid out for transformers.js.
+    is_for_browsers: bool = False
     #: The names of the speed rewrites that aim at kernels which it does not have.
     idle_rewrites: frozenset[str] = frozenset()
 

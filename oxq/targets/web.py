@@ -21,5 +21,6 @@ WEB = Target(
     # A product by group-wise weights has no kernel there, and unpacks them for every call.
     ways=tuple(way for way in WAYS if way not in GROUPWISE),
     rates=(IN_WEBASSEMBLY,),
+    is_for_browsers=True,
     idle_rewrites=frozenset({"pad_channels", "pack_pixels", "repeat_channels", "merge_groups"}),
 )
