@@ -28,7 +28,7 @@ class LayerInputs:
     drift: Array
     #: About how many independent positions there are.
     evidence: float
-    #: How many they count as where the tokens of one call are taken to be as alike as the pixels of one picture.
+    #: The same, if all tokens of a call count as one sample, as all pixels of a picture do.
     evidence_by_call: float
 
     @property

@@ -124,6 +124,7 @@ def test_an_input_of_zeros_that_only_fits_an_output_hides_nothing():
     found = oxq.diff(decoder(1.0), decoder(-1.0), data)
     assert (found.verdict, "--input-value prompt=0" in found.notices[-1]) == ("degraded", True)
     report = oxq.quantize(decoder(1.0, alone=True), data, fast=True).report
+    # The notice need not be the last, since one about the library may follow it.
     assert (report.samples.states, "--state prompt=masks:0" in " ".join(report.notices)) == ({}, True)
 
 

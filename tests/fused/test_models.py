@@ -123,7 +123,7 @@ def test_every_command_runs_it_both_ways(fused):
 
 
 def test_the_default_says_where_the_library_would_help():
-    s = Sketch("N", 8, 48, 48)
+    s = Sketch("N", 8, 48, 48)  # Large enough that the call's own overhead hides no gain.
     model = s.model(s.conv(s.swish(s.conv(s.x, 8, 32)), 32, 16))
     assert "--fused-blocks" in " ".join(oxq.quantize(model, s.feeds(8), fast=True).report.notices)
 
