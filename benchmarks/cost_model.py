@@ -3,6 +3,7 @@
     python benchmarks/cost_model.py fit
     python benchmarks/cost_model.py groups cpu|vnni
     python benchmarks/cost_model.py web
+    python benchmarks/cost_model.py curves cpu|vnni|web
     python benchmarks/cost_model.py check cpu|vnni FOLDER...
 
 `fit` times a few hundred small random networks: in float, in integers, and partly in each. It prints the rates for
@@ -11,7 +12,8 @@ far the kept rates are off on this CPU, and bears a busy machine. `check` takes 
 with a `model.onnx` and a `calibration.npy` or `.npz`, and holds the estimated speed of their default models against the
 measured one. Give `vnni` on a CPU that has it; `older_cpu.c` hides it. Run nothing else during `fit` or `check`.
 
-`web` fits the rates of WebAssembly. It needs Node, with onnxruntime-web in `NODE_PATH`.
+`web` fits the rates of WebAssembly. It needs Node, with onnxruntime-web in `NODE_PATH`. `curves` times a GELU and a
+LayerNorm beside a Sigmoid, and scales the Sigmoid's rate by that.
 """
 
 import json
@@ -21,7 +23,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +41,8 @@ from oxq.measure.timing import cpu_name, race
 from oxq.models.runnable import Runnable
 from oxq.models.source import load_model
 from oxq.ops import WEIGHT_OPS, Trait, op_of
-from oxq.ops.cost import CostModel
-from oxq.ops.rates import WITH_VNNI, WITHOUT_VNNI
+from oxq.ops.cost import SLOW_CURVES, CostModel
+from oxq.ops.rates import IN_WEBASSEMBLY, WITH_VNNI, WITHOUT_VNNI
 from oxq.plan import place
 from oxq.plan.constraints.edits import narrowed
 from oxq.rewrites.normalize import normalize
@@ -53,7 +55,11 @@ NETWORKS = 300
 GROUPED_NETWORKS = 150
 WEB_NETWORKS = 210
 IN_FLOAT = Constraint.in_float("it is timed so")
-KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith(("block", "winograd"))]  # blocks.py fits the others.
+RATES = {"cpu": WITHOUT_VNNI, "vnni": WITH_VNNI, "web": IN_WEBASSEMBLY}
+FITTED_APART = ("block", "winograd", *SLOW_CURVES.values())  # By blocks.py, and by `curves`.
+KINDS = [kind for kind in WITHOUT_VNNI if not kind.startswith(FITTED_APART)]
+#: Rows and channels: of a ConvNeXt's stages, and of a transformer.
+CURVE_SHAPES = [(3136, 96), (784, 192), (196, 384), (128, 768), (128, 3072)]
 GROUP_KINDS = [kind for kind in KINDS if "group" in kind.split()]
 # A busy machine only ever adds time, and can stay busy for a while. So the least of several passes is taken.
 PROFILED_CALLS, PASSES = 4, 3
@@ -307,21 +313,25 @@ def fit_groups(kept_rates):
         print(f'    "{kind}": {rate:.3g},')
 
 
-def timed_on_web(networks):
-    """Give the work and the nanoseconds of each network's variants, which take turns in WebAssembly."""
-    works, races = [], []
+def raced_on_web(races):
+    """Give the nanoseconds of each race's models, which take turns in WebAssembly on an input of its shape."""
+    listed = []
     with tempfile.TemporaryDirectory() as folder:
-        for network in networks:
-            counted, models = zip(*variants(network, "web"), strict=True)
-            files = [f"{folder}/{len(races)}-{index}.onnx" for index in range(len(models))]
+        for models, shape in races:
+            files = [f"{folder}/{len(listed)}-{index}.onnx" for index in range(len(models))]
             for model, file in zip(models, files, strict=True):
                 onnx.save(model, file)
-            works.append(counted)
-            races.append({"files": files, "shape": network.feed["x"].shape})
+            listed.append({"files": files, "shape": shape})
         # A browser starts on a quick compiler's code, and soon replaces it.
         command = ["node", "--no-liftoff", Path(__file__).with_name("time_on_web.cjs")]
-        passes = [json.loads(subprocess.check_output(command, input=json.dumps(races).encode())) for _ in range(PASSES)]
-    return np.array(works), np.min(passes, axis=0)
+        given = json.dumps(listed).encode()
+        return np.min([json.loads(subprocess.check_output(command, input=given)) for _ in range(PASSES)], axis=0)
+
+
+def timed_on_web(networks):
+    """Give the work and the nanoseconds of each network's variants."""
+    cases = [(*zip(*variants(network, "web"), strict=True), network.feed["x"].shape) for network in networks]
+    return np.array([works for works, _, _ in cases]), raced_on_web((models, shape) for _, models, shape in cases)
 
 
 def fit_web(works, times):
@@ -350,6 +360,28 @@ def web_networks():
     return (Network(rng, kind) for kind in islice(cycle(["", "", "", "", "", "grouped", "tokens"]), WEB_NETWORKS))
 
 
+def repeated_op(op, shape):
+    scales = [numpy_helper.from_array(np.ones(shape[-1], np.float32), "scales")] if op == "LayerNormalization" else []
+    names = ["x", "a", "b", "c", "y"]
+    nodes = [helper.make_node(op, [x, *(each.name for each in scales)], [y]) for x, y in pairwise(names)]
+    ends = ([helper.make_tensor_value_info(name, 1, shape)] for name in ("x", "y"))
+    graph = helper.make_graph(nodes, op, *ends, scales)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+
+
+def fit_curves(cpu):
+    races = [([repeated_op(op, shape) for op in ("Sigmoid", *SLOW_CURVES)], shape) for shape in CURVE_SHAPES]
+    times = raced_on_web(races) if cpu == "web" else np.array([raced_here(*each) for each in races])
+    ratios = np.median(times[:, 1:] / times[:, :1], axis=0)
+    for kind, ratio in zip(SLOW_CURVES.values(), ratios, strict=True):
+        print(f'    "{kind}": {ratio * RATES[cpu]["float curve"]:.3g},')
+
+
+def raced_here(models, shape):
+    feed = {"x": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
+    return race([Runnable(model, "an op") for model in models], feed, 1).min(axis=0)
+
+
 def check(target, folders):
     print(f"| Network | Estimated | Measured on {cpu_name()} |\n|---|---|---|")
     for folder in folders:
@@ -365,7 +397,9 @@ if __name__ == "__main__":
     if sys.argv[1] == "fit":
         fit()
     elif sys.argv[1] == "groups":
-        fit_groups({"cpu": WITHOUT_VNNI, "vnni": WITH_VNNI}[sys.argv[2]])
+        fit_groups(RATES[sys.argv[2]])
+    elif sys.argv[1] == "curves":
+        fit_curves(sys.argv[2])
     elif sys.argv[1] == "web":
         fit_web(*timed_on_web(web_networks()))
     else:

@@ -27,6 +27,8 @@ Work = Mapping[str, float]
 TILE = 16
 #: Float Convs work on this many channels at a time.
 FLOAT_LANES = 8
+#: Ops that take several passes in float, and their kinds of work. Any other curve counts as a Sigmoid does.
+SLOW_CURVES = {"Gelu": "float gelu", "LayerNormalization": "float norm"}
 
 
 def nanoseconds(work: Work, rates: Rates = WITHOUT_VNNI) -> float:
@@ -125,6 +127,8 @@ class CostModel:
         layer = as_layer(self.graph, node)
         if (gated := self_gate(self.graph, node)) and gated.gate.op == "Sigmoid" and len(gated.nodes) == 2:
             return {}  # A swish is one kernel.
+        if node.op in SLOW_CURVES:
+            return {"kernel": 1, SLOW_CURVES[node.op]: self.elements(node.output)}
         if not layer or not layer.kernel:
             return self._simple_work(node, "float ")
         if is_grouped(layer):

@@ -43,6 +43,9 @@ _FITTED = {
     "float pool": (0.0703, 0.0883),
     "float copy": (0.135, 0.139),
     "float transpose": (0.166, 0.194),
+    # By `benchmarks/cost_model.py curves`, on an Intel Xeon.
+    "float gelu": (0.744, 0.443),
+    "float norm": (0.38, 0.409),
     # Grouped Convs, by `benchmarks/cost_model.py groups`: on an Intel Xeon, and scaled to the rates above.
     "group": (4.04, 3.27),
     "group tap": (2.25, 3.37),
@@ -75,7 +78,7 @@ _FITTED = {
     "block output": (0.15, 0.19),
     "block curve": (0.2, 0.14),
     "block strip": (0.1, 0.16),
-    "block norm": (0.8, 0.5),
+    "block norm": (0.25, 0.2),
     "winograd weight": (0.04, 0.05),
     "winograd input": (0.25, 0.35),
     "winograd output": (0.17, 0.3),
@@ -119,6 +122,8 @@ IN_WEBASSEMBLY: Rates = {
     "float gemm product": 0.143,
     "float arithmetic": 0.395,
     "float curve": 5.37,
+    "float gelu": 9.57,
+    "float norm": 11.2,
     "float ramp": 1.59,
     "float pool": 0.232,
     "float copy": 0.114,

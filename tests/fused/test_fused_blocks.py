@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from block_networks import NETWORKS, efficient, inverted, sketch_of
+from block_networks import NETWORKS, efficient, gelu, inverted, normed, sketch_of
 from graphs import FIXTURE, SAMPLES, Sketch, collect, decibels, kernels, session
 
 import oxq
@@ -30,6 +30,23 @@ def test_nothing_lies_between_the_blocks_and_any_size_is_right(network):
         assert both_ways(source, result.model, s.feeds(2, N=3, H=height, W=width)) > 33
     (loud,) = s.feeds(1, H=20, W=20)
     assert both_ways(source, result.model, [{"x": 1000 * loud["x"]}]) > 20
+
+
+@pytest.mark.parametrize("channels", [24, 40, 96])
+def test_a_narrow_convnext_on_a_large_picture_is_one_kernel_a_block(channels):
+    """There the norm and the GELU take longer than the products, and onnxruntime's own are far slower than a Sigmoid."""
+    s = Sketch(1, 3, 112, 112)
+
+    def norm(x):
+        return s.Transpose(normed(s, s.Transpose(x, perm=[0, 2, 3, 1]), channels), perm=[0, 3, 1, 2])
+
+    x = norm(s.conv(s.x, 3, channels, 2, strides=[2, 2], pads=[0] * 4))
+    for _ in range(2):
+        y = norm(s.conv(x, channels, channels, 7, group=channels))
+        x = s.Add(x, s.conv(gelu(s, s.conv(y, channels, 4 * channels)), 4 * channels, channels))
+    x = s.conv(norm(x), channels, 2 * channels, 2, strides=[2, 2], pads=[0] * 4)
+    found = kernels(oxq.quantize(s.model(x), s.feeds(2), fused_blocks=True, fast=True).model, fused=True)
+    assert found["Mlp"] == 4 and not found.keys() & {"LayerNormalization", "Gelu", "QLinearConv", "Table"}
 
 
 @pytest.fixture(scope="module")
