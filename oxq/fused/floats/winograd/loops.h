@@ -74,6 +74,11 @@ INLINE void backward(const Floats x[TILE_SIDE], Floats y[RESULT_SIDE]) {
     y[3] = multiply_add(outer_odd, splat(8), inner_odd + x[5]);
 }
 
+// Fetches what the next tile has in place of this, since a large picture lies in no cache of a core.
+INLINE void fetch_for_next_tile(const float *place, size_t pixel_stride) {
+    __builtin_prefetch((const void *)((uintptr_t)place + RESULT_SIDE * pixel_stride * sizeof(float)));
+}
+
 // Transforms the columns of one vector of a tile.
 INLINE void transform_columns(const float *pixels[TILE_SIDE][TILE_SIDE], size_t channel, size_t count, Floats gain,
                               Floats half[TILE_SIDE][TILE_SIDE]) {
@@ -104,6 +109,9 @@ INLINE void transform_tile(const Layer *conv, const float *pixels[TILE_SIDE][TIL
         for (size_t down = 0; down < TILE_SIDE; down++) {
             Floats done[TILE_SIDE];
             forward(half[down], done);
+            EACH(across, RESULT_SIDE) {
+                fetch_for_next_tile(pixels[down][TILE_SIDE - 1 - across] + channel, conv->inputs);
+            }
             EACH(across, TILE_SIDE) {
                 size_t position = down * TILE_SIDE + across;
                 store(values + channel * POSITIONS + position * LANES, done[across]);
@@ -181,7 +189,9 @@ INLINE void store_row(const Tiles *tiles, Floats row[RESULT_SIDE], size_t pixel,
         Pixels skip = tiles->skip.pixels;
         EACH(across, RESULT_SIDE) {
             if (vector * LANES < skip.channels) {
-                row[across] += load_pixel(skip, pixel + least(across, count - 1), vector);
+                size_t place = pixel + least(across, count - 1);
+                row[across] += load_pixel(skip, place, vector);
+                fetch_for_next_tile(vector_of(skip, vector) + place * skip.pixel_stride, skip.pixel_stride);
             }
         }
         clamp_all(RESULT_SIDE, row, tiles->skip.activation);
@@ -189,7 +199,9 @@ INLINE void store_row(const Tiles *tiles, Floats row[RESULT_SIDE], size_t pixel,
     Pixels y = tiles->y;
     EACH(across, RESULT_SIDE) {
         if ((size_t)across < count) {
-            store_some(vector_of(y, vector) + (pixel + across) * y.pixel_stride, row[across], channels_in(y, vector));
+            float *to = vector_of(y, vector) + (pixel + across) * y.pixel_stride;
+            store_some(to, row[across], channels_in(y, vector));
+            fetch_for_next_tile(to, y.pixel_stride);
         }
     }
     if (tiles->skip.activation && tiles->skip.activation->kind != CLAMP) {
