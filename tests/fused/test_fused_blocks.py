@@ -34,7 +34,7 @@ def test_nothing_lies_between_the_blocks_and_any_size_is_right(network):
 
 @pytest.mark.parametrize("channels", [24, 40, 96])
 def test_a_narrow_convnext_on_a_large_picture_is_one_kernel_a_block(channels):
-    """There the norm and the GELU take longer than the products, and onnxruntime's own are far slower than a Sigmoid."""
+    """There the norm and the GELU take longer than the products: onnxruntime's own are far slower than a Sigmoid."""
     s = Sketch(1, 3, 112, 112)
 
     def norm(x):
