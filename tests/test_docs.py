@@ -24,6 +24,7 @@ WITHOUT_EXAMPLES = {"docs/architecture.md", "docs/benchmarks.md", "CONTRIBUTING.
 MANUAL = sorted({str(page.relative_to(ROOT)) for page in PAGES} - WITHOUT_EXAMPLES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MANUAL)
 def test_examples(name, tmp_path, monkeypatch):
     """A block that opens with a file's name in a comment is that file. Installing is left to `.ci/run`."""
@@ -66,6 +67,7 @@ def test_every_option_and_public_name_is_in_the_manual():
     assert [name for name in oxq.__all__ if not re.search(f"`{name}[`(]", usage)] == []
 
 
+@pytest.mark.slow
 def test_the_benchmark_writes_a_table_and_a_chart(tmp_path):
     shutil.copy(FIXTURE, tmp_path)
     np.save(tmp_path / "calibration.npy", np.load(SAMPLES)[:32])

@@ -94,6 +94,7 @@ def test_past_the_limit_of_one_file_the_weights_go_beside_it(as_large, tmp_path)
         oxq.quantize(model, plan=tmp_path / "plan.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classes", "values", "embedding"])
 def test_batched_rows_give_the_figures_of_single_ones(task):
     s = Sketch("N", 8)

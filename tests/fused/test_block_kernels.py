@@ -19,6 +19,8 @@ import oxq
 from oxq.fused.contract import LONGEST_INTEGER_ROW, RoundingKind
 from oxq.fused.names import op_called
 
+pytestmark = pytest.mark.slow
+
 # The last is cut into bands, and is left out for the networks that are slow under the sanitizers.
 SIZES = [(1, 5, 7), (2, 13, 30), (1, 37, 16), (1, 90, 113)]
 LAYERS = ("conv", "expand", "depthwise", "squeeze", "excite", "project")

@@ -13,12 +13,14 @@ import oxq
 ROOT = Path(oxq.__file__).parent.parent
 
 
+@pytest.mark.slow
 def test_it_is_compiled_for_macos(command, tmp_path):
     assert command("fused-ops", "-o", "library", "--platform", "macos-arm64").returncode == 0
     content = (tmp_path / "library").read_bytes()
     assert content.startswith(b"\xcf\xfa\xed\xfe") and b"RegisterCustomOps" in content
 
 
+@pytest.mark.slow
 def test_for_android_it_names_only_the_c_library_and_fits_large_pages(command, tmp_path):
     require(shutil.which("readelf"), "readelf")
     assert command("fused-ops", "-o", "library", "--platform", "android-arm64").returncode == 0

@@ -57,6 +57,7 @@ def paths_that_agree(command):
     return names
 
 
+@pytest.mark.slow
 def test_this_cpu_under_sanitizers(sanitized_build):
     found = paths_that_agree([driver_on(sanitized_build, "ops")])
     if platform.system() == "Linux":

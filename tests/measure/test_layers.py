@@ -52,6 +52,7 @@ def theirs(tmp_path_factory):
     return onnx.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "factor", "where"), [(1, 3, "weights"), (3, 0.3, "weights"), (4, 24, "output"), (6, 0.1, "output")]
 )
@@ -175,6 +176,7 @@ def test_shapes_that_depend_on_values_can_be_traced():
     assert (layers.rows[0].name, layers.rows[0].sqnr_db > 30) == ("layer", True)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_as_samples_grow():
     s = Sketch("N", 4, 64, 64)
     model = s.model(s.conv(s.Relu(s.conv(s.x, 4, 16)), 16, 2))

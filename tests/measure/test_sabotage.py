@@ -142,6 +142,7 @@ def share_kept(kind, damage):
     return round(float(decisions_kept(want, got, x)), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sound_model_is_faithful_and_no_damage_that_matters_is(kind):
     x = samples_for(kind)
@@ -153,6 +154,7 @@ def test_a_sound_model_is_faithful_and_no_damage_that_matters_is(kind):
     assert verdicts == {damage: expected_verdict(kind, damage) for damage in DAMAGES}
 
 
+@pytest.mark.slow
 def test_nine_in_ten_sound_models_are_faithful():
     """These are oxq's own int8 models. One is sound if it keeps 97% of the decisions on new samples."""
     verdicts = {}

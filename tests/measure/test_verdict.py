@@ -38,6 +38,7 @@ def trial(seed):
     return result.report, 100 * ((want > 0.5) & (got > 0.5)).sum() / ((want > 0.5) | (got > 0.5)).sum()
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_about_95_times_in_100():
     trials = [(report, truth) for report, truth in map(trial, range(80)) if report.agreement_interval]
     intervals, truths = np.array([report.agreement_interval for report, _ in trials]), np.array([t for _, t in trials])

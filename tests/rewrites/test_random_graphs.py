@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 from graphs import Sketch, graph_of, run, sqnr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -150,6 +151,7 @@ def networks(draw):
     return s, s.model(*dict.fromkeys([tensors[-1], *draw(st.lists(st.sampled_from(tensors[1:]), max_size=1))]))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(networks())
 def test_every_float_rewrite_keeps_the_outputs(network):
@@ -178,6 +180,7 @@ def assert_lineage_holds(original, graph, feed):
         assert np.allclose(lineage.restore(got[name], expected.shape), expected, atol=1e-3 * np.abs(expected).max())
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(networks(), st.booleans())
 def test_every_result_loads_and_stays_close(network, fast):

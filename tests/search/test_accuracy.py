@@ -16,6 +16,7 @@ def test_fast_is_every_step_skipped():
     assert fast.model.graph == skipped.model.graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "draws"), [(1, 4), (16, 2), (200, 1)])
 def test_the_default_beats_plain_ranges_with_any_number_of_samples(count, draws):
     images, model = np.load(SAMPLES), onnx.load(FIXTURE)

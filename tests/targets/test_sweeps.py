@@ -25,6 +25,7 @@ def quantized(kind, target, bits=8):
     return oxq.quantize(model, fit[:8], eval_data=fresh, target=target, activation_bits=bits, fast=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "target", "bits"),
     [(kind, *form) for kind in MIDDLES for form in FORMS if form[0] != "qnn" or (kind, form[1]) not in REFUSED + WRONG],
