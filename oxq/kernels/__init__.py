@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from oxq.graph import Kernel, Node
 from oxq.graph.ways import FLOAT
-from oxq.kernels.kind import Kind, Scope
+from oxq.kernels.kind import Kind, Scope, nodes_of
 from oxq.kernels.on_codes.blend import BLEND
 from oxq.kernels.on_codes.curves import SELF_GATE, TABLE
 from oxq.kernels.on_codes.gate import GATE
@@ -45,13 +45,20 @@ def kernels_between(placement: Placement, tensors: Iterable[str]) -> list[Kernel
 
 
 def with_fused_ops(plan: Plan) -> Plan:
-    """Add the kernels that change no decision. A model that computes in float has no codes, so it gets blocks."""
-    kernels = list(plan.kernels)
-    if not kernels and not plan.placement.integer_layers:
-        nodes = {node for node in plan.placement.ways if _is_plain_float(plan, node)}
-        # Winograd would round what the plan leaves in float.
-        kernels = kernels_on_floats(Scope(plan.placement, nodes, is_wanted=lambda kernel: kernel.op != WINOGRAD.op))
-    return replace(plan, kernels=(*kernels, *kernels_on_codes(plan)))
+    """Add the kernels that change no decision."""
+    return replace(plan, kernels=(*plan.kernels, *_blocks_in_float(plan), *kernels_on_codes(plan)))
+
+
+def _blocks_in_float(plan: Plan) -> list[Kernel]:
+    """Match blocks for what the plan leaves to onnxruntime's float kernels."""
+    placement = plan.placement
+    nodes = {node for node in placement.ways if node.name not in plan.graph.kernels and _is_plain_float(plan, node)}
+    # Winograd would round what the plan leaves in float.
+    kernels = kernels_on_floats(Scope(placement, nodes, is_wanted=lambda kernel: kernel.op != WINOGRAD.op))
+    if plan.kernels:
+        # Among blocks, onnxruntime's float Conv would reorder the channels before it and again after it.
+        return [kernel for kernel in kernels if any(node.op == "Conv" for node in nodes_of(plan, kernel))]
+    return [] if placement.integer_layers else kernels
 
 
 def _is_plain_float(plan: Plan, node: Node) -> bool:

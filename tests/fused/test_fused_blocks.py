@@ -93,16 +93,36 @@ def test_a_budget_is_met_with_the_library(fitted):
     assert both_ways(source, model, feeds) > least
 
 
-def test_a_layer_that_is_kept_float_and_a_tensor_that_is_read_elsewhere_stay_outside():
+def test_a_tensor_that_is_read_elsewhere_ends_a_block_and_a_layer_that_is_kept_float_gets_its_own():
     s = Sketch("N", 16, 12, 12)
     hidden = s.Relu(s.conv(s.x, 16, 64))
     y = s.Conv(s.Relu(s.conv(hidden, 64, 64, 3, group=64)), s.filters(16, 64, 1, 1), name="last")
     source = s.model(y, hidden)
     model = oxq.quantize(source, s.feeds(8), fused_blocks=True, keep_float=["last"]).model
     found = kernels(model, fused=True)
-    assert (found["Block"], found["Conv"]) == (2, 1)
+    assert (found["Block"], found["Conv"], found["ReorderInput"]) == (3, 0, 0)
+    (last,) = (each for each in model.graph.initializer if each.dims == [16, 64, 1, 1])
+    assert last.data_type == onnx.TensorProto.FLOAT
     feeds = s.feeds(2)
     assert decibels(collect(source, feeds, 1), collect(model, feeds, 1, fused=True)) > 35
+
+
+@pytest.mark.parametrize("io", ["float", "uint8"])
+def test_a_float_conv_between_codes_is_a_block_too(io, tmp_path):
+    s = Sketch("N", 32, 14, 14)
+
+    def on_codes(x):
+        line = s.Relu(s.conv(s.Reshape(x, [-1, 32, 196]), 32, 32, 3, rank=1))
+        return s.Reshape(line, [-1, 32, 14, 14])
+
+    y = on_codes(inverted(s, s.x, 32, 96, 32, 3, s.Relu))
+    source = s.model(on_codes(s.Relu(s.Conv(y, s.filters(32, 32, 1, 1), name="kept"))))
+    result = oxq.quantize(source, s.feeds(16), fused_blocks=True, fast=True, keep_float=["kept"], io=io)
+    found = kernels(result.model, fused=True)
+    assert (found["Block"], found["QLinearConv"], found["Conv"], found["FusedConv"]) == (2, 2, 0, 0)
+    assert min(result.report.sqnr_db, result.report.fused.sqnr_db) > 25
+    result.save_plan(tmp_path / "plan.json")
+    assert oxq.quantize(source, plan=tmp_path / "plan.json").model.graph == result.model.graph
 
 
 def test_gains_keep_quiet_channels_that_matter():
