@@ -66,6 +66,22 @@ def test_a_sample_depends_on_neither_its_batch_nor_the_threads(fitted):
     assert shared.run(None, {"x": x[:0]})[0].shape == (0, 150)
 
 
+@pytest.mark.parametrize("loops", ["", "plain"])
+def test_one_row_on_stored_bytes_is_the_same_as_in_a_batch(loops, tmp_path, monkeypatch):
+    """Alone, it reads the 8-bit weights. A batch reads them as floats."""
+    monkeypatch.setenv("OXQ_LOOPS", loops)
+    s, path = Sketch("N", 64, 6, 6), tmp_path / "plan.json"
+    pooled = s.GlobalAveragePool(inverted(s, s.x, 64, 128, 64, 3, s.Relu))
+    source = s.model(s.conv(s.swish(s.conv(pooled, 64, 203)), 203, 75))
+    oxq.quantize(source, s.feeds(8), fused_blocks=True, skip=["floats"]).save_plan(path)
+    path.write_text(path.read_text().replace('"by-pixel"', '"weights"'))
+    result, (feed,) = oxq.quantize(source, plan=path), s.feeds(1, N=9)
+    assert result.report.fused.integer_layers == 0 and kernels(result.model, fused=True)["Conv"] == 0
+    alone = collect(result.model, [{"x": x[None]} for x in feed["x"]], fused=True)
+    np.testing.assert_array_equal(np.concatenate(alone), collect(result.model, [feed], fused=True)[0])
+    assert decibels(collect(result.model, [feed]), [np.concatenate(alone)]) > 70
+
+
 def test_a_plan_replays_refits_and_takes_edits(fitted, tmp_path):
     (source, feeds, result), path = fitted, tmp_path / "plan.json"
     result.save_plan(path)

@@ -37,6 +37,8 @@ typedef struct {
     // A dense layer's weights lie in panels, each for the vectors that a product computes together. A panel is
     // [pass][piece][step][vector][lane]. A depthwise layer's weights are [vector][tap][lane].
     void *weights;
+    // Of a pointwise layer that multiplies in floats: the 8-bit values of `weights`, in their order, if it has any.
+    int8_t *bytes;
     size_t panel_width;
     // Two, if this CPU's sum of two neighbouring products could saturate. Each pass then has one weight of each pair.
     size_t passes;
@@ -48,7 +50,7 @@ typedef struct {
     float *bias;
     Activation activation;
 
-    // Only a layer that multiplies in integers needs these as it runs.
+    // Only a product of codes or of `bytes` needs these as it runs.
     float *scales; // For each output.
     float *sums;   // Of each output's weights.
     float *gains;  // For each value of a patch. With BY_STRIP, the channels repeat for one more vector instead.

@@ -91,15 +91,28 @@ static bool can_saturate(const int8_t *weights, size_t count) {
     return false;
 }
 
+// Where an output's steps lie among those of all panels.
+typedef struct {
+    size_t first;
+    size_t stride;
+} Lane;
+
+static Lane lane_of(const Layer *layer, size_t lanes, size_t output) {
+    size_t vectors = divided_up(layer->outputs, lanes);
+    size_t first_vector = output / lanes / layer->panel_width * layer->panel_width;
+    return (Lane){
+        .first = first_vector * lanes * (steps_of(layer) - 1) + output,
+        .stride = least(layer->panel_width, vectors - first_vector) * lanes,
+    };
+}
+
 // Deals the steps of each output's row out to its lane of a panel.
 static void fill_panels(const Layer *layer, size_t lanes, const void *rows) {
     const uint8_t kept[2][STEP_BYTES] = {{0xFF, 0, 0xFF, 0}, {0, 0xFF, 0, 0xFF}};
-    size_t vectors = divided_up(layer->outputs, lanes);
     size_t steps = steps_of(layer) / layer->passes;
     for (size_t output = 0; output < layer->outputs; output++) {
-        size_t first_vector = output / lanes / layer->panel_width * layer->panel_width;
-        size_t stride = least(layer->panel_width, vectors - first_vector) * lanes;
-        uint32_t *to = (uint32_t *)layer->weights + first_vector * lanes * (steps_of(layer) - 1) + output;
+        Lane lane = lane_of(layer, lanes, output);
+        uint32_t *to = (uint32_t *)layer->weights + lane.first;
         for (size_t pass = 0; pass < layer->passes; pass++) {
             uint32_t mask = UINT32_MAX;
             if (layer->passes > 1) {
@@ -108,7 +121,7 @@ static void fill_panels(const Layer *layer, size_t lanes, const void *rows) {
             for (size_t step = 0; step < steps; step++) {
                 uint32_t bits;
                 memcpy(&bits, (const char *)rows + (output * steps + step) * STEP_BYTES, STEP_BYTES);
-                to[(pass * steps + step) * stride] = bits & mask;
+                to[(pass * steps + step) * lane.stride] = bits & mask;
             }
         }
     }
@@ -132,6 +145,20 @@ static const char *pack_panels(Layer *layer, const Loops *loops, const Constants
     }
     release(rows);
     return layer->weights ? NULL : NO_MEMORY;
+}
+
+static const char *pack_bytes(Layer *layer, size_t lanes, const int8_t *weights) {
+    layer->bytes = allocate(rounded_up(layer->outputs, lanes) * layer->inputs);
+    if (!layer->bytes) {
+        return NO_MEMORY;
+    }
+    for (size_t output = 0; output < layer->outputs; output++) {
+        Lane lane = lane_of(layer, lanes, output);
+        for (size_t input = 0; input < layer->inputs; input++) {
+            layer->bytes[lane.first + input * lane.stride] = weights[output * layer->inputs + input];
+        }
+    }
+    return NULL;
 }
 
 static const char *check_dense(const Layer *layer, const Constants *given) {
@@ -163,6 +190,9 @@ const char *pack_dense(Layer *layer, const Loops *loops, const Constants *given)
         return NO_MEMORY;
     }
     cut_into_pieces(layer, layer->first_inputs ? place_vectors(layer, loops->lanes) : layer->inputs);
+    if (!layer->rounding && is_pointwise(layer) && given->weights.type == INT8) {
+        CHECK(pack_bytes(layer, loops->lanes, given->weights.data));
+    }
     return pack_panels(layer, loops, given);
 }
 

@@ -122,6 +122,7 @@ const char *read_by_channel(Reader *reader, size_t channels, float **values) {
 
 void free_layer(Layer *layer) {
     release(layer->weights);
+    release(layer->bytes);
     release(layer->first_inputs);
     release(layer->bias);
     release(layer->activation.slopes);

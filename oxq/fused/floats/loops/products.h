@@ -162,11 +162,54 @@ INLINE void multiply_as(StepKind kind, const Layer *layer, const Operand *x, siz
     }
 }
 
+// Computes a panel for one pixel. It widens the bytes just as packing does, so the result is the same as in a batch.
+INLINE void multiply_panel_of_bytes(int width, const Layer *layer, const Operand *x, size_t vector, Pixels y) {
+    const int8_t *bytes = layer->bytes + vector * layer->inputs * LANES;
+    const float *gain = layer->gains;
+    Floats sums[GROUP][RUN];
+    EACH(v, width) {
+        sums[v][0] = load(layer->bias + (vector + v) * LANES);
+    }
+    for (size_t piece = 0; piece < x->pieces; piece++) {
+        const float *values = (const float *)(x->data + x->starts[piece]);
+        for (size_t step = 0; step < x->steps; step++, gain++, bytes += width * LANES) {
+            __builtin_prefetch(bytes + 16 * CACHE_LINE);
+            EACH(v, width) {
+                Floats weights = load_bytes(bytes + v * LANES) * load(layer->scales + (vector + v) * LANES) * *gain;
+                sums[v][0] = multiply_add(splat(values[step]), weights, sums[v][0]);
+            }
+        }
+    }
+    EACH(v, width) {
+        size_t channel = (vector + v) * LANES;
+        clamp_all(1, sums[v], &layer->activation);
+        store_sums(1, sums[v], vector_of(y, vector + v), 0, y.channels - channel);
+    }
+}
+
+// One pixel uses each weight once, and so takes as long as the weights take to read. Bytes are a quarter as many.
+FUNCTION void multiply_bytes(const Layer *layer, const Operand *x, Range vectors, Pixels y) {
+    size_t vector = vectors.start;
+    for (; vector + GROUP <= vectors.end; vector += GROUP) {
+        multiply_panel_of_bytes(GROUP, layer, x, vector, y);
+    }
+    if (vector < vectors.end) {
+        multiply_panel_of_bytes(1, layer, x, vector, y);
+    }
+    if (layer->activation.kind != CLAMP) {
+        activate(&layer->activation, y, 1, vectors);
+    }
+}
+
 FUNCTION void multiply_codes(const Layer *layer, const Operand *x, size_t count, Range vectors, Pixels y) {
     multiply_as(FOUR_CODES, layer, x, count, vectors, y);
 }
 FUNCTION void multiply_floats(const Layer *layer, const Operand *x, size_t count, Range vectors, Pixels y) {
-    multiply_as(ONE_FLOAT, layer, x, count, vectors, y);
+    if (count == 1 && layer->bytes) {
+        multiply_bytes(layer, x, vectors, y);
+    } else {
+        multiply_as(ONE_FLOAT, layer, x, count, vectors, y);
+    }
 }
 
 // Views pixels that a layer reads in one piece for each pass.

@@ -23,6 +23,7 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef float StoredFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int8_t StoredBytes __attribute__((vector_size(LANES), aligned(1), may_alias));
 typedef int32_t Step __attribute__((aligned(1), may_alias));
 
 // Every CPU has as many codes, so all round alike.
@@ -34,3 +35,4 @@ INLINE Floats load(const float *from) { return *(const StoredFloats *)from; }
 INLINE void store(float *to, Floats values) { *(StoredFloats *)to = values; }
 INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Floats to_floats(Integers values) { return __builtin_convertvector(values, Floats); }
+INLINE Floats load_bytes(const int8_t *from) { return __builtin_convertvector(*(const StoredBytes *)from, Floats); }
