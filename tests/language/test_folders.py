@@ -151,7 +151,7 @@ def test_a_later_result_replaces_an_earlier_one_whole(result):
 def test_what_the_user_added_or_edited_is_never_lost(name, source, result):
     result.save("int8")
     put("int8", {name: "mine"})
-    assert name in refused("quantize", str(source), "-o", "int8")
+    assert str(Path(name)) in refused("quantize", str(source), "-o", "int8")
     with pytest.raises(oxq.OxqError, match="Will not replace"):
         result.save("int8")
     assert Path("int8", name).read_text() == "mine"
