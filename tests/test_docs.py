@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 # The benchmarks' commands take many minutes, so they have smaller tests of their own.
 WITHOUT_EXAMPLES = {"docs/architecture.md", "docs/benchmarks.md", "CONTRIBUTING.md", "CHANGELOG.md"}
-MANUAL = sorted({str(page.relative_to(ROOT)) for page in PAGES} - WITHOUT_EXAMPLES)
+MANUAL = sorted({page.relative_to(ROOT).as_posix() for page in PAGES} - WITHOUT_EXAMPLES)
 
 
 @pytest.mark.slow

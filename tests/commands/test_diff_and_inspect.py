@@ -76,7 +76,7 @@ def test_diff_and_inspect_take_another_tools_model(tmp_path):
         def get_next(self):
             return next(({"image": image} for image in self.images), None)
 
-    quantization.quantize_static(FIXTURE, tmp_path / "theirs.onnx", Reader())
+    quantization.quantize_static(onnx.load(FIXTURE), tmp_path / "theirs.onnx", Reader())
     diff, inspection = oxq.diff(FIXTURE, tmp_path / "theirs.onnx", SAMPLES), oxq.inspect(tmp_path / "theirs.onnx")
     assert diff.kernels == inspection.kernels
     assert inspection.kernels.by_op == kernels(onnx.load(tmp_path / "theirs.onnx"))

@@ -68,6 +68,6 @@ def test_a_hub_repository_keeps_its_layout(tmp_path, command):
     (tmp_path / "texts.txt").write_text("\n".join(texts(4)))
     done = command("quantize", "tiny", "--data", "texts.txt", "--fast", "--json", "-")
     assert json.loads(done.stdout)["samples"]["given"] == 4, done.stderr
-    written = sorted(str(file.relative_to(tmp_path / "tiny.int8")) for file in tmp_path.glob("tiny.int8/**/*.*"))
+    written = sorted(file.relative_to(tmp_path / "tiny.int8").as_posix() for file in tmp_path.glob("tiny.int8/**/*.*"))
     assert written == [".oxq-manifest", "onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"]
     assert kernels(onnx.load(tmp_path / "tiny.int8/onnx/model.onnx"))["MatMulNBits"] == 7

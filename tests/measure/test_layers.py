@@ -47,7 +47,12 @@ def theirs(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("theirs") / "model.onnx"
     quantization.quantize_static(
-        FIXTURE, path, Reader(), activation_type=quantization.QuantType.QUInt8, per_channel=True, reduce_range=True
+        onnx.load(FIXTURE),
+        path,
+        Reader(),
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,
     )
     return onnx.load(path)
 

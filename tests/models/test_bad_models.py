@@ -20,7 +20,7 @@ def test_files_that_are_no_model(tmp_path, content, call):
     if content is not None:
         (tmp_path / "model.onnx").write_bytes(content)
     with pytest.raises(
-        oxq.OxqError, match="No such file" if content is None else "Expected an ONNX model, but .*model.onnx"
+        oxq.OxqError, match="Cannot read the model" if content is None else "Expected an ONNX model, but .*model.onnx"
     ):
         call(tmp_path / "model.onnx")
 

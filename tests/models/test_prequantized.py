@@ -215,7 +215,9 @@ def test_onnxruntimes_own_results_become_safe_and_can_be_traced(form, tmp_path):
     images = np.load(SAMPLES)[:16]
     reader = type("Reader", (), {"get_next": partial(next, ({"image": x[None]} for x in images), None)})()
     settings = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
-    quantization.quantize_static(FIXTURE, tmp_path / "theirs.onnx", reader, quantization.QuantFormat[form], **settings)
+    quantization.quantize_static(
+        onnx.load(FIXTURE), tmp_path / "theirs.onnx", reader, quantization.QuantFormat[form], **settings
+    )
     theirs, result = oxq.inspect(tmp_path / "theirs.onnx"), oxq.quantize(tmp_path / "theirs.onnx", images)
     assert theirs.kernels.saturating > result.report.kernels.saturating == 0
     assert result.report.kernels.integer == 14
