@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Callable
+from typing import IO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from oxq.errors import OxqError, cause
 from oxq.graph import Array, Feed
@@ -19,9 +22,8 @@ def read_arrays(path: str | os.PathLike[str]) -> Array | Feed:
     """An `.npy` or the arrays of an `.npz`, mapped from disk so that their size does not matter."""
     try:
         with open(path, "rb") as file:
-            is_archive = file.read(2) == b"PK"
-        if not is_archive:
-            return _mapped(path, path)
+            if file.read(2) != b"PK":
+                return _mapped(file, path)
         with zipfile.ZipFile(path) as archive:
             return {name.removesuffix(".npy"): _unpacked(archive, name, path) for name in archive.namelist()}
     except OSError as error:
@@ -33,20 +35,19 @@ def read_arrays(path: str | os.PathLike[str]) -> Array | Feed:
 
 
 def _unpacked(archive: zipfile.ZipFile, name: str, path: str | os.PathLike[str]) -> Array:
-    # The mapping outlives the file's name.
-    with tempfile.TemporaryDirectory(prefix="oxq-", ignore_cleanup_errors=True) as folder:
-        return _mapped(archive.extract(name, folder), path)
+    # The system deletes a nameless file with its last mapping. Windows would not let oxq delete a named one.
+    with archive.open(name) as member, tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(member, file)
+        return _mapped(file, path)
 
 
-def _mapped(file: str | os.PathLike[str], path: str | os.PathLike[str]) -> Array:
-    try:
-        return np.asarray(np.lib.format.open_memmap(file, "r"))
-    except ValueError as error:
-        if "Python objects" not in str(error):
-            raise
-        raise OxqError(
-            f"{path} holds pickled Python objects, which oxq never loads. Save plain numeric arrays."
-        ) from error
+def _mapped(file: IO[bytes], path: str | os.PathLike[str]) -> Array:
+    file.seek(0)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        raise OxqError(f"{path} holds pickled Python objects, which oxq never loads. Save plain numeric arrays.")
+    return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if is_fortran else "C"))
 
 
 class Spool:
