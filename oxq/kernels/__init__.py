@@ -52,13 +52,15 @@ def with_fused_ops(plan: Plan) -> Plan:
 def _blocks_in_float(plan: Plan) -> list[Kernel]:
     """Match blocks for what the plan leaves to onnxruntime's float kernels."""
     placement = plan.placement
+    if placement.integer_layers and not plan.kernels:
+        return []
     nodes = {node for node in placement.ways if node.name not in plan.graph.kernels and _is_plain_float(plan, node)}
     # Winograd would round what the plan leaves in float.
     kernels = kernels_on_floats(Scope(placement, nodes, is_wanted=lambda kernel: kernel.op != WINOGRAD.op))
     if plan.kernels:
         # Among blocks, onnxruntime's float Conv would reorder the channels before it and again after it.
         return [kernel for kernel in kernels if any(node.op == "Conv" for node in nodes_of(plan, kernel))]
-    return [] if placement.integer_layers else kernels
+    return kernels
 
 
 def _is_plain_float(plan: Plan, node: Node) -> bool:
