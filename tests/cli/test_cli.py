@@ -38,7 +38,8 @@ def test_quantize_diff_and_inspect(command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["quantize", "missing.onnx"], "Cannot read the model missing.onnx: "),
+        # Windows words the cause in its own way.
+        (["quantize", "missing.onnx"], "No such file" if os.name == "posix" else "Cannot read the model missing.onnx"),
         (["quantize", "model.onnx", "--data", LABELS], "Got shape [400]"),
         (["quantize", "model.onnx", "-o", "./model.onnx"], "Will not write"),
         (["quantize", "model.onnx", "-o", "a", "--json", "a"], "Will not write"),

@@ -19,9 +19,8 @@ import oxq
 def test_files_that_are_no_model(tmp_path, content, call):
     if content is not None:
         (tmp_path / "model.onnx").write_bytes(content)
-    with pytest.raises(
-        oxq.OxqError, match="Cannot read the model" if content is None else "Expected an ONNX model, but .*model.onnx"
-    ):
+    missing = "No such file" if os.name == "posix" else "Cannot read the model"  # Windows has its own words for it.
+    with pytest.raises(oxq.OxqError, match=missing if content is None else "Expected an ONNX model, but .*model.onnx"):
         call(tmp_path / "model.onnx")
 
 
